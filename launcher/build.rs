@@ -15,9 +15,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=../Cargo.lock");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     // Beside the profile's own directory, so that clippy, debug and release share one build.
-    let profile =
-        out.ancestors().find(|directory| directory.ends_with("build")).and_then(|build| build.parent());
-    let target_directory = profile.and_then(|profile| profile.parent()).unwrap_or(&out).join("guest-agent");
+    let profile = out
+        .ancestors()
+        .find(|directory| directory.ends_with("build"))
+        .and_then(|build| build.parent());
+    let target_directory = profile
+        .and_then(|profile| profile.parent())
+        .unwrap_or(&out)
+        .join("guest-agent");
 
     let status = Command::new(env::var("CARGO")?)
         .args([
@@ -33,19 +38,25 @@ fn main() -> Result<(), Box<dyn Error>> {
         ])
         .arg("--target-dir")
         .arg(&target_directory)
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static")
+        .env(
+            "CARGO_ENCODED_RUSTFLAGS",
+            "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static",
+        )
         .env("CARGO_BUILD_BUILD_DIR", &target_directory)
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;
     if !status.success() {
         return Err(
-            "the guest agent did not build; it needs the C library's static archive (libc6-dev)".into()
+            "the guest agent did not build; it needs the C library's static archive (libc6-dev)"
+                .into(),
         );
     }
 
     let agent = fs::read(target_directory.join(TARGET).join("agent/doberman-agent"))?;
     let mut digest = String::new();
-    Sha256::digest(&agent).iter().try_for_each(|byte| write!(digest, "{byte:02x}"))?;
+    Sha256::digest(&agent)
+        .iter()
+        .try_for_each(|byte| write!(digest, "{byte:02x}"))?;
     println!("cargo::rustc-env=DOBERMAN_AGENT_SHA256={digest}");
     Ok(fs::write(out.join("agent"), agent)?)
 }

@@ -17,12 +17,16 @@ use crate::judge::Judge;
 use crate::log::CredentialAction;
 use crate::proxy::{self, Budgets, Services};
 use crate::upstream::Upstreams;
-use crate::{Access, Answer, AnswerError, Egress, Event, Held, Log, LogError, Process, RevokeError, Summary};
+use crate::{
+    Access, Answer, AnswerError, Egress, Event, Held, Log, LogError, Process, RevokeError, Summary,
+};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum StartError {
     #[error("cannot get the credential {env}")]
-    #[diagnostic(help("check its `from` in the profile; the source must give the value and nothing else"))]
+    #[diagnostic(help(
+        "check its `from` in the profile; the source must give the value and nothing else"
+    ))]
     Credential {
         env: String,
         source: MintError,
@@ -61,14 +65,24 @@ impl Gate {
         let services = spawn_blocking(move || assemble(profile, secrets, log, &journal));
         let services = Arc::new(services.await.expect("starting does not panic")?);
         for (number, credential) in services.credentials.iter().enumerate() {
-            let (Some(ttl), services) = (credential.ttl, Arc::clone(&services)) else { continue };
-            tokio::spawn(services.closing.clone().run_until_cancelled_owned(async move {
-                tokio::time::sleep(ttl).await;
-                // A failure is logged, and shutdown tries again.
-                spawn_blocking(move || services.credentials[number].revoke(&services.log));
-            }));
+            let (Some(ttl), services) = (credential.ttl, Arc::clone(&services)) else {
+                continue;
+            };
+            tokio::spawn(
+                services
+                    .closing
+                    .clone()
+                    .run_until_cancelled_owned(async move {
+                        tokio::time::sleep(ttl).await;
+                        // A failure is logged, and shutdown tries again.
+                        spawn_blocking(move || services.credentials[number].revoke(&services.log));
+                    }),
+            );
         }
-        Ok(Self { _closer: Arc::new(services.closing.clone().drop_guard()), services })
+        Ok(Self {
+            _closer: Arc::new(services.closing.clone().drop_guard()),
+            services,
+        })
     }
 
     /// The certificate that the guest must trust.
@@ -78,8 +92,12 @@ impl Gate {
 
     /// The guest's credential variables, each with its placeholder.
     pub fn placeholders(&self) -> Vec<(String, String)> {
-        let variable =
-            |credential: &Credential| (credential.secret.name().to_owned(), credential.placeholder.clone());
+        let variable = |credential: &Credential| {
+            (
+                credential.secret.name().to_owned(),
+                credential.placeholder.clone(),
+            )
+        };
         self.services.credentials.iter().map(variable).collect()
     }
 
@@ -91,24 +109,39 @@ impl Gate {
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        let serving = proxy::serve(Arc::clone(&self.services), host, port, process, Box::new(stream));
-        self.services.closing.run_until_cancelled(Box::pin(serving)).await;
+        let serving = proxy::serve(
+            Arc::clone(&self.services),
+            host,
+            port,
+            process,
+            Box::new(stream),
+        );
+        self.services
+            .closing
+            .run_until_cancelled(Box::pin(serving))
+            .await;
     }
 
     /// Taints the session, judges open streams again and logs the read. Hand out the file's bytes
     /// only after this has returned `Ok`.
     pub fn secret_read(&self, path: &Path, process: &Process) -> Result<(), LogError> {
-        self.services.judge.read(&path.to_string_lossy(), process, Access::Granted)
+        self.services
+            .judge
+            .read(&path.to_string_lossy(), process, Access::Granted)
     }
 
     /// Logs that a secret file was refused to a process.
     pub fn secret_denied(&self, path: &Path, process: &Process) -> Result<(), LogError> {
-        self.services.judge.read(&path.to_string_lossy(), process, Access::Denied)
+        self.services
+            .judge
+            .read(&path.to_string_lossy(), process, Access::Denied)
     }
 
     /// Logs that a process got a secret file with fake values.
     pub fn secret_masked(&self, path: &Path, process: &Process) -> Result<(), LogError> {
-        self.services.judge.read(&path.to_string_lossy(), process, Access::Masked)
+        self.services
+            .judge
+            .read(&path.to_string_lossy(), process, Access::Masked)
     }
 
     /// Taints the session because the workload's variable `name` holds one of the known secrets.
@@ -173,15 +206,36 @@ fn assemble(
         match Credential::mint(wanted, journal, number) {
             Ok(credential) => credentials.push(credential),
             Err(source) => {
-                return Err(StartError::Credential { env, source, unrevoked: credentials::abandon(journal) });
+                return Err(StartError::Credential {
+                    env,
+                    source,
+                    unrevoked: credentials::abandon(journal),
+                });
             }
         }
-        log.record(Event::Credential { env, action: CredentialAction::Minted });
+        log.record(Event::Credential {
+            env,
+            action: CredentialAction::Minted,
+        });
     }
-    secrets.extend(credentials.iter().map(|credential| credential.secret.clone()));
+    secrets.extend(
+        credentials
+            .iter()
+            .map(|credential| credential.secret.clone()),
+    );
     let judge = Arc::new(Judge::new(log.clone(), &secrets));
     log.secrets().add(secrets);
     let tracker = Tracker::new(Arc::clone(log.secrets()));
     let (rules, budgets) = (profile.allow, Budgets::default());
-    Ok(Services { rules, log, judge, tracker, authority, credentials, upstreams, budgets, closing })
+    Ok(Services {
+        rules,
+        log,
+        judge,
+        tracker,
+        authority,
+        credentials,
+        upstreams,
+        budgets,
+        closing,
+    })
 }

@@ -26,7 +26,9 @@ pub enum KeyError {
     #[diagnostic(help("check that the disk has room and that you may write there"))]
     Create { path: PathBuf, source: io::Error },
     #[error("{} is not a key that this version of doberman knows", path.display())]
-    #[diagnostic(help("restore it, or remove it to get a new key; older logs then no longer verify"))]
+    #[diagnostic(help(
+        "restore it, or remove it to get a new key; older logs then no longer verify"
+    ))]
     Malformed { path: PathBuf },
     #[error("other users can get at the key {}", path.display())]
     #[diagnostic(help("run `chmod 600` on it"))]
@@ -45,21 +47,31 @@ impl Key {
     /// Loads the key, creating it first if there is none. Runs that race get the same key.
     pub fn load_or_create(path: &Path) -> Result<Self, KeyError> {
         if !path.exists() {
-            create(path).map_err(|source| KeyError::Create { path: path.to_owned(), source })?;
+            create(path).map_err(|source| KeyError::Create {
+                path: path.to_owned(),
+                source,
+            })?;
         }
         Self::load(path)
     }
 
     pub fn load(path: &Path) -> Result<Self, KeyError> {
-        let unreadable = |source| KeyError::Read { path: path.to_owned(), source };
+        let unreadable = |source| KeyError::Read {
+            path: path.to_owned(),
+            source,
+        };
         if fs::metadata(path).map_err(unreadable)?.permissions().mode() & 0o077 != 0 {
-            return Err(KeyError::Exposed { path: path.to_owned() });
+            return Err(KeyError::Exposed {
+                path: path.to_owned(),
+            });
         }
         let text = fs::read(path).map_err(unreadable)?;
         let root = (text.trim_ascii().strip_prefix(HEADER.as_bytes()))
             .and_then(|hex| HEXLOWER.decode(hex).ok())
             .filter(|root| root.len() == KEY_BYTES)
-            .ok_or_else(|| KeyError::Malformed { path: path.to_owned() })?;
+            .ok_or_else(|| KeyError::Malformed {
+                path: path.to_owned(),
+            })?;
         let derive = |purpose: &str| keyed(&root).chain_update(purpose).finalize().into_bytes();
         Ok(Self {
             fingerprints: keyed(&derive("fingerprint")),
@@ -70,7 +82,12 @@ impl Key {
 
     /// The only form in which a secret appears in a log: `hmac-sha256:` and hex.
     pub fn fingerprint(&self, value: &[u8]) -> String {
-        let digest = self.fingerprints.clone().chain_update(value).finalize().into_bytes();
+        let digest = self
+            .fingerprints
+            .clone()
+            .chain_update(value)
+            .finalize()
+            .into_bytes();
         format!("hmac-sha256:{}", HEXLOWER.encode(&digest))
     }
 
@@ -81,7 +98,11 @@ impl Key {
 
     /// The chain value of a log line, given that of the line before.
     pub(crate) fn link(&self, previous: &str, line: &[u8]) -> String {
-        let mac = self.chains.clone().chain_update(previous).chain_update(line);
+        let mac = self
+            .chains
+            .clone()
+            .chain_update(previous)
+            .chain_update(line);
         HEXLOWER.encode(&mac.finalize().into_bytes())
     }
 }
@@ -99,10 +120,17 @@ fn keyed(key: &[u8]) -> Hmac<Sha256> {
 /// Writes a whole key under another name and links it into place, so that only one writer wins.
 fn create(path: &Path) -> io::Result<()> {
     if let Some(directory) = path.parent() {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(directory)?;
     }
     let draft = path.with_extension(random::hex(8));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&draft)?;
     let linked = writeln!(file, "{HEADER}{}", random::hex(KEY_BYTES))
         .and_then(|()| file.sync_all())
         .and_then(|()| fs::hard_link(&draft, path));
@@ -122,12 +150,16 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("state/key");
         let ids: Vec<String> = std::thread::scope(|scope| {
-            let runs: Vec<_> =
-                (0..8).map(|_| scope.spawn(|| Key::load_or_create(&path).unwrap().id)).collect();
+            let runs: Vec<_> = (0..8)
+                .map(|_| scope.spawn(|| Key::load_or_create(&path).unwrap().id))
+                .collect();
             runs.into_iter().map(|run| run.join().unwrap()).collect()
         });
         assert!(ids.iter().all(|id| *id == ids[0]));
-        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+            0o600
+        );
         assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
     }
 
@@ -137,9 +169,15 @@ mod tests {
         let path = directory.path().join("key");
         Key::load_or_create(&path).unwrap();
         fs::write(&path, "doberman-key-v2:00").unwrap();
-        assert!(matches!(Key::load_or_create(&path), Err(KeyError::Malformed { .. })));
+        assert!(matches!(
+            Key::load_or_create(&path),
+            Err(KeyError::Malformed { .. })
+        ));
         fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
-        assert!(matches!(Key::load_or_create(&path), Err(KeyError::Exposed { .. })));
+        assert!(matches!(
+            Key::load_or_create(&path),
+            Err(KeyError::Exposed { .. })
+        ));
         assert_eq!(fs::read(&path).unwrap(), b"doberman-key-v2:00");
     }
 

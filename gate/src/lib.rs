@@ -38,10 +38,15 @@ pub use verdict::{Reason, Verdict};
 
 /// A panic under a lock may have left its state half changed, so nothing may go on from it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("another thread panicked under this lock")
+    mutex
+        .lock()
+        .expect("another thread panicked under this lock")
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds without CMake"
+)]
 fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
@@ -49,5 +54,9 @@ fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

@@ -85,7 +85,10 @@ mod tests {
         let manual = include_str!("../../docs/network.md");
         for reason in Reason::ALL {
             assert!(
-                manual.contains(&format!("| `{reason}` | {} |", reason.meaning().trim_end_matches('.'))),
+                manual.contains(&format!(
+                    "| `{reason}` | {} |",
+                    reason.meaning().trim_end_matches('.')
+                )),
                 "{reason}"
             );
         }

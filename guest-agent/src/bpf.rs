@@ -52,13 +52,18 @@ pub struct Steering {
 impl Steering {
     pub fn to(listener: &impl AsFd) -> Result<Self> {
         let listeners = sys::bpf_map(MAP_SOCKETS, 4, 1).context("make the listener's map")?;
-        let callers =
-            sys::bpf_map(MAP_LRU_HASH, 8, REMEMBERED_CONNECTIONS).context("make the callers' map")?;
+        let callers = sys::bpf_map(MAP_LRU_HASH, 8, REMEMBERED_CONNECTIONS)
+            .context("make the callers' map")?;
         sys::bpf_store_socket(&listeners, listener.as_fd()).context("register the listener")?;
-        let namespace = std::fs::File::open("/proc/self/ns/net").context("open the network namespace")?;
+        let namespace =
+            std::fs::File::open("/proc/self/ns/net").context("open the network namespace")?;
         let link = sys::bpf_attach_lookup(&program(&listeners, &callers), namespace.as_fd())
             .context("steer connections")?;
-        Ok(Self { callers, _listeners: listeners, _link: link })
+        Ok(Self {
+            callers,
+            _listeners: listeners,
+            _link: link,
+        })
     }
 
     /// The process that connected from `port` to `destination`.
@@ -114,11 +119,16 @@ fn program(listeners: &OwnedFd, callers: &OwnedFd) -> Vec<u64> {
     // Every jump skips the remaining steps, and lands on "carry on with the lookup".
     let is_jump = |step: u64| matches!(step.to_le_bytes(), [JUMP_IF_EQUAL | JUMP_UNLESS_EQUAL, ..]);
     let remaining = (0..steps.len() as u64).rev();
-    let steps = steps
-        .into_iter()
-        .zip(remaining)
-        .map(|(step, skip)| if is_jump(step) { step | skip << 16 } else { step });
-    steps.chain([instruction(SET, 0, 0, 0, 1), instruction(EXIT, 0, 0, 0, 0)]).collect()
+    let steps = steps.into_iter().zip(remaining).map(|(step, skip)| {
+        if is_jump(step) {
+            step | skip << 16
+        } else {
+            step
+        }
+    });
+    steps
+        .chain([instruction(SET, 0, 0, 0, 1), instruction(EXIT, 0, 0, 0, 0)])
+        .collect()
 }
 
 fn instruction(operation: u8, target: u8, source: u8, offset: i16, constant: i32) -> u64 {

@@ -16,7 +16,10 @@ pub fn create() -> Result<File> {
     fs::write(format!("{MOUNT}/cgroup.subtree_control"), "+memory +pids")
         .context("enable cgroup controllers")?;
     crate::mounts::directory(format!("{MOUNT}{NAME}"))?;
-    OpenOptions::new().write(true).open(path("cgroup.procs")).context("open the workload's cgroup")
+    OpenOptions::new()
+        .write(true)
+        .open(path("cgroup.procs"))
+        .context("open the workload's cgroup")
 }
 
 pub fn limit(limits: Limits) -> Result<()> {
@@ -31,7 +34,10 @@ pub fn number(file: &str) -> Result<u64> {
 
 pub fn out_of_memory_kills() -> Result<u64> {
     let events = read("memory.events")?;
-    Ok(events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0))
+    Ok(events
+        .lines()
+        .find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+        .unwrap_or(0))
 }
 
 /// Kills every workload process, and waits until they are gone.

@@ -28,8 +28,8 @@ pub async fn connect() -> Result<Box<dyn Transport>> {
         greet(&mut port).await.context("greet the host")?;
         return Ok(Box::new(port));
     }
-    let listener =
-        VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, VSOCK_PORT)).context("listen on vsock")?;
+    let listener = VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, VSOCK_PORT))
+        .context("listen on vsock")?;
     let mut greetings = JoinSet::new();
     loop {
         // The connection that a snapshot was taken on is dead after a restore, perhaps without notice.

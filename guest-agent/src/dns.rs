@@ -29,7 +29,9 @@ impl Names {
     /// The name that `address` stands for, or else the address itself.
     pub fn host(&self, address: Ipv4Addr) -> String {
         let table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let name = table.names.get(address.to_bits().wrapping_sub(FIRST_ADDRESS) as usize);
+        let name = table
+            .names
+            .get(address.to_bits().wrapping_sub(FIRST_ADDRESS) as usize);
         name.map_or_else(|| address.to_string(), ToString::to_string)
     }
 
@@ -69,7 +71,11 @@ impl Names {
 
     /// Letter case is kept: the gate looks for secrets in the name as it was typed.
     fn address(&self, name: &str) -> Option<Ipv4Addr> {
-        if name.rsplit('.').next().is_some_and(|last| last.eq_ignore_ascii_case("localhost")) {
+        if name
+            .rsplit('.')
+            .next()
+            .is_some_and(|last| last.eq_ignore_ascii_case("localhost"))
+        {
             return Some(Ipv4Addr::LOCALHOST);
         }
         let mut table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -77,8 +83,10 @@ impl Names {
             return Some(*known);
         }
         let index = Some(table.names.len()).filter(|index| *index < MAX_NAMES)?;
-        let (name, address) =
-            (Arc::<str>::from(name), Ipv4Addr::from_bits(FIRST_ADDRESS + u32::try_from(index).ok()?));
+        let (name, address) = (
+            Arc::<str>::from(name),
+            Ipv4Addr::from_bits(FIRST_ADDRESS + u32::try_from(index).ok()?),
+        );
         table.names.push(name.clone());
         table.addresses.insert(name, address);
         Some(address)
@@ -103,7 +111,9 @@ mod tests {
     fn the_table_is_bounded_and_keeps_what_it_has() {
         let names = Names::default();
         assert_eq!(
-            (0..=MAX_NAMES).filter_map(|index| names.address(&format!("{index}.test"))).count(),
+            (0..=MAX_NAMES)
+                .filter_map(|index| names.address(&format!("{index}.test")))
+                .count(),
             MAX_NAMES
         );
         assert!(names.address("0.test").is_some());

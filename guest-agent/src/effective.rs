@@ -15,14 +15,29 @@ use crate::sys::Role;
 use crate::tree::Tree;
 
 pub async fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective> {
-    let status = probe(spawner).await.context("probe the workload's confinement")?;
+    let status = probe(spawner)
+        .await
+        .context("probe the workload's confinement")?;
     let id = |name| {
-        field(&status, name).and_then(|ids| ids.split_whitespace().filter_map(|id| id.parse().ok()).min())
+        field(&status, name).and_then(|ids| {
+            ids.split_whitespace()
+                .filter_map(|id| id.parse().ok())
+                .min()
+        })
     };
-    let set =
-        |name| field(&status, name).and_then(|set| u64::from_str_radix(set, 16).ok()).unwrap_or(u64::MAX);
+    let set = |name| {
+        field(&status, name)
+            .and_then(|set| u64::from_str_radix(set, 16).ok())
+            .unwrap_or(u64::MAX)
+    };
     let in_cgroup = field(&status, "0:") == Some(cgroup::NAME);
-    let limit = |file| if in_cgroup { cgroup::number(file) } else { Ok(u64::MAX) };
+    let limit = |file| {
+        if in_cgroup {
+            cgroup::number(file)
+        } else {
+            Ok(u64::MAX)
+        }
+    };
 
     let tree = Tree::at(&sandbox.root);
     let mount = |path: &str| statvfs(&tree.resolve(path)?).context(format_args!("look at {path}"));
@@ -38,12 +53,16 @@ pub async fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective
             .fold(0, |all, name| all | set(name)),
         no_new_privileges: field(&status, "NoNewPrivs") == Some("1"),
         seccomp: field(&status, "Seccomp") == Some("2"),
-        cpus: (0..nix::sched::CpuSet::count()).filter(|cpu| cpus.is_set(*cpu) == Ok(true)).count() as u64,
+        cpus: (0..nix::sched::CpuSet::count())
+            .filter(|cpu| cpus.is_set(*cpu) == Ok(true))
+            .count() as u64,
         memory: limit("memory.max")?,
         pids: limit("pids.max")?,
         disk: size(statvfs(SCRATCH).context("look at the scratch disk")?),
         tmp: size(tmp),
-        tmp_noexec_nosuid: tmp.flags().contains(FsFlags::ST_NOEXEC | FsFlags::ST_NOSUID),
+        tmp_noexec_nosuid: tmp
+            .flags()
+            .contains(FsFlags::ST_NOEXEC | FsFlags::ST_NOSUID),
         root_writable: writable("/")?,
         workspace_writable: writable(SOURCE)?,
         mounts_writable: sandbox
@@ -52,13 +71,19 @@ pub async fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective
             .map(|path| writable(path))
             .collect::<Result<Vec<_>>>()?
             .contains(&true),
-        network_cards: std::fs::read_dir("/sys/class/net").context("list network cards")?.count() as u64 - 1,
+        network_cards: std::fs::read_dir("/sys/class/net")
+            .context("list network cards")?
+            .count() as u64
+            - 1,
     })
 }
 
 /// A value in a file of `name: value` lines.
 pub fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        .map(str::trim)
 }
 
 /// The status and cgroup of a process that was started as any job is.
@@ -68,6 +93,8 @@ async fn probe(spawner: &Spawner) -> std::io::Result<String> {
     command.stdout(writer);
     spawner.spawn(command, Role::Probe).await?;
     let mut status = String::new();
-    Descriptor::new(reader.into())?.read_to_string(&mut status).await?;
+    Descriptor::new(reader.into())?
+        .read_to_string(&mut status)
+        .await?;
     Ok(status)
 }

@@ -22,8 +22,13 @@ pub trait Context<T> {
     fn context(self, operation: impl Display) -> Result<T>;
 }
 
-impl<T, E: Into<Box<dyn std::error::Error + Send + Sync>>> Context<T> for std::result::Result<T, E> {
+impl<T, E: Into<Box<dyn std::error::Error + Send + Sync>>> Context<T>
+    for std::result::Result<T, E>
+{
     fn context(self, operation: impl Display) -> Result<T> {
-        self.map_err(|source| Error { operation: operation.to_string(), source: source.into() })
+        self.map_err(|source| Error {
+            operation: operation.to_string(),
+            source: source.into(),
+        })
     }
 }

@@ -37,14 +37,20 @@ pub fn start(listener: OwnedFd, rules: Arc<OnceLock<Rules>>, reports: Reports) {
         // Until this thread has taken a notification, a signal would fail the exec with EINTR.
         sys::run_before_others();
         loop {
-            let Ok(call) = sys::next_exec(&listener) else { continue };
+            let Ok(call) = sys::next_exec(&listener) else {
+                continue;
+            };
             let report = rules.get().and_then(|rules| inspect(&call, rules));
             let allowed = rules.get().is_some_and(|rules| match &report {
                 Some(Report::Exec { refused, .. }) => !refused,
                 // There is no such program, and the kernel would say the same.
                 _ => rules.commands.is_none(),
             });
-            let error = if report.is_some() { REFUSED } else { libc::ENOENT };
+            let error = if report.is_some() {
+                REFUSED
+            } else {
+                libc::ENOENT
+            };
             if let Some(report) = report {
                 reports.offer(report);
             }
@@ -56,17 +62,24 @@ pub fn start(listener: OwnedFd, rules: Arc<OnceLock<Rules>>, reports: Reports) {
 /// None for a program that does not exist, as most in a search through `PATH` do not.
 fn inspect(call: &libc::seccomp_notif, rules: &Rules) -> Option<Report> {
     let memory = Memory(Pid::from_raw(call.pid.cast_signed()));
-    #[expect(clippy::cast_possible_truncation, reason = "a descriptor is the low half of its register")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "a descriptor is the low half of its register"
+    )]
     let (directory, path, argv) = match call.data.args {
-        [path, argv, ..] if i64::from(call.data.nr) == libc::SYS_execve => (libc::AT_FDCWD, path, argv),
+        [path, argv, ..] if i64::from(call.data.nr) == libc::SYS_execve => {
+            (libc::AT_FDCWD, path, argv)
+        }
         [directory, path, argv, ..] => (directory as i32, path, argv),
     };
     let path = PathBuf::from(OsString::from_vec(memory.string(path, PAGE)));
     let program = locate(call.pid, directory, &path, &rules.root)?;
     let status = std::fs::read_to_string(format!("/proc/{}/status", call.pid)).unwrap_or_default();
     let id = |name| crate::effective::field(&status, name).and_then(|id| id.parse().ok());
-    let refused =
-        rules.commands.as_ref().is_some_and(|commands| !is_listed(commands, &path, &program, &rules.root));
+    let refused = rules
+        .commands
+        .as_ref()
+        .is_some_and(|commands| !is_listed(commands, &path, &program, &rules.root));
     Some(Report::Exec {
         argv: memory.argv(argv),
         pid: id("Tgid").unwrap_or(call.pid),
@@ -82,16 +95,24 @@ fn nearest_program(pid: u32) -> u32 {
     let parent_of_fork = |pid: &u32| {
         let stat = std::fs::read((*pid != 1).then(|| format!("/proc/{pid}/stat"))?).ok()?;
         // After the name, which may hold anything: state, parent, group, session, terminal, its group, flags.
-        let mut fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
-        let (parent, flags): (u32, u32) = (fields.nth(1)?.parse().ok()?, fields.nth(4)?.parse().ok()?);
+        let mut fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?)
+            .ok()?
+            .split_whitespace();
+        let (parent, flags): (u32, u32) =
+            (fields.nth(1)?.parse().ok()?, fields.nth(4)?.parse().ok()?);
         (flags & PF_FORKNOEXEC != 0).then_some(parent)
     };
-    std::iter::successors(Some(pid), parent_of_fork).take(MAX_FORKS).last().unwrap_or(pid)
+    std::iter::successors(Some(pid), parent_of_fork)
+        .take(MAX_FORKS)
+        .last()
+        .unwrap_or(pid)
 }
 
 /// The file that the caller means, as the agent can reach it.
 fn locate(thread: u32, directory: i32, path: &Path, root: &Path) -> Option<PathBuf> {
-    let own = ["/proc/self", "/proc/thread-self"].iter().find_map(|own| path.strip_prefix(own).ok());
+    let own = ["/proc/self", "/proc/thread-self"]
+        .iter()
+        .find_map(|own| path.strip_prefix(own).ok());
     let located = if let Some(rest) = own {
         Path::new(&format!("/proc/{thread}")).join(rest)
     } else if let Ok(descriptor) = path.strip_prefix("/dev/fd") {
@@ -101,13 +122,19 @@ fn locate(thread: u32, directory: i32, path: &Path, root: &Path) -> Option<PathB
     } else if path.is_absolute() {
         Tree::at(root).resolve(path).ok()?
     } else {
-        let base = if directory == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{directory}") };
+        let base = if directory == libc::AT_FDCWD {
+            "cwd".to_owned()
+        } else {
+            format!("fd/{directory}")
+        };
         let base = PathBuf::from(format!("/proc/{thread}/{base}"));
         if path.as_os_str().is_empty() {
             base
         } else {
             let base = std::fs::read_link(base).ok()?;
-            Tree::at(root).resolve(base.strip_prefix(root).ok()?.join(path)).ok()?
+            Tree::at(root)
+                .resolve(base.strip_prefix(root).ok()?.join(path))
+                .ok()?
         }
     };
     located.exists().then_some(located)
@@ -116,14 +143,21 @@ fn locate(thread: u32, directory: i32, path: &Path, root: &Path) -> Option<PathB
 /// A name stands for the image's program of that name, and for its helpers in a directory of its own
 /// (`git-core` for `git`). A file that the workload could have written never counts by name.
 fn is_listed(commands: &[String], asked: &Path, program: &Path, root: &Path) -> bool {
-    let Ok(program) = program.canonicalize() else { return false };
-    let from_image = program.metadata().is_ok_and(|status| status.uid() != doberman_protocol::WORKLOAD_ID);
+    let Ok(program) = program.canonicalize() else {
+        return false;
+    };
+    let from_image = program
+        .metadata()
+        .is_ok_and(|status| status.uid() != doberman_protocol::WORKLOAD_ID);
     commands.iter().any(|command| {
         if command.starts_with('/') {
-            return Tree::at(root).resolve(command).is_ok_and(|listed| listed == program);
+            return Tree::at(root)
+                .resolve(command)
+                .is_ok_and(|listed| listed == program);
         }
-        let is_helper =
-            program.parent().is_some_and(|directory| directory.ends_with(format!("{command}-core")));
+        let is_helper = program
+            .parent()
+            .is_some_and(|directory| directory.ends_with(format!("{command}-core")));
         from_image && (asked.ends_with(command) || program.ends_with(command) || is_helper)
     })
 }
@@ -135,8 +169,12 @@ impl Memory {
     fn rest_of_page(&self, address: u64, most: usize) -> Vec<u8> {
         let base = usize::try_from(address).unwrap_or(0);
         let mut bytes = vec![0; (PAGE - base % PAGE).min(most)];
-        let remote = [RemoteIoVec { base, len: bytes.len() }];
-        let read = process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &remote).unwrap_or(0);
+        let remote = [RemoteIoVec {
+            base,
+            len: bytes.len(),
+        }];
+        let read =
+            process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &remote).unwrap_or(0);
         bytes.truncate(read);
         bytes
     }
@@ -144,7 +182,10 @@ impl Memory {
     fn string(&self, address: u64, most: usize) -> Vec<u8> {
         let mut string = Vec::new();
         while string.len() < most {
-            let part = self.rest_of_page(address.wrapping_add(string.len() as u64), string.len().max(256));
+            let part = self.rest_of_page(
+                address.wrapping_add(string.len() as u64),
+                string.len().max(256),
+            );
             let text = part.split(|byte| *byte == 0).next().unwrap_or_default();
             string.extend_from_slice(text);
             if part.is_empty() || text.len() < part.len() {

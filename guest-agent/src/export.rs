@@ -25,7 +25,11 @@ const REPLACEMENT_MARKS: [&str; 2] = ["trusted.overlay.opaque", "trusted.overlay
 pub async fn serve(mut stream: Stream, seals: Arc<Seals>) -> Result<(), Error> {
     loop {
         match receive_within(&mut stream, MAX_COMMAND).await {
-            Ok(Request::List { area, directories, mut limit }) => {
+            Ok(Request::List {
+                area,
+                directories,
+                mut limit,
+            }) => {
                 for (path, scope) in directories {
                     let items = list(area, &path, scope, &seals, limit).ok();
                     limit -= items.as_ref().map_or(0, Vec::len);
@@ -36,7 +40,8 @@ pub async fn serve(mut stream: Stream, seals: Arc<Seals>) -> Result<(), Error> {
                 let mut buffer = vec![0; MAX_CHUNK];
                 for (path, size) in files {
                     let file = open_content(&root(area).join(path), &seals).ok();
-                    send_content(&mut stream, file.map(|file| file.take(size)), &mut buffer).await?;
+                    send_content(&mut stream, file.map(|file| file.take(size)), &mut buffer)
+                        .await?;
                 }
             }
             Err(Error::Closed) => return Ok(()),
@@ -54,14 +59,21 @@ fn root(area: Area) -> PathBuf {
 
 /// Holds on to what is at `path` without opening it, and gives a path that leads there whatever is renamed.
 fn pin(path: &Path) -> io::Result<(File, PathBuf)> {
-    let how =
-        OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     let pinned = File::from(openat2(AT_FDCWD, path, how)?);
     let path = format!("/proc/self/fd/{}", pinned.as_raw_fd());
     Ok((pinned, path.into()))
 }
 
-fn list(area: Area, path: &OsStr, scope: Scope, seals: &Seals, limit: usize) -> io::Result<Vec<Item>> {
+fn list(
+    area: Area,
+    path: &OsStr,
+    scope: Scope,
+    seals: &Seals,
+    limit: usize,
+) -> io::Result<Vec<Item>> {
     let (_merged, merged) = pin(&root(area).join(path))?;
     let upper = match scope {
         Scope::All => None,
@@ -84,12 +96,20 @@ fn list(area: Area, path: &OsStr, scope: Scope, seals: &Seals, limit: usize) -> 
                         .iter()
                         .all(|mark| matches!(xattr::get(upper.join(&name), mark), Ok(None)))
                 });
-                Kind::Directory(if is_merged { Scope::Touched } else { Scope::All })
+                Kind::Directory(if is_merged {
+                    Scope::Touched
+                } else {
+                    Scope::All
+                })
             }
-            Ok(status) if status.is_file() => {
-                Kind::File { mode: status.mode(), size: status.len(), shell: seals.unfilled(&status) }
+            Ok(status) if status.is_file() => Kind::File {
+                mode: status.mode(),
+                size: status.len(),
+                shell: seals.unfilled(&status),
+            },
+            Ok(status) if status.is_symlink() => {
+                Kind::Symlink(fs::read_link(merged.join(&name))?.into())
             }
-            Ok(status) if status.is_symlink() => Kind::Symlink(fs::read_link(merged.join(&name))?.into()),
             Ok(_) => Kind::Special,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Kind::Gone,
             Err(error) => return Err(error),
@@ -102,14 +122,20 @@ fn list(area: Area, path: &OsStr, scope: Scope, seals: &Seals, limit: usize) -> 
 async fn send_pages(stream: &mut Stream, items: Option<Vec<Item>>) -> Result<(), Error> {
     // In JSON a byte of a name takes up to four, and the rest of an item fewer than this.
     const ITEM_BYTES: usize = 128;
-    let Some(items) = items else { return send(stream, &Page::Cut).await };
+    let Some(items) = items else {
+        return send(stream, &Page::Cut).await;
+    };
     let (mut page, mut bytes) = (Vec::new(), 0);
     for item in items {
         if bytes > MAX_REPORT / 2 {
             send(stream, &Page::More(std::mem::take(&mut page))).await?;
             bytes = 0;
         }
-        let target = if let Kind::Symlink(target) = &item.kind { target.len() } else { 0 };
+        let target = if let Kind::Symlink(target) = &item.kind {
+            target.len()
+        } else {
+            0
+        };
         bytes += ITEM_BYTES + 4 * (item.name.len() + target);
         page.push(item);
     }
@@ -126,14 +152,24 @@ fn open_content(path: &Path, seals: &Seals) -> io::Result<File> {
     }
 }
 
-async fn send_content(stream: &mut Stream, file: Option<impl Read>, buffer: &mut [u8]) -> Result<(), Error> {
-    let Some(mut file) = file else { return send(stream, &Content::Unavailable).await };
+async fn send_content(
+    stream: &mut Stream,
+    file: Option<impl Read>,
+    buffer: &mut [u8],
+) -> Result<(), Error> {
+    let Some(mut file) = file else {
+        return send(stream, &Content::Unavailable).await;
+    };
     // A small file leaves in one write, which under emulation costs more than the copy does.
     let mut pending = Vec::new();
     send(&mut pending, &Content::Bytes).await?;
     loop {
         let length = file.read(buffer)?;
-        pending.extend_from_slice(&u32::try_from(length).map_err(|_| Error::Malformed)?.to_be_bytes());
+        pending.extend_from_slice(
+            &u32::try_from(length)
+                .map_err(|_| Error::Malformed)?
+                .to_be_bytes(),
+        );
         pending.extend_from_slice(&buffer[..length]);
         if length == 0 || pending.len() >= MAX_CHUNK {
             stream.write_all(&pending).await?;

@@ -7,7 +7,9 @@ use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use doberman_protocol::{Job, JobCommand, JobEvent, Open, Opener, StartFailure, Stream, Terminal, Wiring};
+use doberman_protocol::{
+    Job, JobCommand, JobEvent, Open, Opener, StartFailure, Stream, Terminal, Wiring,
+};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::Pid;
@@ -53,20 +55,29 @@ pub async fn run(
     let (mut child, ends) = match start(&job, sandbox, spawner).await {
         Ok(started) => started,
         Err(error) => {
-            tokio::join!(forward(None, stdout, has_ended.clone()), forward(None, stderr, has_ended));
+            tokio::join!(
+                forward(None, stdout, has_ended.clone()),
+                forward(None, stderr, has_ended)
+            );
             doberman_protocol::send(&mut events, &JobEvent::NotStarted(failure(&error))).await?;
             return Ok(events.shutdown().await?);
         }
     };
-    let Ends { stdin: input, terminal, .. } = ends;
+    let Ends {
+        stdin: input,
+        terminal,
+        ..
+    } = ends;
     tokio::spawn(forward(Some(ends.stdout), stdout, has_ended.clone()));
     tokio::spawn(forward(ends.stderr, stderr, has_ended));
 
     let feed = async move {
         if let Some(mut input) = input {
-            let _ =
-                tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(BUFFER, &mut stdin), &mut input)
-                    .await;
+            let _ = tokio::io::copy_buf(
+                &mut tokio::io::BufReader::with_capacity(BUFFER, &mut stdin),
+                &mut input,
+            )
+            .await;
             if matches!(job.wiring, Wiring::TypedInput) {
                 // Closing a terminal would throw away the lines that the job has yet to read.
                 let _ = input.write_all(END_OF_TYPING).await;
@@ -99,10 +110,21 @@ pub async fn run(
 }
 
 async fn start(job: &Job, sandbox: &Sandbox, spawner: &Spawner) -> io::Result<(Child, Ends)> {
-    let has_bash = || Tree::at(&sandbox.root).resolve("/bin/bash").is_ok_and(|bash| bash.exists());
-    let program = job.argv.first().cloned().unwrap_or_else(|| if has_bash() { "bash" } else { "sh" }.into());
+    let has_bash = || {
+        Tree::at(&sandbox.root)
+            .resolve("/bin/bash")
+            .is_ok_and(|bash| bash.exists())
+    };
+    let program = job
+        .argv
+        .first()
+        .cloned()
+        .unwrap_or_else(|| if has_bash() { "bash" } else { "sh" }.into());
     let mut command = Command::new(program);
-    command.args(job.argv.iter().skip(1)).env_clear().envs(job.env.iter().map(|(name, value)| (name, value)));
+    command
+        .args(job.argv.iter().skip(1))
+        .env_clear()
+        .envs(job.env.iter().map(|(name, value)| (name, value)));
 
     // Programs open /dev/stdout and the like anew, which only the owner may do.
     let user = Some(spawner.user());
@@ -126,11 +148,21 @@ async fn start(job: &Job, sandbox: &Sandbox, spawner: &Spawner) -> io::Result<(C
     let (ends, role) = if let Wiring::Terminal(Terminal { size, takes_stderr }) = job.wiring {
         let (master, peer) = open_terminal()?;
         sys::resize(&master, size)?;
-        command.stdin(peer.try_clone()?).stdout(peer.try_clone()?).stderr(peer);
-        let stderr = (!takes_stderr).then(|| output(&mut |writer| _ = command.stderr(writer))).transpose()?;
+        command
+            .stdin(peer.try_clone()?)
+            .stdout(peer.try_clone()?)
+            .stderr(peer);
+        let stderr = (!takes_stderr)
+            .then(|| output(&mut |writer| _ = command.stderr(writer)))
+            .transpose()?;
         let master = Descriptor::new(master.into())?;
         (
-            Ends { stdin: Some(master.clone()), stdout: master.clone(), stderr, terminal: Some(master) },
+            Ends {
+                stdin: Some(master.clone()),
+                stdout: master.clone(),
+                stderr,
+                terminal: Some(master),
+            },
             Role::Terminal,
         )
     } else {
@@ -149,7 +181,12 @@ async fn start(job: &Job, sandbox: &Sandbox, spawner: &Spawner) -> io::Result<(C
         let stdout = output(&mut |writer| _ = command.stdout(writer))?;
         let stderr = Some(output(&mut |writer| _ = command.stderr(writer))?);
         (
-            Ends { stdin: writer.map(Descriptor::new).transpose()?, stdout, stderr, terminal: None },
+            Ends {
+                stdin: writer.map(Descriptor::new).transpose()?,
+                stdout,
+                stderr,
+                terminal: None,
+            },
             Role::Piped,
         )
     };
@@ -172,7 +209,9 @@ fn obey(command: JobCommand, leader: Pid, terminal: Option<&Descriptor>) {
         (JobCommand::Signal(libc::SIGCONT), Some(_)) => drop(kill(leader, Signal::SIGCONT)),
         (JobCommand::Signal(signal), _) => {
             let foreground = terminal.and_then(|terminal| nix::unistd::tcgetpgrp(terminal).ok());
-            let group = foreground.filter(|group| group.as_raw() > 1).unwrap_or(leader);
+            let group = foreground
+                .filter(|group| group.as_raw() > 1)
+                .unwrap_or(leader);
             let _ = Signal::try_from(signal).and_then(|signal| killpg(group, signal));
         }
     }
@@ -180,8 +219,14 @@ fn obey(command: JobCommand, leader: Pid, terminal: Option<&Descriptor>) {
 
 /// Sends a job's output to the host. When the host takes no more the pipe is closed, so the writer
 /// gets `SIGPIPE` as it would from a local reader.
-async fn forward(source: Option<Descriptor>, mut stream: Stream, mut has_ended: watch::Receiver<bool>) {
-    let Some(mut source) = source else { return drop(stream.shutdown().await) };
+async fn forward(
+    source: Option<Descriptor>,
+    mut stream: Stream,
+    mut has_ended: watch::Receiver<bool>,
+) {
+    let Some(mut source) = source else {
+        return drop(stream.shutdown().await);
+    };
     let late = has_ended.clone();
     let mut over = std::pin::pin!(async {
         let _ = has_ended.wait_for(|ended| *ended).await;
@@ -195,7 +240,9 @@ async fn forward(source: Option<Descriptor>, mut stream: Stream, mut has_ended: 
             () = stream.abandoned() => return,
             () = &mut over => 0,
         };
-        let Some(data) = buffer.get(..length).filter(|data| !data.is_empty()) else { break };
+        let Some(data) = buffer.get(..length).filter(|data| !data.is_empty()) else {
+            break;
+        };
         if *late.borrow() {
             allowance = allowance.saturating_sub(length);
         }

@@ -24,7 +24,10 @@ pub async fn serve(mut stream: Stream, changes: &Path) -> Result<(), Error> {
 }
 
 async fn send(output: &mut (impl AsyncWrite + Unpin), changes: &Path) -> io::Result<()> {
-    let mut layer = Layer { archive: tar::Builder::new(Vec::new()), linked: HashMap::new() };
+    let mut layer = Layer {
+        archive: tar::Builder::new(Vec::new()),
+        linked: HashMap::new(),
+    };
     let mut directories = vec![PathBuf::new()];
     while let Some(directory) = directories.pop() {
         for entry in fs::read_dir(changes.join(&directory))? {
@@ -33,8 +36,10 @@ async fn send(output: &mut (impl AsyncWrite + Unpin), changes: &Path) -> io::Res
             let mut left = layer.describe(&entry.path(), &name, &metadata)?;
             let pending = layer.archive.get_mut();
             if left > 0 {
-                let (mut file, padding) =
-                    (File::open(entry.path())?, left.next_multiple_of(TAR_BLOCK as u64) - left);
+                let (mut file, padding) = (
+                    File::open(entry.path())?,
+                    left.next_multiple_of(TAR_BLOCK as u64) - left,
+                );
                 while left > 0 {
                     output.write_all(pending).await?;
                     pending.clear();
@@ -77,28 +82,43 @@ impl Layer {
         header.set_metadata(metadata);
         header.set_mtime(metadata.mtime().max(0).cast_unsigned());
         if !kind.is_dir() && metadata.nlink() > 1 {
-            let first = self.linked.entry(metadata.ino()).or_insert_with(|| name.into());
+            let first = self
+                .linked
+                .entry(metadata.ino())
+                .or_insert_with(|| name.into());
             if first != name {
                 header.set_entry_type(EntryType::Link);
                 header.set_size(0);
-                return self.archive.append_link(&mut header, name, first).map(|()| 0);
+                return self
+                    .archive
+                    .append_link(&mut header, name, first)
+                    .map(|()| 0);
             }
         }
         if kind.is_symlink() {
-            return self.archive.append_link(&mut header, name, fs::read_link(path)?).map(|()| 0);
+            return self
+                .archive
+                .append_link(&mut header, name, fs::read_link(path)?)
+                .map(|()| 0);
         }
 
         let mut attributes = Vec::new();
         for key in xattr::list(path)?.filter_map(|key| key.into_string().ok()) {
             if !key.starts_with("trusted.overlay.") {
-                attributes
-                    .extend(xattr::get(path, &key)?.map(|value| (format!("SCHILY.xattr.{key}"), value)));
+                attributes.extend(
+                    xattr::get(path, &key)?.map(|value| (format!("SCHILY.xattr.{key}"), value)),
+                );
             }
         }
-        self.archive
-            .append_pax_extensions(attributes.iter().map(|(key, value)| (key.as_str(), &value[..])))?;
+        self.archive.append_pax_extensions(
+            attributes
+                .iter()
+                .map(|(key, value)| (key.as_str(), &value[..])),
+        )?;
         self.archive.append_data(&mut header, name, io::empty())?;
-        if kind.is_dir() && xattr::get(path, "trusted.overlay.opaque")?.is_some_and(|value| value == b"y") {
+        if kind.is_dir()
+            && xattr::get(path, "trusted.overlay.opaque")?.is_some_and(|value| value == b"y")
+        {
             self.mark(&name.join(".wh..wh..opq"))?;
         }
         header.size()

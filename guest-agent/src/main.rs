@@ -35,7 +35,10 @@ use std::process::ExitCode;
 use crate::error::{Context, Result};
 use crate::session::Machine;
 
-#[expect(clippy::print_stderr, reason = "stderr is the console, which the host shows when a guest fails")]
+#[expect(
+    clippy::print_stderr,
+    reason = "stderr is the console, which the host shows when a guest fails"
+)]
 fn main() -> ExitCode {
     if std::process::id() != 1 {
         eprintln!("doberman-agent runs only as a guest's first process");
@@ -51,8 +54,10 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     reaper::block_signal()?;
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().context("start the runtime")?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("start the runtime")?;
     runtime.block_on(async {
         let machine = Machine::boot().await?;
         session::serve(machine, channel::connect().await?).await

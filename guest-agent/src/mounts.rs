@@ -14,12 +14,20 @@ use crate::tree::Tree;
 /// The image, under a layer in memory that takes mount points and the session's settings.
 pub const ROOT: &str = "/sandbox";
 
-pub const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV).union(MsFlags::MS_NOATIME);
+pub const PLAIN: MsFlags = MsFlags::MS_NOSUID
+    .union(MsFlags::MS_NODEV)
+    .union(MsFlags::MS_NOATIME);
 pub const INERT: MsFlags = PLAIN.union(MsFlags::MS_NOEXEC);
 pub const READ_ONLY: MsFlags = PLAIN.union(MsFlags::MS_RDONLY);
 
-const DEVICES: [(&str, u64, u64); 6] =
-    [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
+const DEVICES: [(&str, u64, u64); 6] = [
+    ("null", 1, 3),
+    ("zero", 1, 5),
+    ("full", 1, 7),
+    ("random", 1, 8),
+    ("urandom", 1, 9),
+    ("tty", 5, 0),
+];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
@@ -57,11 +65,29 @@ pub fn start_root() -> Result<()> {
     mount("tmpfs", "settings", "/settings", PLAIN, "mode=755")?;
     directory("/settings/upper")?;
     directory("/settings/work")?;
-    mount("overlay", "root", ROOT, PLAIN, "lowerdir=/image,upperdir=/settings/upper,workdir=/settings/work")?;
+    mount(
+        "overlay",
+        "root",
+        ROOT,
+        PLAIN,
+        "lowerdir=/image,upperdir=/settings/upper,workdir=/settings/work",
+    )?;
 
     let root = Tree::at(ROOT);
-    mount("proc", "proc", root.directory("proc")?, INERT, "hidepid=invisible")?;
-    mount("sysfs", "sys", root.directory("sys")?, INERT | MsFlags::MS_RDONLY, "")?;
+    mount(
+        "proc",
+        "proc",
+        root.directory("proc")?,
+        INERT,
+        "hidepid=invisible",
+    )?;
+    mount(
+        "sysfs",
+        "sys",
+        root.directory("sys")?,
+        INERT | MsFlags::MS_RDONLY,
+        "",
+    )?;
     bind_read_only("/sys/fs/cgroup", root.directory("sys/fs/cgroup")?)?;
 
     mount(
@@ -73,13 +99,24 @@ pub fn start_root() -> Result<()> {
     )?;
     let dev = root.directory("dev")?;
     for (name, major, minor) in DEVICES {
-        mknod(&dev.join(name), SFlag::S_IFCHR, Mode::from_bits_truncate(0o666), makedev(major, minor))
-            .context(format_args!("make /dev/{name}"))?;
+        mknod(
+            &dev.join(name),
+            SFlag::S_IFCHR,
+            Mode::from_bits_truncate(0o666),
+            makedev(major, minor),
+        )
+        .context(format_args!("make /dev/{name}"))?;
     }
     for (name, target) in DEVICE_LINKS {
         symlink(target, dev.join(name)).context(format_args!("link /dev/{name}"))?;
     }
-    mount("devpts", "pts", dev.join("pts"), MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, "ptmxmode=666,mode=620")
+    mount(
+        "devpts",
+        "pts",
+        dev.join("pts"),
+        MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC,
+        "ptmxmode=666,mode=620",
+    )
 }
 
 /// Mounts a file system, on a directory that is made if it is missing.
@@ -91,15 +128,27 @@ pub fn mount(
     options: &str,
 ) -> Result<()> {
     directory(&target)?;
-    nix::mount::mount(Some(source), target.as_ref(), Some(kind), flags, Some(options))
-        .context(format_args!("mount {source} ({kind})"))
+    nix::mount::mount(
+        Some(source),
+        target.as_ref(),
+        Some(kind),
+        flags,
+        Some(options),
+    )
+    .context(format_args!("mount {source} ({kind})"))
 }
 
 /// Shows `source`, with all that is mounted below it, at `target`.
 pub fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
     let (source, flags) = (source.as_ref(), MsFlags::MS_BIND | MsFlags::MS_REC);
-    nix::mount::mount(Some(source), target.as_ref(), None::<&str>, flags, None::<&str>)
-        .context(format_args!("bind {}", source.display()))
+    nix::mount::mount(
+        Some(source),
+        target.as_ref(),
+        None::<&str>,
+        flags,
+        None::<&str>,
+    )
+    .context(format_args!("bind {}", source.display()))
 }
 
 pub fn bind_read_only(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
@@ -109,7 +158,10 @@ pub fn bind_read_only(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Res
 
 /// Affects this one mount, not other mounts of the same file system or those below it.
 pub fn make_read_only(target: impl AsRef<Path>) -> Result<()> {
-    let (target, flags) = (target.as_ref(), MsFlags::MS_REMOUNT | MsFlags::MS_BIND | READ_ONLY);
+    let (target, flags) = (
+        target.as_ref(),
+        MsFlags::MS_REMOUNT | MsFlags::MS_BIND | READ_ONLY,
+    );
     nix::mount::mount(None::<&str>, target, None::<&str>, flags, None::<&str>)
         .context(format_args!("make {} read-only", target.display()))
 }

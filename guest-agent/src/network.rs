@@ -3,7 +3,9 @@
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
+};
 
 use crate::error::{Context, Result};
 
@@ -27,24 +29,59 @@ pub fn start() -> Result<()> {
     for (name, value) in SETTINGS {
         std::fs::write(format!("/proc/sys/{name}"), value).context(format_args!("set {name}"))?;
     }
-    let netlink =
-        socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)
-            .context("open netlink")?;
+    let netlink = socket(
+        AddressFamily::Netlink,
+        SockType::Raw,
+        SockFlag::SOCK_CLOEXEC,
+        SockProtocol::NetlinkRoute,
+    )
+    .context("open netlink")?;
     let (index, up) = (LOOPBACK_INDEX.to_ne_bytes(), libc::IFF_UP.to_ne_bytes());
     let ipv4 = 2;
 
     // struct ifinfomsg
-    request(&netlink, libc::RTM_NEWLINK, 0, &[[0; 4], index, up, up].concat())
-        .context("bring up loopback")?;
+    request(
+        &netlink,
+        libc::RTM_NEWLINK,
+        0,
+        &[[0; 4], index, up, up].concat(),
+    )
+    .context("bring up loopback")?;
     // struct ifaddrmsg
-    let address = [[ipv4, 32, 0, 0], index, attribute(libc::IFA_LOCAL), AGENT_ADDRESS.octets()];
-    request(&netlink, libc::RTM_NEWADDR, libc::NLM_F_CREATE, &address.concat())
-        .context("add the agent's address")?;
+    let address = [
+        [ipv4, 32, 0, 0],
+        index,
+        attribute(libc::IFA_LOCAL),
+        AGENT_ADDRESS.octets(),
+    ];
+    request(
+        &netlink,
+        libc::RTM_NEWADDR,
+        libc::NLM_F_CREATE,
+        &address.concat(),
+    )
+    .context("add the agent's address")?;
     // struct rtmsg
-    let kind = [libc::RT_TABLE_LOCAL, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL];
-    let route = [[ipv4, 0, 0, 0], kind, [0; 4], attribute(libc::RTA_OIF), index];
-    request(&netlink, libc::RTM_NEWROUTE, libc::NLM_F_CREATE, &route.concat())
-        .context("make every address local")
+    let kind = [
+        libc::RT_TABLE_LOCAL,
+        libc::RTPROT_BOOT,
+        libc::RT_SCOPE_HOST,
+        libc::RTN_LOCAL,
+    ];
+    let route = [
+        [ipv4, 0, 0, 0],
+        kind,
+        [0; 4],
+        attribute(libc::RTA_OIF),
+        index,
+    ];
+    request(
+        &netlink,
+        libc::RTM_NEWROUTE,
+        libc::NLM_F_CREATE,
+        &route.concat(),
+    )
+    .context("make every address local")
 }
 
 /// The header of an attribute with a value of four bytes.
@@ -59,10 +96,18 @@ fn attribute(kind: u16) -> [u8; 4] {
 )]
 fn request(netlink: &OwnedFd, kind: u16, flags: i32, body: &[u8]) -> nix::Result<()> {
     const HEADER: usize = 16;
-    let (length, flags) =
-        ((HEADER + body.len()) as u32, (flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16);
-    let message =
-        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat();
+    let (length, flags) = (
+        (HEADER + body.len()) as u32,
+        (flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16,
+    );
+    let message = [
+        &length.to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        &flags.to_ne_bytes(),
+        &[0; 8],
+        body,
+    ]
+    .concat();
     send(netlink.as_raw_fd(), &message, MsgFlags::empty())?;
     let mut answer = [0; HEADER + 4];
     recv(netlink.as_raw_fd(), &mut answer, MsgFlags::empty())?;

@@ -44,7 +44,10 @@ impl Reads {
         let watcher = reads.clone();
         std::thread::spawn(move || {
             loop {
-                let _ = poll(&mut [PollFd::new(watcher.group.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+                let _ = poll(
+                    &mut [PollFd::new(watcher.group.as_fd(), PollFlags::POLLIN)],
+                    PollTimeout::NONE,
+                );
                 std::thread::sleep(BATCH_TIME);
                 watcher.flush();
             }
@@ -57,12 +60,17 @@ impl Reads {
         // A mapped file raises no access event, so its closing counts too.
         let events = MaskFlags::FAN_ACCESS | MaskFlags::FAN_CLOSE_NOWRITE;
         let flags = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_FILESYSTEM;
-        self.group.mark(flags, events, AT_FDCWD, Some(TREE)).context("watch the workspace")
+        self.group
+            .mark(flags, events, AT_FDCWD, Some(TREE))
+            .context("watch the workspace")
     }
 
     /// Notes a read that the host has already logged.
     pub fn mark_reported(&self, pid: i32, inode: u64) {
-        self.reported.lock().unwrap_or_else(PoisonError::into_inner).insert((pid, inode));
+        self.reported
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert((pid, inode));
     }
 
     /// Queues a report for every read so far.
@@ -78,8 +86,9 @@ impl Reads {
                 reported.clear();
             }
             for event in events.iter().filter(|event| event.pid() != 1) {
-                let Some((file, status)) =
-                    event.fd().and_then(|file| Some((file, nix::sys::stat::fstat(file).ok()?)))
+                let Some((file, status)) = event
+                    .fd()
+                    .and_then(|file| Some((file, nix::sys::stat::fstat(file).ok()?)))
                 else {
                     self.reports.offer(Report::Lost(1));
                     continue;
@@ -96,8 +105,18 @@ impl Reads {
     }
 
     fn path(&self, file: BorrowedFd<'_>, links: u64) -> Option<String> {
-        let path: PathBuf = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
-        let path = self.sandbox.get()?.inside(&path)?.to_string_lossy().into_owned();
-        Some(path.strip_suffix(" (deleted)").filter(|_| links == 0).map_or(path.clone(), str::to_owned))
+        let path: PathBuf =
+            std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+        let path = self
+            .sandbox
+            .get()?
+            .inside(&path)?
+            .to_string_lossy()
+            .into_owned();
+        Some(
+            path.strip_suffix(" (deleted)")
+                .filter(|_| links == 0)
+                .map_or(path.clone(), str::to_owned),
+        )
     }
 }

@@ -22,7 +22,9 @@ pub struct Child {
 
 /// Must run before any thread starts, so that the signal waits for the reaper's thread.
 pub fn block_signal() -> Result<()> {
-    SigSet::from(Signal::SIGCHLD).thread_block().context("block SIGCHLD")
+    SigSet::from(Signal::SIGCHLD)
+        .thread_block()
+        .context("block SIGCHLD")
 }
 
 impl Reaper {
@@ -34,10 +36,12 @@ impl Reaper {
                 let mut watched = watched.lock().unwrap_or_else(PoisonError::into_inner);
                 while let Some((pid, change)) = sys::next_change() {
                     let _ = match change {
-                        Change::Stopped => watched.get(&pid).map(|job| job.send(JobEvent::Suspended)),
-                        Change::Ended(status) => {
-                            watched.remove(&pid).map(|job| job.send(JobEvent::Exited(status)))
+                        Change::Stopped => {
+                            watched.get(&pid).map(|job| job.send(JobEvent::Suspended))
                         }
+                        Change::Ended(status) => watched
+                            .remove(&pid)
+                            .map(|job| job.send(JobEvent::Exited(status))),
                     };
                 }
             }
@@ -51,6 +55,9 @@ impl Reaper {
         let pid = command.spawn()?.id();
         let (sender, events) = mpsc::unbounded_channel();
         watched.insert(pid, sender);
-        Ok(Child { pid: nix::unistd::Pid::from_raw(pid.cast_signed()), events })
+        Ok(Child {
+            pid: nix::unistd::Pid::from_raw(pid.cast_signed()),
+            events,
+        })
     }
 }

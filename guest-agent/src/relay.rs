@@ -44,9 +44,17 @@ impl Relay {
         let listener = listen().context("listen for connections")?;
         let names = Names::default();
         tokio::spawn(
-            names.clone().serve(UdpSocket::bind((AGENT_ADDRESS, 53)).await.context("listen for DNS")?),
+            names.clone().serve(
+                UdpSocket::bind((AGENT_ADDRESS, 53))
+                    .await
+                    .context("listen for DNS")?,
+            ),
         );
-        Ok(Self { steering: Steering::to(&listener)?, listener, names })
+        Ok(Self {
+            steering: Steering::to(&listener)?,
+            listener,
+            names,
+        })
     }
 
     pub async fn serve(self, host: Opener) {
@@ -55,8 +63,13 @@ impl Relay {
                 tokio::time::sleep(Duration::from_millis(10)).await;
                 continue;
             };
-            let Ok(SocketAddr::V4(destination)) = socket.local_addr() else { continue };
-            let process = self.steering.caller(client.port(), destination).map(reports::process);
+            let Ok(SocketAddr::V4(destination)) = socket.local_addr() else {
+                continue;
+            };
+            let process = self
+                .steering
+                .caller(client.port(), destination)
+                .map(reports::process);
             let open = Open::Connection {
                 host: self.names.host(*destination.ip()),
                 port: destination.port(),
@@ -72,7 +85,9 @@ impl Relay {
 }
 
 async fn carry(mut socket: TcpStream, host: &Opener, open: &Open) {
-    let Ok(stream) = host.open(open).await else { return };
+    let Ok(stream) = host.open(open).await else {
+        return;
+    };
     let (mut from_gate, mut to_gate) = tokio::io::split(stream);
     let (mut from_client, mut to_client) = socket.split();
     let upload = async {
@@ -82,12 +97,22 @@ async fn carry(mut socket: TcpStream, host: &Opener, open: &Open) {
         }
         Ok(())
     };
-    let download =
-        async { pump(&mut from_gate, &mut to_client).await?.map_err(|_| io::ErrorKind::BrokenPipe.into()) };
+    let download = async {
+        pump(&mut from_gate, &mut to_client)
+            .await?
+            .map_err(|_| io::ErrorKind::BrokenPipe.into())
+    };
     let carried: io::Result<_> = tokio::try_join!(upload, download);
     if carried.is_err() {
         // Both ends see a reset, so that a cut stream never looks complete.
-        let _ = setsockopt(&socket, Linger, &libc::linger { l_onoff: 1, l_linger: 0 });
+        let _ = setsockopt(
+            &socket,
+            Linger,
+            &libc::linger {
+                l_onoff: 1,
+                l_linger: 0,
+            },
+        );
         from_gate.unsplit(to_gate).reset();
     }
 }

@@ -24,13 +24,25 @@ pub struct Outbox {
 pub fn queue() -> (Reports, Outbox) {
     let (sender, receiver) = mpsc::channel(QUEUE);
     let lost = Arc::<AtomicU64>::default();
-    (Reports { queue: sender, lost: lost.clone() }, Outbox { queue: receiver, lost })
+    (
+        Reports {
+            queue: sender,
+            lost: lost.clone(),
+        },
+        Outbox {
+            queue: receiver,
+            lost,
+        },
+    )
 }
 
 /// A process with the name that it has now.
 pub fn process(pid: u32) -> Process {
     let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-    Process { pid, name: String::from_utf8_lossy(name.trim_ascii_end()).into_owned() }
+    Process {
+        pid,
+        name: String::from_utf8_lossy(name.trim_ascii_end()).into_owned(),
+    }
 }
 
 impl Reports {
@@ -55,7 +67,9 @@ impl Outbox {
     ) -> Result<(), doberman_protocol::Error> {
         let (mut batch, mut bytes) = (Vec::new(), Vec::new());
         while self.queue.recv_many(&mut batch, BATCH).await > 0 {
-            let lost = Some(self.lost.swap(0, Ordering::Relaxed)).filter(|lost| *lost > 0).map(Report::Lost);
+            let lost = Some(self.lost.swap(0, Ordering::Relaxed))
+                .filter(|lost| *lost > 0)
+                .map(Report::Lost);
             for report in lost.into_iter().chain(batch.drain(..)) {
                 doberman_protocol::send(&mut bytes, &report).await?;
             }

@@ -6,7 +6,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use doberman_protocol::{BUNDLE, CERTIFICATE, HOME, Identity, OUTPUT, Placement, SOURCE, Setup, WORKLOAD_ID};
+use doberman_protocol::{
+    BUNDLE, CERTIFICATE, HOME, Identity, OUTPUT, Placement, SOURCE, Setup, WORKLOAD_ID,
+};
 
 use crate::error::{Context, Result};
 use crate::mounts::{self, INERT, PLAIN, READ_ONLY, ROOT, bind, bind_read_only, mount};
@@ -34,14 +36,27 @@ pub struct Sandbox {
 /// Settings that are the same in every session, written before the snapshot.
 pub fn write_fixed_settings() -> Result<()> {
     let root = Tree::at(ROOT);
-    root.write("etc/resolv.conf", format!("nameserver {AGENT_ADDRESS}\n").as_bytes())?;
-    root.write("etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n").as_bytes())?;
+    root.write(
+        "etc/resolv.conf",
+        format!("nameserver {AGENT_ADDRESS}\n").as_bytes(),
+    )?;
+    root.write(
+        "etc/hosts",
+        format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n").as_bytes(),
+    )?;
     root.write("etc/hostname", format!("{HOSTNAME}\n").as_bytes())?;
-    root.append("etc/passwd", &format!("sandbox:x:{WORKLOAD_ID}:{WORKLOAD_ID}::{HOME}:/bin/sh"))?;
+    root.append(
+        "etc/passwd",
+        &format!("sandbox:x:{WORKLOAD_ID}:{WORKLOAD_ID}::{HOME}:/bin/sh"),
+    )?;
     root.append("etc/group", &format!("sandbox:x:{WORKLOAD_ID}:"))?;
-    [SOURCE, OUTPUT, HOME].iter().try_for_each(|path| root.directory(path).map(drop))?;
+    [SOURCE, OUTPUT, HOME]
+        .iter()
+        .try_for_each(|path| root.directory(path).map(drop))?;
     // A session fills these in, which is quicker than making them on an overlay.
-    [BUNDLE, CERTIFICATE].iter().try_for_each(|path| root.write(path, b"").map(drop))?;
+    [BUNDLE, CERTIFICATE]
+        .iter()
+        .try_for_each(|path| root.write(path, b"").map(drop))?;
     // Their size is set with the session's limits.
     ["tmp", "dev/shm"]
         .iter()
@@ -50,7 +65,13 @@ pub fn write_fixed_settings() -> Result<()> {
 
 impl Sandbox {
     pub fn assemble(setup: &Setup) -> Result<Self> {
-        mount("ext4", "/dev/vdd", SCRATCH, PLAIN, "nobarrier,noinit_itable,no_prefetch_block_bitmaps")?;
+        mount(
+            "ext4",
+            "/dev/vdd",
+            SCRATCH,
+            PLAIN,
+            "nobarrier,noinit_itable,no_prefetch_block_bitmaps",
+        )?;
         let mut lower = Vec::new();
         for (device, directory) in LAYERS.iter().take(setup.layers) {
             mount("ext4", device, directory, READ_ONLY, "")?;
@@ -66,8 +87,10 @@ impl Sandbox {
 
         let image = Tree::at(ROOT);
         for path in ["tmp", "dev/shm"] {
-            let (flags, size) =
-                (INERT | nix::mount::MsFlags::MS_REMOUNT, format!("size={}", setup.limits.tmp));
+            let (flags, size) = (
+                INERT | nix::mount::MsFlags::MS_REMOUNT,
+                format!("size={}", setup.limits.tmp),
+            );
             mount("tmpfs", "tmp", image.resolve(path)?, flags, &size)?;
         }
         for file in &setup.files {
@@ -77,8 +100,9 @@ impl Sandbox {
                 image.write(&file.path, &file.content)?;
             }
         }
-        let sources: Vec<_> =
-            (0..setup.mounts.len()).map(|index| PathBuf::from(format!("{TREE}/mounts/{index}"))).collect();
+        let sources: Vec<_> = (0..setup.mounts.len())
+            .map(|index| PathBuf::from(format!("{TREE}/mounts/{index}")))
+            .collect();
         let root = match setup.identity {
             Identity::Unprivileged => ROOT,
             Identity::Root => writable_root(&image)?,
@@ -91,7 +115,11 @@ impl Sandbox {
         for (source, target) in sources.iter().zip(&setup.mounts) {
             bind_read_only(
                 source,
-                if source.is_dir() { tree.directory(target)? } else { tree.write(target, b"")? },
+                if source.is_dir() {
+                    tree.directory(target)?
+                } else {
+                    tree.write(target, b"")?
+                },
             )?;
         }
         if !setup.writable {
@@ -100,12 +128,17 @@ impl Sandbox {
         if setup.identity == Identity::Unprivileged {
             mounts::make_read_only(root)?;
         }
-        Ok(Self { root: root.into(), mounts: setup.mounts.clone() })
+        Ok(Self {
+            root: root.into(),
+            mounts: setup.mounts.clone(),
+        })
     }
 
     /// A path of the agent's as the workload would name it; none if it is outside the workload's tree.
     pub fn inside(&self, path: &Path) -> Option<PathBuf> {
-        path.strip_prefix(&self.root).ok().map(|rest| Path::new("/").join(rest))
+        path.strip_prefix(&self.root)
+            .ok()
+            .map(|rest| Path::new("/").join(rest))
     }
 }
 
@@ -114,19 +147,30 @@ impl Sandbox {
 fn writable_root(image: &Tree) -> Result<&'static str> {
     // The sandbox's user would otherwise be copied up with any change to these two.
     for name in ["etc/passwd", "etc/group"] {
-        image.write(name, &fs::read(Tree::at("/image").resolve(name)?).unwrap_or_default())?;
+        image.write(
+            name,
+            &fs::read(Tree::at("/image").resolve(name)?).unwrap_or_default(),
+        )?;
     }
     mounts::directory(ROOT_CHANGES)?;
     mounts::directory(format!("{SCRATCH}/root/work"))?;
-    overlay(WRITABLE_ROOT, ROOT, &format!("{SCRATCH}/root"), "redirect_dir=off")?;
+    overlay(
+        WRITABLE_ROOT,
+        ROOT,
+        &format!("{SCRATCH}/root"),
+        "redirect_dir=off",
+    )?;
     let root = Tree::at(WRITABLE_ROOT);
     for name in ["proc", "sys", "dev"] {
         bind(image.resolve(name)?, root.resolve(name)?)?;
     }
     // Installers run programs from /tmp, and need room there.
     let tmp = format!("{SCRATCH}/root/tmp");
-    nix::unistd::mkdir(tmp.as_str(), nix::sys::stat::Mode::from_bits_truncate(0o1777))
-        .context("make /tmp")?;
+    nix::unistd::mkdir(
+        tmp.as_str(),
+        nix::sys::stat::Mode::from_bits_truncate(0o1777),
+    )
+    .context("make /tmp")?;
     bind(tmp, root.resolve("tmp")?)?;
     Ok(WRITABLE_ROOT)
 }

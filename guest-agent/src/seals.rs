@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use doberman_protocol::{Open, Opener, Unsealed};
 use nix::sys::fanotify::{
-    EventFFlags, Fanotify, FanotifyEvent, FanotifyResponse, InitFlags, MarkFlags, MaskFlags, Response,
+    EventFFlags, Fanotify, FanotifyEvent, FanotifyResponse, InitFlags, MarkFlags, MaskFlags,
+    Response,
 };
 use tokio::io::AsyncReadExt;
 use tokio::io::unix::AsyncFd;
@@ -59,7 +60,10 @@ impl Seals {
                     .open(Path::new(TREE).join(path))?;
                 let status = file.metadata()?;
                 self.mark(MarkFlags::FAN_MARK_ADD, &file)?;
-                self.shells().insert((status.dev(), status.ino()), Arc::new(Shell { index, file }));
+                self.shells().insert(
+                    (status.dev(), status.ino()),
+                    Arc::new(Shell { index, file }),
+                );
                 Ok(())
             };
             seal().context(format_args!("seal {}", path.display()))?;
@@ -70,18 +74,29 @@ impl Seals {
     /// The place in the host's list of a file under [`TREE`] that is still a shell. Opening one would
     /// taint the session.
     pub fn unfilled(&self, status: &std::fs::Metadata) -> Option<usize> {
-        self.shells().get(&(status.dev(), status.ino())).map(|shell| shell.index)
+        self.shells()
+            .get(&(status.dev(), status.ino()))
+            .map(|shell| shell.index)
     }
 
     /// Answers held opens, one at a time, so that no process sees a half-filled file.
     pub async fn serve(self: Arc<Self>, host: Opener, reads: Arc<Reads>) {
         while let Ok(mut ready) = self.group.readable().await {
-            let Ok(Ok(events)) = ready.try_io(|group| Ok(group.get_ref().read_events()?)) else { continue };
+            let Ok(Ok(events)) = ready.try_io(|group| Ok(group.get_ref().read_events()?)) else {
+                continue;
+            };
             for event in events {
                 let granted = matches!(self.unseal(&event, &host, &reads).await, Ok(true));
-                let response = if granted { Response::FAN_ALLOW } else { Response::FAN_DENY };
+                let response = if granted {
+                    Response::FAN_ALLOW
+                } else {
+                    Response::FAN_DENY
+                };
                 if let Some(file) = event.fd() {
-                    let _ = self.group.get_ref().write_response(FanotifyResponse::new(file, response));
+                    let _ = self
+                        .group
+                        .get_ref()
+                        .write_response(FanotifyResponse::new(file, response));
                 }
             }
         }
@@ -97,10 +112,17 @@ impl Seals {
             .map_err(std::io::Error::from)?;
         let key = (status.st_dev, status.st_ino);
         // It was filled while this open waited in the queue.
-        let Some(shell) = self.shells().get(&key).cloned() else { return Ok(true) };
+        let Some(shell) = self.shells().get(&key).cloned() else {
+            return Ok(true);
+        };
 
         let process = reports::process(event.pid().cast_unsigned());
-        let mut stream = host.open(&Open::Unseal { file: shell.index, process }).await?;
+        let mut stream = host
+            .open(&Open::Unseal {
+                file: shell.index,
+                process,
+            })
+            .await?;
         let Unsealed::Granted { length } = doberman_protocol::receive(&mut stream).await? else {
             return Ok(false);
         };
@@ -116,7 +138,10 @@ impl Seals {
     }
 
     fn mark(&self, flags: MarkFlags, file: &File) -> std::io::Result<()> {
-        Ok(self.group.get_ref().mark(flags, MaskFlags::FAN_OPEN_PERM, file, None::<&str>)?)
+        Ok(self
+            .group
+            .get_ref()
+            .mark(flags, MaskFlags::FAN_OPEN_PERM, file, None::<&str>)?)
     }
 
     fn shells(&self) -> MutexGuard<'_, HashMap<(u64, u64), Arc<Shell>>> {
@@ -130,6 +155,7 @@ impl Shell {
         let status = self.file.metadata()?;
         content.truncate(usize::try_from(status.len()).unwrap_or(usize::MAX));
         std::os::unix::fs::FileExt::write_all_at(&self.file, &content, 0)?;
-        self.file.set_times(FileTimes::new().set_modified(status.modified()?))
+        self.file
+            .set_times(FileTimes::new().set_modified(status.modified()?))
     }
 }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    TargetArch,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch,
 };
 
 use crate::error::{Context, Result};
@@ -52,9 +52,18 @@ const FORBIDDEN: [i64; 33] = [
 ];
 /// Programs fall back from these when told that they do not exist. A filter cannot read the flags of
 /// `clone3`, and `io_uring` would go around it.
-const ABSENT: [i64; 4] =
-    [libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
-const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+const ABSENT: [i64; 4] = [
+    libc::SYS_clone3,
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+];
+const SOCKET_FAMILIES: [i32; 4] = [
+    libc::AF_UNIX,
+    libc::AF_INET,
+    libc::AF_INET6,
+    libc::AF_NETLINK,
+];
 const NAMESPACES: [i32; 7] = [
     libc::CLONE_NEWCGROUP,
     libc::CLONE_NEWIPC,
@@ -76,30 +85,54 @@ pub fn confine_thread() -> Result<OwnedFd> {
 
 fn programs() -> std::result::Result<[BpfProgram; 3], seccompiler::BackendError> {
     let first_argument = |operation, value: i32| {
-        SeccompCondition::new(0, SeccompCmpArgLen::Dword, operation, value.cast_unsigned().into())
+        SeccompCondition::new(
+            0,
+            SeccompCmpArgLen::Dword,
+            operation,
+            value.cast_unsigned().into(),
+        )
     };
     let has_flag = |flag: i32| {
-        SeccompRule::new(vec![first_argument(SeccompCmpOp::MaskedEq(flag.cast_unsigned().into()), flag)?])
+        SeccompRule::new(vec![first_argument(
+            SeccompCmpOp::MaskedEq(flag.cast_unsigned().into()),
+            flag,
+        )?])
     };
-    let new_namespace: Vec<_> =
-        NAMESPACES.into_iter().map(has_flag).collect::<std::result::Result<_, _>>()?;
-    let other_family = SOCKET_FAMILIES.into_iter().map(|family| first_argument(SeccompCmpOp::Ne, family));
+    let new_namespace: Vec<_> = NAMESPACES
+        .into_iter()
+        .map(has_flag)
+        .collect::<std::result::Result<_, _>>()?;
+    let other_family = SOCKET_FAMILIES
+        .into_iter()
+        .map(|family| first_argument(SeccompCmpOp::Ne, family));
 
     let mut forbidden = always(&FORBIDDEN);
     forbidden.insert(libc::SYS_clone, new_namespace.clone());
     forbidden.insert(libc::SYS_unshare, new_namespace);
     forbidden.insert(
         libc::SYS_socket,
-        vec![SeccompRule::new(other_family.collect::<std::result::Result<_, _>>()?)?],
+        vec![SeccompRule::new(
+            other_family.collect::<std::result::Result<_, _>>()?,
+        )?],
     );
 
     // seccompiler has no action for a notification, so a stand-in is replaced.
-    let mut execs = compile(always(&[libc::SYS_execve, libc::SYS_execveat]), SeccompAction::Trace(0))?;
-    for instruction in execs.iter_mut().filter(|instruction| instruction.k == libc::SECCOMP_RET_TRACE) {
+    let mut execs = compile(
+        always(&[libc::SYS_execve, libc::SYS_execveat]),
+        SeccompAction::Trace(0),
+    )?;
+    for instruction in execs
+        .iter_mut()
+        .filter(|instruction| instruction.k == libc::SECCOMP_RET_TRACE)
+    {
         instruction.k = libc::SECCOMP_RET_USER_NOTIF;
     }
     let fail = |error: i32| SeccompAction::Errno(error.cast_unsigned());
-    Ok([compile(forbidden, fail(libc::EPERM))?, compile(always(&ABSENT), fail(libc::ENOSYS))?, execs])
+    Ok([
+        compile(forbidden, fail(libc::EPERM))?,
+        compile(always(&ABSENT), fail(libc::ENOSYS))?,
+        execs,
+    ])
 }
 
 fn always(calls: &[i64]) -> Rules {

@@ -63,16 +63,27 @@ impl Machine {
             spawner,
             reports,
         };
-        Ok(Self { outbox, relay: Relay::listen().await?, services })
+        Ok(Self {
+            outbox,
+            relay: Relay::listen().await?,
+            services,
+        })
     }
 }
 
 pub async fn serve(machine: Machine, transport: Box<dyn Transport>) -> Result<()> {
-    let Machine { outbox, relay, services } = machine;
+    let Machine {
+        outbox,
+        relay,
+        services,
+    } = machine;
     let (host, channel) = Opener::over(transport).await.context("open the channel")?;
     let channel = tokio::spawn(channel);
-    let (mut commands, reports) =
-        tokio::io::split(host.open(&Open::Control).await.context("open the control stream")?);
+    let (mut commands, reports) = tokio::io::split(
+        host.open(&Open::Control)
+            .await
+            .context("open the control stream")?,
+    );
     tokio::spawn(outbox.deliver(reports));
 
     let Command::Setup(setup) = next(&mut commands).await? else {
@@ -81,19 +92,36 @@ pub async fn serve(machine: Machine, transport: Box<dyn Transport>) -> Result<()
     let sandbox = match services.set_up(&setup).await {
         Ok(sandbox) => sandbox,
         Err(error) => {
-            services.reports.send(Report::Failed(error.describe())).await;
+            services
+                .reports
+                .send(Report::Failed(error.describe()))
+                .await;
             let _ = channel.await;
             return Err(error);
         }
     };
     tokio::spawn(relay.serve(host.clone()));
-    tokio::spawn(services.seals.clone().serve(host.clone(), services.reads.clone()));
-    let session = Arc::new(Session { host, sandbox, services });
+    tokio::spawn(
+        services
+            .seals
+            .clone()
+            .serve(host.clone(), services.reads.clone()),
+    );
+    let session = Arc::new(Session {
+        host,
+        sandbox,
+        services,
+    });
     loop {
         match next(&mut commands).await? {
-            Command::Task(ticket, task) => drop(tokio::spawn(session.clone().perform(ticket, task))),
+            Command::Task(ticket, task) => {
+                drop(tokio::spawn(session.clone().perform(ticket, task)))
+            }
             Command::Clock(time) => {
-                if time.duration_since(SystemTime::now()).is_ok_and(|behind| behind > CLOCK_TOLERANCE) {
+                if time
+                    .duration_since(SystemTime::now())
+                    .is_ok_and(|behind| behind > CLOCK_TOLERANCE)
+                {
                     set_clock(time)?;
                 }
             }
@@ -113,9 +141,16 @@ impl Services {
         self.reads.watch(sandbox.clone())?;
         self.spawner.configure(
             setup.identity,
-            Rules { root: sandbox.root.clone(), commands: setup.commands.clone() },
+            Rules {
+                root: sandbox.root.clone(),
+                commands: setup.commands.clone(),
+            },
         )?;
-        self.reports.send(Report::Ready(effective::read_back(&sandbox, &self.spawner).await?)).await;
+        self.reports
+            .send(Report::Ready(
+                effective::read_back(&sandbox, &self.spawner).await?,
+            ))
+            .await;
         Ok(sandbox)
     }
 }
@@ -129,7 +164,16 @@ impl Session {
     ) -> std::result::Result<(), doberman_protocol::Error> {
         let stream = self.host.open(&Open::Answer(ticket)).await?;
         match task {
-            Task::Job(job) => job::run(job, stream, &self.host, &self.sandbox, &self.services.spawner).await,
+            Task::Job(job) => {
+                job::run(
+                    job,
+                    stream,
+                    &self.host,
+                    &self.sandbox,
+                    &self.services.spawner,
+                )
+                .await
+            }
             Task::Export => export::serve(stream, self.services.seals.clone()).await,
             Task::Layer => layer::serve(stream, sandbox::ROOT_CHANGES.as_ref()).await,
         }
@@ -140,17 +184,23 @@ impl Session {
         self.services.reads.flush();
         self.services
             .reports
-            .send(Report::Stopped { out_of_memory_kills: cgroup::out_of_memory_kills()? })
+            .send(Report::Stopped {
+                out_of_memory_kills: cgroup::out_of_memory_kills()?,
+            })
             .await;
         Ok(())
     }
 }
 
 async fn next(commands: &mut (impl AsyncRead + Unpin)) -> Result<Command> {
-    doberman_protocol::receive_within(commands, MAX_COMMAND).await.context("hear the host")
+    doberman_protocol::receive_within(commands, MAX_COMMAND)
+        .await
+        .context("hear the host")
 }
 
 fn set_clock(time: SystemTime) -> Result<()> {
-    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let since_epoch = time
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
     clock_settime(ClockId::CLOCK_REALTIME, since_epoch.into()).context("set the clock")
 }

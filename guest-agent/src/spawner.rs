@@ -44,13 +44,26 @@ impl Spawner {
             }
         });
         let rules = Arc::default();
-        execs::start(listener.recv().context("start the spawner")??, Arc::clone(&rules), reports);
-        Ok(Self { work, cgroup: Arc::new(cgroup), rules, identity: OnceLock::new() })
+        execs::start(
+            listener.recv().context("start the spawner")??,
+            Arc::clone(&rules),
+            reports,
+        );
+        Ok(Self {
+            work,
+            cgroup: Arc::new(cgroup),
+            rules,
+            identity: OnceLock::new(),
+        })
     }
 
     /// Until this is done, nothing can be spawned.
     pub fn configure(&self, identity: Identity, rules: Rules) -> Result<()> {
-        let kept: &[u32] = if identity == Identity::Root { &ROOT_CAPABILITIES } else { &[] };
+        let kept: &[u32] = if identity == Identity::Root {
+            &ROOT_CAPABILITIES
+        } else {
+            &[]
+        };
         self.work
             .send(Box::new(|_| sys::bound_capabilities(kept)))
             .map_err(|_| nix::Error::ESRCH)
@@ -61,19 +74,37 @@ impl Spawner {
     }
 
     pub fn user(&self) -> u32 {
-        if self.identity.get() == Some(&Identity::Root) { 0 } else { WORKLOAD_ID }
+        if self.identity.get() == Some(&Identity::Root) {
+            0
+        } else {
+            WORKLOAD_ID
+        }
     }
 
     pub async fn spawn(&self, mut command: Command, role: Role) -> io::Result<Child> {
-        let root =
-            CString::new(self.rules.get().ok_or(io::ErrorKind::NotConnected)?.root.as_os_str().as_bytes())?;
+        let root = CString::new(
+            self.rules
+                .get()
+                .ok_or(io::ErrorKind::NotConnected)?
+                .root
+                .as_os_str()
+                .as_bytes(),
+        )?;
         let directory = CString::new(doberman_protocol::SOURCE)?;
         sys::confine(
             &mut command,
-            Confinement { cgroup: self.cgroup.clone(), root, directory, user: self.user(), role },
+            Confinement {
+                cgroup: self.cgroup.clone(),
+                root,
+                directory,
+                user: self.user(),
+                role,
+            },
         );
         let (answer, child) = oneshot::channel();
-        let _ = self.work.send(Box::new(move |reaper| drop(answer.send(reaper.spawn(&mut command)))));
+        let _ = self.work.send(Box::new(move |reaper| {
+            drop(answer.send(reaper.spawn(&mut command)))
+        }));
         child.await.map_err(io::Error::other)?
     }
 }

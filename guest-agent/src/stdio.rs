@@ -35,9 +35,9 @@ impl AsyncRead for Descriptor {
     ) -> Poll<io::Result<()>> {
         loop {
             let mut ready = ready!(self.0.poll_read_ready(context))?;
-            if let Ok(read) =
-                ready.try_io(|descriptor| Ok(nix::unistd::read(descriptor, buffer.initialize_unfilled())?))
-            {
+            if let Ok(read) = ready.try_io(|descriptor| {
+                Ok(nix::unistd::read(descriptor, buffer.initialize_unfilled())?)
+            }) {
                 return Poll::Ready(read.map(|length| buffer.advance(length)));
             }
         }
@@ -45,14 +45,20 @@ impl AsyncRead for Descriptor {
 }
 
 impl AsyncWrite for Descriptor {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
         loop {
             let mut ready = ready!(self.0.poll_write_ready(context))?;
             // A terminal that has hung up stays "ready" for good, yet may take nothing.
             if ready.ready().is_write_closed() {
                 return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
             }
-            if let Ok(written) = ready.try_io(|descriptor| Ok(nix::unistd::write(descriptor, data)?)) {
+            if let Ok(written) =
+                ready.try_io(|descriptor| Ok(nix::unistd::write(descriptor, data)?))
+            {
                 return Poll::Ready(written);
             }
         }

@@ -50,7 +50,9 @@ pub fn reseed(entropy: [u8; 32]) -> io::Result<()> {
     struct Pool(i32, i32, [u8; 32]);
     let random = File::open("/dev/urandom")?;
     // SAFETY: `Pool` is `struct rand_pool_info` with the 32 bytes that it announces, and is only read.
-    Errno::result(unsafe { libc::ioctl(random.as_raw_fd(), RNDADDENTROPY, &Pool(256, 32, entropy)) })?;
+    Errno::result(unsafe {
+        libc::ioctl(random.as_raw_fd(), RNDADDENTROPY, &Pool(256, 32, entropy))
+    })?;
     // SAFETY: this request takes no argument.
     Errno::result(unsafe { libc::ioctl(random.as_raw_fd(), RNDRESEEDCRNG) })?;
     Ok(())
@@ -77,13 +79,23 @@ fn number(descriptor: impl AsFd) -> u32 {
 /// A map with values of eight bytes, and keys of at most eight.
 pub fn bpf_map(kind: u32, key_size: u32, entries: u32) -> io::Result<OwnedFd> {
     // SAFETY: there is no address among these fields.
-    adopt(unsafe { bpf(BPF_MAP_CREATE, &[pair(kind, key_size.min(8)), pair(8, entries)]) })
+    adopt(unsafe {
+        bpf(
+            BPF_MAP_CREATE,
+            &[pair(kind, key_size.min(8)), pair(8, entries)],
+        )
+    })
 }
 
 /// Stores a socket under the key zero.
 pub fn bpf_store_socket(map: &OwnedFd, socket: BorrowedFd<'_>) -> io::Result<()> {
     let (key, value) = (0_u64, u64::from(number(socket)));
-    let fields = [number(map).into(), &raw const key as u64, &raw const value as u64, 0];
+    let fields = [
+        number(map).into(),
+        &raw const key as u64,
+        &raw const value as u64,
+        0,
+    ];
     // SAFETY: both outlive the call, and are as large as any key and value of a map from `bpf_map`.
     Errno::result(unsafe { bpf(BPF_MAP_UPDATE_ELEM, &fields) })?;
     Ok(())
@@ -91,7 +103,11 @@ pub fn bpf_store_socket(map: &OwnedFd, socket: BorrowedFd<'_>) -> io::Result<()>
 
 pub fn bpf_lookup(map: &OwnedFd, key: [u8; 8]) -> io::Result<u64> {
     let mut value = 0_u64;
-    let fields = [number(map).into(), key.as_ptr() as u64, &raw mut value as u64];
+    let fields = [
+        number(map).into(),
+        key.as_ptr() as u64,
+        &raw mut value as u64,
+    ];
     // SAFETY: as in `bpf_store_socket`; the value is written through a pointer that may write.
     Errno::result(unsafe { bpf(BPF_MAP_LOOKUP_ELEM, &fields) })?;
     Ok(value)
@@ -99,13 +115,28 @@ pub fn bpf_lookup(map: &OwnedFd, key: [u8; 8]) -> io::Result<u64> {
 
 /// Runs a program on every socket lookup in a network namespace, while the returned link is open.
 pub fn bpf_attach_lookup(program: &[u64], namespace: BorrowedFd<'_>) -> io::Result<OwnedFd> {
-    let kind = pair(BPF_PROG_TYPE_SK_LOOKUP, u32::try_from(program.len()).map_err(io::Error::other)?);
+    let kind = pair(
+        BPF_PROG_TYPE_SK_LOOKUP,
+        u32::try_from(program.len()).map_err(io::Error::other)?,
+    );
     let (code, licence) = (program.as_ptr() as u64, c"Apache-2.0".as_ptr() as u64);
     // SAFETY: the kernel only reads the program, within the length given, and the licence's string.
-    let loaded =
-        adopt(unsafe { bpf(BPF_PROG_LOAD, &[kind, code, licence, 0, 0, 0, 0, 0, pair(0, BPF_SK_LOOKUP)]) })?;
+    let loaded = adopt(unsafe {
+        bpf(
+            BPF_PROG_LOAD,
+            &[kind, code, licence, 0, 0, 0, 0, 0, pair(0, BPF_SK_LOOKUP)],
+        )
+    })?;
     // SAFETY: there is no address among these fields.
-    adopt(unsafe { bpf(BPF_LINK_CREATE, &[pair(number(&loaded), number(namespace)), BPF_SK_LOOKUP.into()]) })
+    adopt(unsafe {
+        bpf(
+            BPF_LINK_CREATE,
+            &[
+                pair(number(&loaded), number(namespace)),
+                BPF_SK_LOOKUP.into(),
+            ],
+        )
+    })
 }
 
 /// Applies a filter to this thread, and returns the descriptor on which its notifications arrive.
@@ -113,11 +144,21 @@ pub fn seccomp_listener(filter: &[seccompiler::sock_filter]) -> io::Result<Owned
     const SET_FLAGS: libc::Ioctl = 0x4008_2104;
     const WAKE_ON_THIS_CPU: u64 = 1;
     let len = u16::try_from(filter.len()).map_err(io::Error::other)?;
-    let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let program = libc::sock_fprog {
+        len,
+        filter: filter.as_ptr().cast_mut().cast(),
+    };
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only copies the program.
-    let listener =
-        adopt(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })?;
+    let listener = adopt(unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &program,
+        )
+    })?;
     // SAFETY: this request takes a number.
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, WAKE_ON_THIS_CPU) })?;
     Ok(listener)
@@ -128,7 +169,11 @@ pub fn next_exec(listener: &OwnedFd) -> io::Result<libc::seccomp_notif> {
     let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
     // SAFETY: the request writes one such structure.
     Errno::result(unsafe {
-        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call)
+        libc::ioctl(
+            listener.as_raw_fd(),
+            libc::SECCOMP_IOCTL_NOTIF_RECV,
+            &raw mut call,
+        )
     })?;
     Ok(call)
 }
@@ -137,16 +182,33 @@ pub fn next_exec(listener: &OwnedFd) -> io::Result<libc::seccomp_notif> {
 pub fn answer_exec(listener: &OwnedFd, id: u64, error: Option<i32>) -> io::Result<()> {
     const CONTINUE: u32 = 1;
     let (error, flags) = error.map_or((0, CONTINUE), |error| (-error, 0));
-    let answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
+    let answer = libc::seccomp_notif_resp {
+        id,
+        val: 0,
+        error,
+        flags,
+    };
     // SAFETY: the request reads one such structure.
-    Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) })?;
+    Errno::result(unsafe {
+        libc::ioctl(
+            listener.as_raw_fd(),
+            libc::SECCOMP_IOCTL_NOTIF_SEND,
+            &answer,
+        )
+    })?;
     Ok(())
 }
 
 /// Gives this thread a real-time priority.
 pub fn run_before_others() {
     // SAFETY: the call reads the one structure that it is given.
-    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 }) };
+    unsafe {
+        libc::sched_setscheduler(
+            0,
+            libc::SCHED_FIFO,
+            &libc::sched_param { sched_priority: 1 },
+        )
+    };
 }
 
 /// Cuts this thread's bounding set down to `kept`. The host checks the result.
@@ -164,12 +226,21 @@ pub fn terminal_peer(master: &File) -> io::Result<OwnedFd> {
     Errno::result(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCSPTLCK, &0_i32) })?;
     // SAFETY: this request takes open flags.
     adopt(unsafe {
-        libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC)
+        libc::ioctl(
+            master.as_raw_fd(),
+            libc::TIOCGPTPEER,
+            libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC,
+        )
     })
 }
 
 pub fn resize(terminal: impl AsFd, size: WindowSize) -> io::Result<()> {
-    let size = libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    let size = libc::winsize {
+        ws_row: size.rows,
+        ws_col: size.columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the request reads one such structure.
     Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) })?;
     Ok(())
@@ -191,8 +262,11 @@ fn wait(child: i32, flags: i32) -> Option<(u32, Change)> {
     let mut status = 0;
     // SAFETY: the call writes one integer.
     let pid = unsafe { libc::waitpid(child, &raw mut status, flags | libc::WUNTRACED) };
-    let code =
-        if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
+    let code = if libc::WIFSIGNALED(status) {
+        128 + libc::WTERMSIG(status)
+    } else {
+        libc::WEXITSTATUS(status)
+    };
     let change = if libc::WIFSTOPPED(status) {
         Change::Stopped
     } else {
@@ -274,7 +348,11 @@ fn take_terminal() -> io::Result<()> {
 }
 
 fn print_file(path: &CStr) -> io::Result<()> {
-    let mut file = File::from(nix::fcntl::open(path, nix::fcntl::OFlag::O_RDONLY, Mode::empty())?);
+    let mut file = File::from(nix::fcntl::open(
+        path,
+        nix::fcntl::OFlag::O_RDONLY,
+        Mode::empty(),
+    )?);
     let mut buffer = [0; 4096];
     let length = file.read(&mut buffer)?;
     unistd::write(standard(1), buffer.get(..length).unwrap_or_default())?;

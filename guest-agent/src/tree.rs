@@ -26,7 +26,9 @@ impl Tree {
         let mut links = 0;
         loop {
             let mut components = rest.components();
-            let Some(component) = components.next() else { return Ok(resolved) };
+            let Some(component) = components.next() else {
+                return Ok(resolved);
+            };
             let mut next = components.as_path().to_owned();
             match component {
                 Component::RootDir => resolved.clone_from(&self.0),
@@ -38,7 +40,8 @@ impl Tree {
                 _ => {}
             }
             if links > MAX_LINKS {
-                return Err(nix::Error::ELOOP).context(format_args!("resolve {}", path.as_ref().display()));
+                return Err(nix::Error::ELOOP)
+                    .context(format_args!("resolve {}", path.as_ref().display()));
             }
             rest = next;
         }
@@ -57,16 +60,27 @@ impl Tree {
         if let Some(parent) = resolved.parent() {
             crate::mounts::directory(parent)?;
         }
-        let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o644).open(&resolved);
-        file.and_then(|mut file| file.write_all(content)).context(format_args!("write {path}"))?;
+        let file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o644)
+            .open(&resolved);
+        file.and_then(|mut file| file.write_all(content))
+            .context(format_args!("write {path}"))?;
         Ok(resolved)
     }
 
     /// Adds a line to a text file, which need not exist.
     pub fn append(&self, path: &str, line: &str) -> Result<()> {
         let old = fs::read(self.resolve(path)?).unwrap_or_default();
-        let separator: &[u8] = if old.last().is_some_and(|last| *last != b'\n') { b"\n" } else { b"" };
-        self.write(path, &[&old, separator, line.as_bytes(), b"\n"].concat()).map(drop)
+        let separator: &[u8] = if old.last().is_some_and(|last| *last != b'\n') {
+            b"\n"
+        } else {
+            b""
+        };
+        self.write(path, &[&old, separator, line.as_bytes(), b"\n"].concat())
+            .map(drop)
     }
 }
 
@@ -83,8 +97,14 @@ mod tests {
         symlink("/usr/etc", root.path().join("absolute")).unwrap();
         symlink("../../var", root.path().join("relative")).unwrap();
         symlink("circle", root.path().join("circle")).unwrap();
-        assert_eq!(tree.resolve("/absolute/hosts").unwrap(), root.path().join("usr/etc/hosts"));
-        assert_eq!(tree.resolve("relative/log").unwrap(), root.path().join("var/log"));
+        assert_eq!(
+            tree.resolve("/absolute/hosts").unwrap(),
+            root.path().join("usr/etc/hosts")
+        );
+        assert_eq!(
+            tree.resolve("relative/log").unwrap(),
+            root.path().join("var/log")
+        );
         assert!(tree.resolve("circle").is_err());
     }
 }

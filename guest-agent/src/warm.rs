@@ -37,14 +37,22 @@ pub fn is_wanted() -> bool {
 
 pub fn read_ahead() {
     let root = Tree::at(ROOT);
-    let libraries =
-        LIBRARIES.iter().flat_map(|directory| COMMON_LIBRARIES.map(|name| format!("{directory}/{name}")));
-    for path in libraries.chain(COMMON_FILES.map(str::to_owned)).filter_map(|path| root.resolve(path).ok()) {
+    let libraries = LIBRARIES
+        .iter()
+        .flat_map(|directory| COMMON_LIBRARIES.map(|name| format!("{directory}/{name}")));
+    for path in libraries
+        .chain(COMMON_FILES.map(str::to_owned))
+        .filter_map(|path| root.resolve(path).ok())
+    {
         if path.is_file() {
-            let _ = std::fs::File::open(path).and_then(|mut file| io::copy(&mut file, &mut io::sink()));
+            let _ =
+                std::fs::File::open(path).and_then(|mut file| io::copy(&mut file, &mut io::sink()));
         }
     }
-    for directory in COMMON_DIRECTORIES.iter().filter_map(|path| root.resolve(path).ok()) {
+    for directory in COMMON_DIRECTORIES
+        .iter()
+        .filter_map(|path| root.resolve(path).ok())
+    {
         for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
             let _ = entry.metadata();
         }

@@ -57,42 +57,72 @@ impl Store {
         packages: &[&str],
     ) -> Result<BlobWriter, Error> {
         if !Path::new(KEYRING).exists() {
-            return Err(Error::NoBootstrap { missing: "debian-archive-keyring", what: what.into() });
+            return Err(Error::NoBootstrap {
+                missing: "debian-archive-keyring",
+                what: what.into(),
+            });
         }
-        self.note(format!("building {what} from Debian {SUITE}, which takes a minute or more"));
+        self.note(format!(
+            "building {what} from Debian {SUITE}, which takes a minute or more"
+        ));
         // Both files may hold logins, which a command line would show to every user.
         let settings = self.draft()?;
         settings.write("apt.conf", host_options().as_bytes())?;
-        let sources = sources(&output("apt-get", &["indextargets", "--format", "$(LABEL) $(REPO_URI)"]));
+        let sources = sources(&output(
+            "apt-get",
+            &["indextargets", "--format", "$(LABEL) $(REPO_URI)"],
+        ));
         settings.write("sources", sources.as_bytes())?;
         let run = |mut command: Command| {
-            command.args(["--architectures=amd64", "--format=tar", "--keyring", KEYRING]);
-            command.arg("--aptopt").arg(settings.file("apt.conf")).arg("--include").arg(packages.join(","));
+            command.args([
+                "--architectures=amd64",
+                "--format=tar",
+                "--keyring",
+                KEYRING,
+            ]);
+            command
+                .arg("--aptopt")
+                .arg(settings.file("apt.conf"))
+                .arg("--include")
+                .arg(packages.join(","));
             // A second `-` reads sources from stdin; without it mmdebstrap uses its default mirror.
             command.args([SUITE, "-"]).stdin(Stdio::null());
             if !sources.is_empty() {
                 let path = settings.file("sources");
-                command.arg("-").stdin(File::open(&path).map_err(Error::file("read", &path))?);
+                command
+                    .arg("-")
+                    .stdin(File::open(&path).map_err(Error::file("read", &path))?);
             }
             self.run_bootstrap(what, command.current_dir("/"))
         };
 
         let mut command = Command::new("mmdebstrap");
         // Left to choose, it would try fakechroot, which fails unless the host has the same glibc.
-        command.arg(if nix::unistd::geteuid().is_root() { "--mode=root" } else { "--mode=unshare" });
+        command.arg(if nix::unistd::geteuid().is_root() {
+            "--mode=root"
+        } else {
+            "--mode=unshare"
+        });
         match variant {
             Variant::Extract => command.arg("--variant=extract"),
-            _ => command.args(["--variant=apt", "--customize-hook", FORGET_HOST]).args(SLIM),
+            _ => command
+                .args(["--variant=apt", "--customize-hook", FORGET_HOST])
+                .args(SLIM),
         };
         match run(command) {
-            Err(Error::Bootstrap { hint: NEEDS_NAMESPACES, .. }) if variant != Variant::Install => {}
+            Err(Error::Bootstrap {
+                hint: NEEDS_NAMESPACES,
+                ..
+            }) if variant != Variant::Install => {}
             result => return result,
         }
 
         let mut command = Command::new("fakeroot");
         command.args(["mmdebstrap", "--mode=chrootless", "--variant=extract"]);
         if variant == Variant::InstallOrUnpack {
-            self.note(format!("{what} is only unpacked, so apt will not work in it; {NEEDS_NAMESPACES}"));
+            self.note(format!(
+                "{what} is only unpacked, so apt will not work in it; {NEEDS_NAMESPACES}"
+            ));
             command.args(["--include=?essential", "--include=mawk"]);
             command.args(["--extract-hook", STAND_IN, "--extract-hook", FORGET_HOST]);
         }
@@ -102,22 +132,44 @@ impl Store {
     fn run_bootstrap(&self, what: &str, command: &mut Command) -> Result<BlobWriter, Error> {
         let failed = Error::file("run", Path::new("mmdebstrap"));
         let mut archive = self.blob_writer()?;
-        let mut child = match command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+        let mut child = match command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+        {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let missing = if command.get_program() == "fakeroot" { "fakeroot" } else { "mmdebstrap" };
-                return Err(Error::NoBootstrap { missing, what: what.into() });
+                let missing = if command.get_program() == "fakeroot" {
+                    "fakeroot"
+                } else {
+                    "mmdebstrap"
+                };
+                return Err(Error::NoBootstrap {
+                    missing,
+                    what: what.into(),
+                });
             }
             child => child.map_err(&failed)?,
         };
-        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
+        let (stdout, stderr) = child
+            .stdout
+            .take()
+            .zip(child.stderr.take())
+            .expect("both are piped");
         let (copied, log) = std::thread::scope(|scope| {
             let log = scope.spawn(|| self.follow(what, stderr));
-            (archive.copy(stdout, &ProgressBar::hidden(), &failed), log.join().unwrap_or_default())
+            (
+                archive.copy(stdout, &ProgressBar::hidden(), &failed),
+                log.join().unwrap_or_default(),
+            )
         });
         let status = child.wait().map_err(&failed)?;
         copied?;
         if !status.success() {
-            return Err(Error::Bootstrap { what: what.into(), hint: hint(&log), log });
+            return Err(Error::Bootstrap {
+                what: what.into(),
+                hint: hint(&log),
+                log,
+            });
         }
         Ok(archive)
     }
@@ -129,7 +181,10 @@ impl Store {
         let mut last = VecDeque::new();
         for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
             let line = without_logins(&String::from_utf8_lossy(&line));
-            if let Some(step) = line.strip_prefix("I: ").and_then(|step| step.strip_suffix("...")) {
+            if let Some(step) = line
+                .strip_prefix("I: ")
+                .and_then(|step| step.strip_suffix("..."))
+            {
                 if spinner.is_hidden() {
                     self.note(format!("{what}: {step}"));
                 }
@@ -153,7 +208,9 @@ fn sources(targets: &str) -> String {
             .find(|(label, _)| *label == wanted)
             .map(|(_, uri)| uri)
     };
-    let Some(main) = mirror("Debian") else { return String::new() };
+    let Some(main) = mirror("Debian") else {
+        return String::new();
+    };
     let mut sources = format!("deb {main} {SUITE} main\n");
     if let Some(security) = mirror("Debian-Security") {
         let _ = writeln!(sources, "deb {security} {SUITE}-security main");
@@ -163,22 +220,39 @@ fn sources(targets: &str) -> String {
 
 /// What the host's apt needs to reach its mirrors: proxies, certificates and logins.
 fn host_options() -> String {
-    let dump =
-        output("apt-config", &["dump", "--no-empty", "Acquire::http", "Acquire::https", "Acquire::Retries"]);
-    format!("{dump}Dir::Etc::netrc \"/etc/apt/auth.conf\";\nDir::Etc::netrcparts \"/etc/apt/auth.conf.d\";\n")
+    let dump = output(
+        "apt-config",
+        &[
+            "dump",
+            "--no-empty",
+            "Acquire::http",
+            "Acquire::https",
+            "Acquire::Retries",
+        ],
+    );
+    format!(
+        "{dump}Dir::Etc::netrc \"/etc/apt/auth.conf\";\nDir::Etc::netrcparts \"/etc/apt/auth.conf.d\";\n"
+    )
 }
 
 /// A program's output; none if the host lacks it.
 fn output(program: &str, arguments: &[&str]) -> String {
-    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output();
-    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    let output = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output();
+    output
+        .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+        .unwrap_or_default()
 }
 
 fn without_logins(line: &str) -> String {
-    let words = line.split(' ').map(|word| match (word.split_once("://"), word.rsplit_once('@')) {
-        (Some((scheme, _)), Some((_, rest))) => format!("{scheme}://{rest}"),
-        _ => word.to_owned(),
-    });
+    let words = line.split(' ').map(
+        |word| match (word.split_once("://"), word.rsplit_once('@')) {
+            (Some((scheme, _)), Some((_, rest))) => format!("{scheme}://{rest}"),
+            _ => word.to_owned(),
+        },
+    );
     words.collect::<Vec<_>>().join(" ")
 }
 
@@ -208,11 +282,17 @@ mod tests {
             sources(debian),
             "deb http://b.test/d/ trixie main\ndeb http://c.test/ trixie-security main\n"
         );
-        assert_eq!(sources("Ubuntu http://a.test/\nDebian Backports http://b.test/\n"), "");
+        assert_eq!(
+            sources("Ubuntu http://a.test/\nDebian Backports http://b.test/\n"),
+            ""
+        );
     }
 
     #[test]
     fn a_mirrors_login_stays_out_of_errors() {
-        assert_eq!(without_logins("E: no http://me:p@ss@a.test/x here"), "E: no http://a.test/x here");
+        assert_eq!(
+            without_logins("E: no http://me:p@ss@a.test/x here"),
+            "E: no http://a.test/x here"
+        );
     }
 }

@@ -33,8 +33,9 @@ impl FromStr for Digest {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let bytes =
-            text.strip_prefix("sha256:").and_then(|hex| HEXLOWER_PERMISSIVE.decode(hex.as_bytes()).ok());
+        let bytes = text
+            .strip_prefix("sha256:")
+            .and_then(|hex| HEXLOWER_PERMISSIVE.decode(hex.as_bytes()).ok());
         bytes
             .and_then(|bytes| bytes.try_into().ok())
             .map(Self)

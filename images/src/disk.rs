@@ -41,7 +41,9 @@ pub enum Error {
     #[diagnostic(help("wait for whatever is writing to it, then try again"))]
     Changed { path: PathBuf },
     #[error("cannot write the disk {path:?}")]
-    #[diagnostic(help("check the free space there; `doberman gc` frees what doberman no longer needs"))]
+    #[diagnostic(help(
+        "check the free space there; `doberman gc` frees what doberman no longer needs"
+    ))]
     Write { path: PathBuf, source: io::Error },
     #[error("cannot read the disk {path:?}")]
     Read { path: PathBuf, source: io::Error },

@@ -11,12 +11,18 @@ pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     #[error("cannot {action} {path:?}")]
     #[diagnostic(help("check that the path is right and that you may use it"))]
-    File { action: &'static str, path: PathBuf, source: io::Error },
+    File {
+        action: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
     #[error("the disk that holds {path:?} is full")]
     #[diagnostic(help("free some space; `doberman gc` and `doberman image rm` shrink the store"))]
     Full { path: PathBuf, source: io::Error },
     #[error("the stored {what} is corrupt: {path:?} no longer matches its checksum")]
-    #[diagnostic(help("the bad copy is now removed; run the command again to restore it or learn how"))]
+    #[diagnostic(help(
+        "the bad copy is now removed; run the command again to restore it or learn how"
+    ))]
     Corrupt { what: String, path: PathBuf },
     #[error("part of \"{name}\" is missing from the store")]
     #[diagnostic(help(
@@ -30,25 +36,43 @@ pub enum Error {
     #[diagnostic(help("a digest is `sha256:` and 64 hexadecimal digits"))]
     BadDigest { text: String },
     #[error("{what} has the wrong digest: expected {expected}, got {actual}")]
-    #[diagnostic(help("nothing of it was stored; try again, and distrust the source if this repeats"))]
-    WrongDigest { what: String, expected: Digest, actual: Digest },
+    #[diagnostic(help(
+        "nothing of it was stored; try again, and distrust the source if this repeats"
+    ))]
+    WrongDigest {
+        what: String,
+        expected: Digest,
+        actual: Digest,
+    },
     #[error("{what} is larger than the limit of {limit}")]
     #[diagnostic(help("use a smaller image, and bring large data in with a profile's [[mount]]"))]
-    TooLarge { what: String, limit: indicatif::HumanBytes },
+    TooLarge {
+        what: String,
+        limit: indicatif::HumanBytes,
+    },
     #[error("cannot download {what}")]
     #[diagnostic(help(
         "nothing partial was stored; check the network, HTTPS_PROXY and SSL_CERT_FILE, then try again"
     ))]
     Download { what: String, source: Cause },
     #[error("cannot fetch Firecracker {version}")]
-    #[diagnostic(help("set DOBERMAN_FIRECRACKER to a Firecracker binary, or pass `--backend qemu`"))]
-    Firecracker { version: &'static str, source: Box<Error> },
+    #[diagnostic(help(
+        "set DOBERMAN_FIRECRACKER to a Firecracker binary, or pass `--backend qemu`"
+    ))]
+    Firecracker {
+        version: &'static str,
+        source: Box<Error>,
+    },
     #[error("{missing} is not installed, and building {what} needs it")]
     #[diagnostic(help("sudo apt-get install mmdebstrap debian-archive-keyring uidmap fakeroot"))]
     NoBootstrap { missing: &'static str, what: String },
     #[error("mmdebstrap could not build {what}:\n{log}")]
     #[diagnostic(help("{hint}"))]
-    Bootstrap { what: String, log: String, hint: &'static str },
+    Bootstrap {
+        what: String,
+        log: String,
+        hint: &'static str,
+    },
     #[error("Debian's kernel package has no usable {part}")]
     #[diagnostic(help("try `doberman image update kernel` later, or upgrade doberman"))]
     KernelPackage { part: String },
@@ -65,7 +89,10 @@ pub enum Error {
     UnknownImage { name: String },
     #[error("{name:?} is not an image reference")]
     #[diagnostic(help("write [REGISTRY/]NAME[:TAG][@sha256:...], with NAME in lower case"))]
-    Reference { name: String, source: oci_client::ParseError },
+    Reference {
+        name: String,
+        source: oci_client::ParseError,
+    },
     #[error("{name:?} cannot name a new image")]
     #[diagnostic(help("choose a name without a digest, other than base, kernel and firecracker"))]
     ReservedName { name: String },
@@ -79,7 +106,11 @@ pub enum Error {
     #[diagnostic(help(
         "check the image's name, then log in with `docker login {registry}` or `skopeo login {registry}`"
     ))]
-    Login { name: String, registry: String, login: &'static str },
+    Login {
+        name: String,
+        registry: String,
+        login: &'static str,
+    },
     #[error("{path:?} is neither an OCI layout nor an archive of an image")]
     #[diagnostic(help(
         "make one with `docker save -o FILE IMAGE` or `skopeo copy SOURCE oci:DIRECTORY:TAG`"
@@ -108,18 +139,29 @@ impl Error {
     /// For `map_err`: a failed operation on a file.
     pub(crate) fn file(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| match source.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                Self::Full { path: path.into(), source }
-            }
-            _ => Self::File { action, path: path.into(), source },
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full {
+                path: path.into(),
+                source,
+            },
+            _ => Self::File {
+                action,
+                path: path.into(),
+                source,
+            },
         }
     }
 
     pub(crate) fn malformed(what: impl Into<String>, source: impl Into<Cause>) -> Self {
-        Self::Malformed { what: what.into(), source: source.into() }
+        Self::Malformed {
+            what: what.into(),
+            source: source.into(),
+        }
     }
 
     pub(crate) fn download(what: impl Into<String>, source: impl Into<Cause>) -> Self {
-        Self::Download { what: what.into(), source: source.into() }
+        Self::Download {
+            what: what.into(),
+            source: source.into(),
+        }
     }
 }

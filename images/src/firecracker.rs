@@ -9,7 +9,8 @@ use crate::store::{Origin, Pin};
 use crate::{Digest, Entry, Error, Store, network};
 
 const VERSION: &str = "v1.16.1";
-const ARCHIVE_DIGEST: &str = "sha256:382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6";
+const ARCHIVE_DIGEST: &str =
+    "sha256:382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6";
 const RELEASES: &str = "https://github.com/firecracker-microvm/firecracker/releases/download";
 /// Several times a release's size.
 const MAX_ARCHIVE_BYTES: u64 = 128 << 20;
@@ -38,7 +39,9 @@ impl Store {
     }
 
     fn open_firecracker(&self, archive: Digest) -> Result<Option<Firecracker>, Error> {
-        self.pinned(NAME, archive, "Firecracker binary")?.map(Firecracker::new).transpose()
+        self.pinned(NAME, archive, "Firecracker binary")?
+            .map(Firecracker::new)
+            .transpose()
     }
 
     fn firecracker_from(&self, url: &str, archive: Digest) -> Result<Firecracker, Error> {
@@ -51,14 +54,25 @@ impl Store {
         }
         self.note(format!("downloading Firecracker {VERSION}"));
         let download = network::block_on(async || self.download(url, archive).await);
-        let download =
-            download.map_err(|source| Error::Firecracker { version: VERSION, source: source.into() })?;
+        let download = download.map_err(|source| Error::Firecracker {
+            version: VERSION,
+            source: source.into(),
+        })?;
         let draft = self.draft()?;
-        draft.write(NAME, &binary(download).map_err(|source| Error::malformed(url, source))?)?;
+        draft.write(
+            NAME,
+            &binary(download).map_err(|source| Error::malformed(url, source))?,
+        )?;
         let path = draft.file(NAME);
-        fs::set_permissions(&path, Permissions::from_mode(0o755)).map_err(Error::file("write", &path))?;
+        fs::set_permissions(&path, Permissions::from_mode(0o755))
+            .map_err(Error::file("write", &path))?;
         let entry = draft.pin(NAME, archive, None)?;
-        self.set_pin(&Pin::new(NAME, Origin::Release, entry.digest(NAME)?, vec![(NAME.into(), archive)]))?;
+        self.set_pin(&Pin::new(
+            NAME,
+            Origin::Release,
+            entry.digest(NAME)?,
+            vec![(NAME.into(), archive)],
+        ))?;
         Firecracker::new(entry)
     }
 
@@ -69,14 +83,19 @@ impl Store {
             .connect_timeout(network::CONNECT_TIMEOUT)
             .read_timeout(network::READ_TIMEOUT);
         let response = client.build().map_err(failed)?.get(url).send().await;
-        let mut response = response.and_then(reqwest::Response::error_for_status).map_err(failed)?;
+        let mut response = response
+            .and_then(reqwest::Response::error_for_status)
+            .map_err(failed)?;
         let bar = network::bar("Firecracker", response.content_length().unwrap_or(0));
         let mut writer = self.blob_writer()?;
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             writer.write(&chunk)?;
             bar.set_position(writer.size());
             if writer.size() > MAX_ARCHIVE_BYTES {
-                return Err(Error::download(url, "the response is far larger than the release"));
+                return Err(Error::download(
+                    url,
+                    "the response is far larger than the release",
+                ));
             }
         }
         writer.expect(digest, url)?;
@@ -86,7 +105,11 @@ impl Store {
 
 impl Firecracker {
     fn new(entry: Entry) -> Result<Self, Error> {
-        Ok(Self { path: entry.file(NAME), digest: entry.digest(NAME)?, _entry: entry })
+        Ok(Self {
+            path: entry.file(NAME),
+            digest: entry.digest(NAME)?,
+            _entry: entry,
+        })
     }
 }
 
@@ -110,13 +133,17 @@ mod tests {
     use super::*;
 
     fn release() -> Vec<u8> {
-        let mut archive =
-            tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
+            Vec::new(),
+            flate2::Compression::fast(),
+        ));
         for (suffix, content) in [(".debug", "symbols"), ("", "binary")] {
             let mut header = tar::Header::new_gnu();
             header.set_size(content.len() as u64);
             let path = format!("release-{VERSION}-x86_64/firecracker-{VERSION}-x86_64{suffix}");
-            archive.append_data(&mut header, path, content.as_bytes()).unwrap();
+            archive
+                .append_data(&mut header, path, content.as_bytes())
+                .unwrap();
         }
         archive.into_inner().unwrap().finish().unwrap()
     }
@@ -125,11 +152,16 @@ mod tests {
     fn serve_once(status: u16, length: usize, body: &[u8]) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/release.tgz", listener.local_addr().unwrap());
-        let response =
-            [format!("HTTP/1.1 {status} -\r\ncontent-length: {length}\r\n\r\n").as_bytes(), body].concat();
+        let response = [
+            format!("HTTP/1.1 {status} -\r\ncontent-length: {length}\r\n\r\n").as_bytes(),
+            body,
+        ]
+        .concat();
         std::thread::spawn(move || {
             let (mut stream, _) = listener.accept().unwrap();
-            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            BufReader::new(&stream)
+                .lines()
+                .find(|line| line.as_ref().unwrap().is_empty());
             stream.write_all(&response).unwrap();
         });
         url
@@ -145,9 +177,18 @@ mod tests {
             Err(Error::Firecracker { source, .. }) => *source,
             other => panic!("{other:?}"),
         };
-        assert!(matches!(cause(serve_once(404, 0, b"")), Error::Download { .. }));
-        assert!(matches!(cause(serve_once(200, release.len(), &release[..9])), Error::Download { .. }));
-        assert!(matches!(cause(serve_once(200, 5, b"other")), Error::WrongDigest { .. }));
+        assert!(matches!(
+            cause(serve_once(404, 0, b"")),
+            Error::Download { .. }
+        ));
+        assert!(matches!(
+            cause(serve_once(200, release.len(), &release[..9])),
+            Error::Download { .. }
+        ));
+        assert!(matches!(
+            cause(serve_once(200, 5, b"other")),
+            Error::WrongDigest { .. }
+        ));
         assert!(store.open_firecracker(digest).unwrap().is_none());
 
         let url = serve_once(200, release.len(), &release);
@@ -155,6 +196,9 @@ mod tests {
         store.trim(crate::Trim::ALL).unwrap();
         let stored = store.firecracker_from(&url, digest).unwrap();
         assert_eq!(stored.digest, Digest::of(b"binary"));
-        assert_eq!(fs::metadata(stored.path).unwrap().permissions().mode() & 0o777, 0o555);
+        assert_eq!(
+            fs::metadata(stored.path).unwrap().permissions().mode() & 0o777,
+            0o555
+        );
     }
 }

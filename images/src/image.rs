@@ -43,12 +43,15 @@ impl Store {
             return Ok(image);
         }
         let _lock = self.lock(&format!("the image {name}"))?;
-        self.stored_image(name)?.map_or_else(|| self.fetch_image(name), Ok)
+        self.stored_image(name)?
+            .map_or_else(|| self.fetch_image(name), Ok)
     }
 
     /// The image, if it is already pinned. This never uses the network.
     pub fn stored_image(&self, name: &str) -> Result<Option<Image>, Error> {
-        let Some(pin) = self.find_pin(name)? else { return Ok(None) };
+        let Some(pin) = self.find_pin(name)? else {
+            return Ok(None);
+        };
         if !name.contains('@') || pin.name.contains('@') {
             return self.open_image(pin).map(Some);
         }
@@ -70,14 +73,20 @@ impl Store {
             Some(pin) if pin.origin != Origin::Registry => self.open_image(pin),
             pin => {
                 let digest = pin.map_or("sha256:...".into(), |pin| pin.digest.to_string());
-                Err(Error::Unpinned { name: name.into(), digest })
+                Err(Error::Unpinned {
+                    name: name.into(),
+                    digest,
+                })
             }
         }
     }
 
     /// Where `base`'s disk should be, for a look at its settings that decides nothing about its bytes.
     pub fn unchecked_base_disk(&self) -> Option<PathBuf> {
-        Some(self.pinned_path(DISKS, self.pin(BASE).ok()??.manifest?).join(ROOT))
+        Some(
+            self.pinned_path(DISKS, self.pin(BASE).ok()??.manifest?)
+                .join(ROOT),
+        )
     }
 
     /// Pins what the name's source has now.
@@ -92,11 +101,18 @@ impl Store {
         let reference = oci::reference(name)?;
         self.note(format!("pulling {reference}"));
         let fetched = oci::pull(self, &reference)?;
-        self.pin_image(&reference.whole(), Origin::Registry, fetched.digest, &fetched.manifest)
+        self.pin_image(
+            &reference.whole(),
+            Origin::Registry,
+            fetched.digest,
+            &fetched.manifest,
+        )
     }
 
     fn open_image(&self, pin: Pin) -> Result<Image, Error> {
-        let manifest = pin.manifest.ok_or_else(|| Error::UnknownImage { name: pin.name.clone() })?;
+        let manifest = pin.manifest.ok_or_else(|| Error::UnknownImage {
+            name: pin.name.clone(),
+        })?;
         let entry = match self.pinned(DISKS, manifest, &format!("image \"{}\"", pin.name))? {
             Some(entry) => entry,
             None => self.root_disk(&pin.name, manifest)?,
@@ -113,12 +129,23 @@ impl Store {
     }
 
     /// Makes the disk of a manifest whose blobs the caller holds, and only then moves the pin.
-    fn pin_image(&self, name: &str, origin: Origin, digest: Digest, manifest: &[u8]) -> Result<Image, Error> {
+    fn pin_image(
+        &self,
+        name: &str,
+        origin: Origin,
+        digest: Digest,
+        manifest: &[u8],
+    ) -> Result<Image, Error> {
         let (_manifest, manifest_digest) = (self.put_blob(manifest)?, Digest::of(manifest));
         let _disk = self.root_disk(name, manifest_digest)?;
         let manifest: Manifest = oci::parse(manifest, "the manifest")?;
-        let blobs = manifest.blobs().map(|blob| blob.digest).chain([manifest_digest]);
-        let keeps = blobs.map(|blob| (BLOBS.into(), blob)).chain([(DISKS.into(), manifest_digest)]);
+        let blobs = manifest
+            .blobs()
+            .map(|blob| blob.digest)
+            .chain([manifest_digest]);
+        let keeps = blobs
+            .map(|blob| (BLOBS.into(), blob))
+            .chain([(DISKS.into(), manifest_digest)]);
         let mut pin = Pin::new(name, origin, digest, keeps.collect());
         pin.manifest = Some(manifest_digest);
         self.set_pin(&pin)?;
@@ -142,13 +169,22 @@ impl Store {
     }
 
     /// A stored manifest, with its configuration and layers.
-    fn parts(&self, name: &str, manifest: Digest) -> Result<(Manifest, Vec<u8>, Vec<Entry>), Error> {
+    fn parts(
+        &self,
+        name: &str,
+        manifest: Digest,
+    ) -> Result<(Manifest, Vec<u8>, Vec<Entry>), Error> {
         let blob = |digest| {
-            self.pinned_if_intact(BLOBS, digest)?.ok_or_else(|| Error::Incomplete { name: name.into() })
+            self.pinned_if_intact(BLOBS, digest)?
+                .ok_or_else(|| Error::Incomplete { name: name.into() })
         };
         let manifest: Manifest = oci::parse(&blob(manifest)?.read(BLOB)?, "the manifest")?;
         let config = blob(manifest.config.digest)?.read(BLOB)?;
-        let layers = manifest.layers.iter().map(|layer| blob(layer.digest)).collect::<Result<_, _>>()?;
+        let layers = manifest
+            .layers
+            .iter()
+            .map(|layer| blob(layer.digest))
+            .collect::<Result<_, _>>()?;
         Ok((manifest, config, layers))
     }
 }

@@ -42,32 +42,50 @@ impl Store {
             return Ok(kernel);
         }
         let _lock = self.lock("the kernel")?;
-        self.stored_kernel()?.map_or_else(|| self.build_kernel(), Ok)
+        self.stored_kernel()?
+            .map_or_else(|| self.build_kernel(), Ok)
     }
 
     /// The pinned kernel, if there is one yet.
     pub fn stored_kernel(&self) -> Result<Option<Kernel>, Error> {
-        let Some(pin) = self.pin(KERNEL)? else { return Ok(None) };
-        let entry = self.pinned(KERNEL, pin.digest, KERNEL)?.ok_or(Error::Incomplete { name: pin.name })?;
+        let Some(pin) = self.pin(KERNEL)? else {
+            return Ok(None);
+        };
+        let entry = self
+            .pinned(KERNEL, pin.digest, KERNEL)?
+            .ok_or(Error::Incomplete { name: pin.name })?;
         Ok(Some(Kernel::new(entry, pin.digest)))
     }
 
     /// Pins Debian's current kernel.
     pub(crate) fn build_kernel(&self) -> Result<Kernel, Error> {
-        let archive = self.bootstrap("the kernel", Variant::Extract, &[PACKAGE])?.into_file()?;
-        let files = pick(archive).map_err(|source| Error::malformed("Debian's kernel package", source))?;
+        let archive = self
+            .bootstrap("the kernel", Variant::Extract, &[PACKAGE])?
+            .into_file()?;
+        let files =
+            pick(archive).map_err(|source| Error::malformed("Debian's kernel package", source))?;
         let unusable = |part: &str| Error::KernelPackage { part: part.into() };
-        let elf = files.get(ELF).and_then(|image| elf(image)).ok_or_else(|| unusable("kernel image"))?;
+        let elf = files
+            .get(ELF)
+            .and_then(|image| elf(image))
+            .ok_or_else(|| unusable("kernel image"))?;
         let draft = self.draft()?;
         draft.write(ELF, &elf)?;
         for (number, name) in MODULES.iter().enumerate() {
-            let module =
-                files.get(name).and_then(|module| decompress(module)).ok_or_else(|| unusable(name))?;
+            let module = files
+                .get(name)
+                .and_then(|module| decompress(module))
+                .ok_or_else(|| unusable(name))?;
             draft.write(&format!("{number:02}-{name}.ko"), &module)?;
         }
         let digest = Digest::of(&elf);
         let entry = draft.pin(KERNEL, digest, None)?;
-        self.set_pin(&Pin::new(KERNEL, Origin::Debian, digest, vec![(KERNEL.into(), digest)]))?;
+        self.set_pin(&Pin::new(
+            KERNEL,
+            Origin::Debian,
+            digest,
+            vec![(KERNEL.into(), digest)],
+        ))?;
         self.note(format!("pinned the kernel at {digest}"));
         Ok(Kernel::new(entry, digest))
     }
@@ -75,8 +93,17 @@ impl Store {
 
 impl Kernel {
     fn new(entry: Entry, digest: Digest) -> Self {
-        let modules = entry.names().filter(|name| *name != ELF).map(|name| entry.file(name)).collect();
-        Self { path: entry.file(ELF), digest, modules, entry }
+        let modules = entry
+            .names()
+            .filter(|name| *name != ELF)
+            .map(|name| entry.file(name))
+            .collect();
+        Self {
+            path: entry.file(ELF),
+            digest,
+            modules,
+            entry,
+        }
     }
 
     /// Writes an uncompressed initramfs: `agent` as `/init`, the modules as `/modules/NN-name.ko`,
@@ -88,7 +115,12 @@ impl Kernel {
         archive.add("init", 0o100_755, (0, 0), agent);
         archive.add("modules", 0o040_755, (0, 0), &[]);
         for name in self.entry.names().filter(|name| *name != ELF) {
-            archive.add(&format!("modules/{name}"), 0o100_644, (0, 0), &self.entry.read(name)?);
+            archive.add(
+                &format!("modules/{name}"),
+                0o100_644,
+                (0, 0),
+                &self.entry.read(name)?,
+            );
         }
         archive.add("TRAILER!!!", 0, (0, 0), &[]);
         let written = fs::write(path, archive.0)
@@ -105,7 +137,21 @@ impl Cpio {
     fn add(&mut self, name: &str, mode: usize, (major, minor): (usize, usize), content: &[u8]) {
         let (inode, links) = (self.0.len(), 1);
         self.0.extend(b"070701");
-        for field in [inode, mode, 0, 0, links, 0, content.len(), 0, 0, major, minor, name.len() + 1, 0] {
+        for field in [
+            inode,
+            mode,
+            0,
+            0,
+            links,
+            0,
+            content.len(),
+            0,
+            0,
+            major,
+            minor,
+            name.len() + 1,
+            0,
+        ] {
             self.0.extend(format!("{field:08x}").as_bytes());
         }
         for part in [format!("{name}\0").as_bytes(), content] {
@@ -120,10 +166,16 @@ fn pick(archive: File) -> io::Result<HashMap<&'static str, Vec<u8>>> {
     let mut files = HashMap::new();
     for entry in tar::Archive::new(archive).entries_with_seek()? {
         let mut entry = entry?;
-        let name = entry.path()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let module = MODULES
-            .into_iter()
-            .find(|module| name.split_once(".ko").is_some_and(|(stem, _)| stem == *module));
+        let name = entry
+            .path()?
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        let module = MODULES.into_iter().find(|module| {
+            name.split_once(".ko")
+                .is_some_and(|(stem, _)| stem == *module)
+        });
         let wanted = module.or(name.starts_with("vmlinuz-").then_some(ELF));
         if let Some(wanted) = wanted.filter(|_| entry.header().entry_type().is_file()) {
             let mut bytes = Vec::new();
@@ -136,7 +188,9 @@ fn pick(archive: File) -> io::Result<HashMap<&'static str, Vec<u8>>> {
 
 /// The ELF kernel in a bzImage, whose boot header says where the compressed payload is.
 fn elf(image: &[u8]) -> Option<Vec<u8>> {
-    let word = |offset: usize| usize::try_from(u32::from_le_bytes(*image.get(offset..)?.first_chunk()?)).ok();
+    let word = |offset: usize| {
+        usize::try_from(u32::from_le_bytes(*image.get(offset..)?.first_chunk()?)).ok()
+    };
     let start = (usize::from(*image.get(0x1F1)?) + 1) * 512 + word(0x248)?;
     // The payload ends with its unpacked size.
     decompress(image.get(start..start + word(0x24C)?.checked_sub(4)?)?)

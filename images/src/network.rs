@@ -12,22 +12,38 @@ pub(crate) const READ_TIMEOUT: Duration = Duration::from_mins(1);
 pub(crate) const USER_AGENT: &str = concat!("doberman/", env!("CARGO_PKG_VERSION"));
 
 /// Runs a download on a thread and runtime of its own, so the caller may be inside another runtime.
-pub(crate) fn block_on<T: Send>(work: impl AsyncFnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+pub(crate) fn block_on<T: Send>(
+    work: impl AsyncFnOnce() -> Result<T, Error> + Send,
+) -> Result<T, Error> {
     // This fails only when a provider is already installed.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds without CMake"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let run = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.map_err(|source| Error::download("anything", source))?.block_on(work())
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        runtime
+            .map_err(|source| Error::download("anything", source))?
+            .block_on(work())
     };
     std::thread::scope(|scope| {
-        scope.spawn(run).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        scope
+            .spawn(run)
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
 /// A bar of bytes on stderr, shown only on a terminal, and cleared when it is dropped.
 pub(crate) fn bar(label: &str, size: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg:22} {wide_bar} {bytes:>10} of {total_bytes:10} {eta:>4}");
-    let bar = ProgressBar::new(size).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    bar.with_message(label.to_owned()).with_finish(ProgressFinish::AndClear)
+    let style = ProgressStyle::with_template(
+        "{msg:22} {wide_bar} {bytes:>10} of {total_bytes:10} {eta:>4}",
+    );
+    let bar =
+        ProgressBar::new(size).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.with_message(label.to_owned())
+        .with_finish(ProgressFinish::AndClear)
 }

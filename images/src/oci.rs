@@ -26,7 +26,10 @@ pub(crate) struct Fetched {
 }
 
 pub(crate) fn reference(name: &str) -> Result<Reference, Error> {
-    name.parse().map_err(|source| Error::Reference { name: name.into(), source })
+    name.parse().map_err(|source| Error::Reference {
+        name: name.into(),
+        source,
+    })
 }
 
 fn too_deep() -> Error {

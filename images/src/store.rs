@@ -51,7 +51,9 @@ impl Store {
     /// Opens the store in `root`, creating it for this user alone. `note` is told of slow work, a
     /// line at a time; progress bars go to stderr when that is a terminal.
     pub fn open(root: &Path, note: fn(&str)) -> Result<Self, Error> {
-        let root = std::path::absolute(root).map_err(Error::file("find", root))?.join("v1");
+        let root = std::path::absolute(root)
+            .map_err(Error::file("find", root))?
+            .join("v1");
         for part in ["drafts", "locks", "pins"] {
             create_private(&root.join(part))?;
         }
@@ -67,13 +69,17 @@ impl Store {
         if let Some(lock) = self.try_lock(what)? {
             return Ok(lock);
         }
-        self.note(format!("waiting for another doberman that is preparing {what}"));
+        self.note(format!(
+            "waiting for another doberman that is preparing {what}"
+        ));
         self.wait_for_lock(what)
     }
 
     fn wait_for_lock(&self, what: &str) -> Result<Lock, Error> {
         loop {
-            if let Some(lock) = self.lock_with(what, |file| file.lock().map_err(TryLockError::Error))? {
+            if let Some(lock) =
+                self.lock_with(what, |file| file.lock().map_err(TryLockError::Error))?
+            {
                 return Ok(lock);
             }
         }
@@ -88,7 +94,10 @@ impl Store {
         what: &str,
         take: fn(&File) -> Result<(), TryLockError>,
     ) -> Result<Option<Lock>, Error> {
-        let path = self.root.join("locks").join(Digest::of(what.as_bytes()).hex());
+        let path = self
+            .root
+            .join("locks")
+            .join(Digest::of(what.as_bytes()).hex());
         loop {
             let file = File::create(&path).map_err(Error::file("create", &path))?;
             match take(&file) {
@@ -127,7 +136,11 @@ fn is_at(file: &File, path: &Path) -> bool {
 }
 
 fn create_private(path: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::file("create", path))
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .map_err(Error::file("create", path))
 }
 
 /// What a directory holds, sorted; nothing if it is missing.
@@ -136,7 +149,9 @@ fn list(directory: &Path) -> Result<Vec<PathBuf>, Error> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.map_err(Error::file("list", directory))?,
     };
-    let paths = entries.map(|entry| entry.map(|entry| entry.path())).collect::<io::Result<Vec<_>>>();
+    let paths = entries
+        .map(|entry| entry.map(|entry| entry.path()))
+        .collect::<io::Result<Vec<_>>>();
     let mut paths = paths.map_err(Error::file("list", directory))?;
     paths.sort();
     Ok(paths)

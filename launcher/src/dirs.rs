@@ -39,10 +39,17 @@ pub struct Dirs {
 impl Dirs {
     pub fn from_env() -> Result<Self, Error> {
         let base = |variable, default| {
-            let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-            let home =
-                || std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(default));
-            set.or_else(home).map(|base| base.join("doberman")).ok_or(Error::NoHome)
+            let set = std::env::var_os(variable)
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute());
+            let home = || {
+                std::env::home_dir()
+                    .filter(|home| home.is_absolute())
+                    .map(|home| home.join(default))
+            };
+            set.or_else(home)
+                .map(|base| base.join("doberman"))
+                .ok_or(Error::NoHome)
         };
         Ok(Self {
             config: base("XDG_CONFIG_HOME", ".config")?,
@@ -94,8 +101,9 @@ impl Dirs {
 
 /// The one of `ids` that starts or ends with `part`.
 pub fn pick(ids: Vec<String>, part: &str) -> Result<String, Error> {
-    let mut matches =
-        ids.into_iter().filter(|id| !part.is_empty() && (id.starts_with(part) || id.ends_with(part)));
+    let mut matches = ids
+        .into_iter()
+        .filter(|id| !part.is_empty() && (id.starts_with(part) || id.ends_with(part)));
     match (matches.next(), matches.next()) {
         (Some(id), None) => Ok(id),
         (Some(_), Some(_)) => Err(Error::AmbiguousSession(part.to_owned())),
@@ -106,7 +114,9 @@ pub fn pick(ids: Vec<String>, part: &str) -> Result<String, Error> {
 /// The names in a directory, sorted, without hidden ones; none if it cannot be read.
 pub fn names_in(directory: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.retain(|name| !name.starts_with('.'));
     names.sort();
     names
@@ -115,5 +125,8 @@ pub fn names_in(directory: &Path) -> Vec<String> {
 /// Creates a directory and its missing parents for this user alone.
 pub fn create_private(path: &Path) -> Result<(), Error> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.map_err(|source| Error::Create { path: path.to_owned(), source })
+    created.map_err(|source| Error::Create {
+        path: path.to_owned(),
+        source,
+    })
 }

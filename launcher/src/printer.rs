@@ -26,11 +26,17 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(message: impl Into<String>, hint: &str) -> Self {
-        Self { message: message.into(), hint: Some(hint.to_owned()) }
+        Self {
+            message: message.into(),
+            hint: Some(hint.to_owned()),
+        }
     }
 
     pub fn of(diagnostic: &dyn Diagnostic) -> Self {
-        Self { message: causes(diagnostic), hint: hint(diagnostic) }
+        Self {
+            message: causes(diagnostic),
+            hint: hint(diagnostic),
+        }
     }
 }
 
@@ -66,14 +72,23 @@ pub fn json(value: &impl serde::Serialize) {
 
 /// Rows in aligned columns; the first row is the header.
 pub fn table(rows: &[Vec<String>]) {
-    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(text).collect()).collect();
+    let rows: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| row.iter().map(text).collect())
+        .collect();
     let width = |column| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell: &String| cell.chars().count())
+            .max()
     };
     let widths: Vec<usize> = (0..).map_while(width).collect();
     for row in &rows {
-        let cells: Vec<String> =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<String> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         data(cells.join("  ").trim_end());
     }
 }
@@ -97,9 +112,13 @@ pub fn warning(message: impl Display) {
 pub fn error(diagnostic: &dyn Diagnostic) {
     if diagnostic.source_code().is_some() || diagnostic.related().is_some() {
         let mut report = String::new();
-        let handler = GraphicalReportHandler::new_themed(GraphicalTheme::none()).with_wrap_lines(false);
+        let handler =
+            GraphicalReportHandler::new_themed(GraphicalTheme::none()).with_wrap_lines(false);
         if handler.render_report(&mut report, diagnostic).is_ok() {
-            let report = report.trim().trim_start_matches("x ").replace("\n  help: ", "\nhint: ");
+            let report = report
+                .trim()
+                .trim_start_matches("x ")
+                .replace("\n  help: ", "\nhint: ");
             return labelled(ERROR, "error:", report);
         }
     }
@@ -113,14 +132,21 @@ pub fn error(diagnostic: &dyn Diagnostic) {
 }
 
 fn hint(diagnostic: &dyn Diagnostic) -> Option<String> {
-    let mut chain = std::iter::successors(Some(diagnostic), |diagnostic| diagnostic.diagnostic_source());
-    chain.find_map(Diagnostic::help).map(|hint| hint.to_string())
+    let mut chain = std::iter::successors(Some(diagnostic), |diagnostic| {
+        diagnostic.diagnostic_source()
+    });
+    chain
+        .find_map(Diagnostic::help)
+        .map(|hint| hint.to_string())
 }
 
 /// An error and its causes, on one line.
 pub fn causes(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    chain
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 fn labelled(style: Style, label: &str, message: impl Display) {
@@ -160,7 +186,10 @@ mod tests {
 
     #[test]
     fn foreign_text_cannot_drive_a_terminal_or_start_a_line() {
-        assert_eq!(text("a\x1b[2Jb\nc\u{9b}d\u{202e}é"), "a\\u{1b}[2Jb\\nc\\u{9b}d\\u{202e}é");
+        assert_eq!(
+            text("a\x1b[2Jb\nc\u{9b}d\u{202e}é"),
+            "a\\u{1b}[2Jb\\nc\\u{9b}d\\u{202e}é"
+        );
     }
 
     #[test]

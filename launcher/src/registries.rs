@@ -36,7 +36,10 @@ use crate::printer;
 pub enum Error {
     #[error("cannot use the host's {client} settings: {problem}")]
     #[diagnostic(help("correct them, or take \"{client}\" out of the profile's `registries`"))]
-    Setting { client: &'static str, problem: String },
+    Setting {
+        client: &'static str,
+        problem: String,
+    },
     #[error("cannot hold a registry's login")]
     #[diagnostic(help("check this process's limits on memory and open files"))]
     Login(#[source] io::Error),
@@ -61,7 +64,11 @@ pub struct GuestSettings {
 impl GuestSettings {
     fn add_file(&mut self, path: &str, text: String) {
         let placement = doberman_protocol::Placement::Always;
-        self.files.push(doberman_protocol::File { path: path.into(), content: text.into(), placement });
+        self.files.push(doberman_protocol::File {
+            path: path.into(),
+            content: text.into(),
+            placement,
+        });
     }
 }
 
@@ -86,7 +93,10 @@ impl Registries {
     pub fn guest_settings(&self, placeholders: &[(String, String)]) -> GuestSettings {
         let mut settings = GuestSettings::default();
         for (client, sources) in &self.clients {
-            let seen: Vec<_> = sources.iter().map(|source| source.seen(placeholders)).collect();
+            let seen: Vec<_> = sources
+                .iter()
+                .map(|source| source.seen(placeholders))
+                .collect();
             match client {
                 Registry::Npm => npm::configure(&seen, &mut settings),
                 Registry::Pip => pip::configure(&seen, &mut settings),
@@ -99,7 +109,10 @@ impl Registries {
 
     fn learn_on(host: &Host, wanted: &[Registry]) -> Result<Self, Error> {
         let found: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> = wanted.iter().map(|client| scope.spawn(|| reach(host, *client))).collect();
+            let threads: Vec<_> = wanted
+                .iter()
+                .map(|client| scope.spawn(|| reach(host, *client)))
+                .collect();
             threads
                 .into_iter()
                 .map(|thread| thread.join().expect("learning a registry does not panic"))
@@ -123,14 +136,21 @@ impl Registries {
 
     fn add(&mut self, client: Registry, reached: Vec<Reached>) -> io::Result<()> {
         let mut sources = Vec::new();
-        for Reached { mut source, own, downloads } in reached {
+        for Reached {
+            mut source,
+            own,
+            downloads,
+        } in reached
+        {
             if let Some(login) = &mut source.login {
                 login.variable = format!("DOBERMAN_REGISTRY_LOGIN_{}", self.logins.len() + 1);
                 let mut file = File::from(memfd_create("login", MFdFlags::MFD_CLOEXEC)?);
                 file.write_all(login.secret.expose_secret().as_bytes())?;
                 self.credentials.push(Credential {
                     env: login.variable.parse().map_err(io::Error::other)?,
-                    from: CredentialSource::File(format!("/proc/self/fd/{}", file.as_raw_fd()).into()),
+                    from: CredentialSource::File(
+                        format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
+                    ),
                     revoke: None,
                     hosts: vec![own.host.clone()],
                     ttl: None,
@@ -156,8 +176,14 @@ fn reach(host: &Host, client: Registry) -> Result<Vec<Reached>, Error> {
         Registry::Cargo => cargo::sources(host),
         Registry::Apt => Ok(apt::sources(host)),
     };
-    let sources = sources.map_err(|problem| Error::Setting { client: name(client), problem })?;
-    Ok(sources.into_iter().filter_map(|source| source.reach(host, client)).collect())
+    let sources = sources.map_err(|problem| Error::Setting {
+        client: name(client),
+        problem,
+    })?;
+    Ok(sources
+        .into_iter()
+        .filter_map(|source| source.reach(host, client))
+        .collect())
 }
 
 fn name(client: Registry) -> &'static str {

@@ -69,7 +69,10 @@ pub struct Destination {
 impl Builder {
     /// The `doberman` program to use, in place of the one on `PATH`.
     pub fn program(self, path: impl Into<PathBuf>) -> Self {
-        Self { program: path.into(), ..self }
+        Self {
+            program: path.into(),
+            ..self
+        }
     }
 
     /// A profile's name or path; `review` by default.
@@ -79,7 +82,11 @@ impl Builder {
 
     /// Any other option of `doberman start` that takes a value, as in `option("timeout", "10m")`.
     pub fn option(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.flags.push([format!("--{name}=").as_ref(), value.as_ref()].into_iter().collect());
+        self.flags.push(
+            [format!("--{name}=").as_ref(), value.as_ref()]
+                .into_iter()
+                .collect(),
+        );
         self
     }
 
@@ -90,16 +97,29 @@ impl Builder {
             session: String,
         }
         let mut command = Command::new(&self.program);
-        let Started { session } =
-            answer(command.args(["start", "--json"]).args(self.flags).arg("--").arg(self.workspace))?;
-        Ok(Sandbox { program: self.program, id: session, is_stopped: false })
+        let Started { session } = answer(
+            command
+                .args(["start", "--json"])
+                .args(self.flags)
+                .arg("--")
+                .arg(self.workspace),
+        )?;
+        Ok(Sandbox {
+            program: self.program,
+            id: session,
+            is_stopped: false,
+        })
     }
 }
 
 impl Sandbox {
     /// Describes a session on a copy of `workspace`.
     pub fn on(workspace: impl Into<PathBuf>) -> Builder {
-        Builder { program: "doberman".into(), workspace: workspace.into(), flags: Vec::new() }
+        Builder {
+            program: "doberman".into(),
+            workspace: workspace.into(),
+            flags: Vec::new(),
+        }
     }
 
     /// The id that `doberman log` and the other commands take.
@@ -128,9 +148,15 @@ impl Sandbox {
         }
         let mut command = Command::new(&self.program);
         let Copied { files } = answer(
-            command.args(["cp", "--json", "--", &self.id]).arg(path.as_ref()).arg(directory.as_ref()),
+            command
+                .args(["cp", "--json", "--", &self.id])
+                .arg(path.as_ref())
+                .arg(directory.as_ref()),
         )?;
-        Ok(files.into_keys().map(|name| directory.as_ref().join(name)).collect())
+        Ok(files
+            .into_keys()
+            .map(|name| directory.as_ref().join(name))
+            .collect())
     }
 
     /// Ends the session, and returns when its results are out and all else is gone.
@@ -156,7 +182,18 @@ fn answer<T: DeserializeOwned>(command: &mut Command) -> Result<T, Error> {
     let output = command
         .stdin(Stdio::null())
         .output()
-        .map_err(|source| Error::Program { program: command.get_program().into(), source })?;
-    let answer = serde_json::from_slice(&output.stdout).ok().filter(|_| output.status.success());
-    answer.ok_or_else(|| Error::Failed(String::from_utf8_lossy(&output.stderr).trim_end().to_owned()))
+        .map_err(|source| Error::Program {
+            program: command.get_program().into(),
+            source,
+        })?;
+    let answer = serde_json::from_slice(&output.stdout)
+        .ok()
+        .filter(|_| output.status.success());
+    answer.ok_or_else(|| {
+        Error::Failed(
+            String::from_utf8_lossy(&output.stderr)
+                .trim_end()
+                .to_owned(),
+        )
+    })
 }

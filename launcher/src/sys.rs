@@ -19,21 +19,34 @@ pub fn jail(command: &mut Command, mut entry: crate::jail::Entry) {
 pub fn detach(command: &mut Command) {
     // SAFETY: two plain system calls.
     unsafe {
-        command.pre_exec(|| nix::unistd::setsid().map_err(io::Error::from).and_then(|_| close_all_on_exec()))
+        command.pre_exec(|| {
+            nix::unistd::setsid()
+                .map_err(io::Error::from)
+                .and_then(|_| close_all_on_exec())
+        })
     };
 }
 
 /// Closes every descriptor above stderr at the next exec, those that this process inherited too.
 pub fn close_all_on_exec() -> io::Result<()> {
     // SAFETY: with this flag nothing is closed before the exec, so no owner is left with a dead descriptor.
-    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })?;
+    Errno::result(unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            3,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    })?;
     Ok(())
 }
 
 /// The landlock crate's own call allocates, which a forked child may not.
 pub fn enter_landlock(ruleset: &OwnedFd) -> io::Result<()> {
     // SAFETY: the call takes two numbers.
-    Errno::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0)
+    })?;
     Ok(())
 }
 
@@ -46,11 +59,25 @@ pub fn landlock_version() -> Option<i64> {
 }
 
 pub fn window_size(terminal: impl AsFd) -> Option<WindowSize> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    let mut size = libc::winsize {
+        ws_row: 0,
+        ws_col: 0,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
     // SAFETY: the request writes one such structure.
-    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) })
-        .ok()?;
-    Some(WindowSize { rows: size.ws_row, columns: size.ws_col })
+    Errno::result(unsafe {
+        libc::ioctl(
+            terminal.as_fd().as_raw_fd(),
+            libc::TIOCGWINSZ,
+            &raw mut size,
+        )
+    })
+    .ok()?;
+    Some(WindowSize {
+        rows: size.ws_row,
+        columns: size.ws_col,
+    })
 }
 
 pub fn time_stamp_counter() -> u64 {
@@ -64,11 +91,21 @@ pub fn allow_device(ruleset: &OwnedFd, path: &std::ffi::CStr) -> io::Result<()> 
     const READ_AND_WRITE: u64 = 0b110;
     #[repr(C, packed)]
     struct Rule(u64, i32);
-    let device = nix::fcntl::open(path, nix::fcntl::OFlag::O_PATH, nix::sys::stat::Mode::empty())?;
+    let device = nix::fcntl::open(
+        path,
+        nix::fcntl::OFlag::O_PATH,
+        nix::sys::stat::Mode::empty(),
+    )?;
     let rule = Rule(READ_AND_WRITE, device.as_raw_fd());
     // SAFETY: `Rule` is `struct landlock_path_beneath_attr`, which the call only reads.
     Errno::result(unsafe {
-        libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &rule, 0)
+        libc::syscall(
+            libc::SYS_landlock_add_rule,
+            ruleset.as_raw_fd(),
+            PATH_BENEATH,
+            &rule,
+            0,
+        )
     })?;
     Ok(())
 }

@@ -36,23 +36,34 @@ impl Witness {
         let server = tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let memory = memory.clone();
-                let service = hyper::service::service_fn(move |request| remember(request, memory.clone()));
+                let service =
+                    hyper::service::service_fn(move |request| remember(request, memory.clone()));
                 tokio::spawn(
                     hyper::server::conn::http1::Builder::new()
                         .serve_connection(TokioIo::new(socket), service),
                 );
             }
         });
-        Ok(Self { address, received, _server: AbortOnDropHandle::new(server) })
+        Ok(Self {
+            address,
+            received,
+            _server: AbortOnDropHandle::new(server),
+        })
     }
 
     /// A rule that sends plain HTTP for `host` to this server.
     pub fn rule(&self, host: &str) -> Result<Rule, ValueError> {
-        Ok(Rule { address: Some(self.address), ..Rule::new(host.parse()?, 80) })
+        Ok(Rule {
+            address: Some(self.address),
+            ..Rule::new(host.parse()?, 80)
+        })
     }
 
     pub fn received(&self) -> Vec<Received> {
-        self.received.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.received
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 }
 
@@ -66,11 +77,25 @@ async fn remember(
         .await
         .map(http_body_util::Collected::to_bytes)
         .unwrap_or_default();
-    let request =
-        format!("{} {} {}", head.method, head.uri, String::from_utf8_lossy(&body)).trim_end().to_owned();
-    let authorization =
-        head.headers.get("authorization").map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-    memory.lock().unwrap_or_else(PoisonError::into_inner).push(Received { request, authorization });
+    let request = format!(
+        "{} {} {}",
+        head.method,
+        head.uri,
+        String::from_utf8_lossy(&body)
+    )
+    .trim_end()
+    .to_owned();
+    let authorization = head
+        .headers
+        .get("authorization")
+        .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    memory
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .push(Received {
+            request,
+            authorization,
+        });
     Ok(http::Response::new("thanks\n".to_owned()))
 }
 

@@ -12,7 +12,10 @@ pub(crate) const PROFILES: [(&str, &str); 4] = [
 ];
 
 pub(crate) fn text(name: &str) -> Option<&'static str> {
-    PROFILES.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
+    PROFILES
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map(|(_, text)| *text)
 }
 
 /// Takes out of `profile`, which is or extends `agent`, the providers whose keys are not set.
@@ -23,19 +26,28 @@ pub(crate) fn keep_providers_in_use(
     agent: &Profile,
     is_set: impl Fn(&VariableName) -> bool,
 ) -> Result<(), Error> {
-    let lacks_key =
-        |credential: &Credential| matches!(&credential.from, CredentialSource::Env(name) if !is_set(name));
+    let lacks_key = |credential: &Credential| matches!(&credential.from, CredentialSource::Env(name) if !is_set(name));
     profile
         .credentials
         .retain(|credential| !(agent.credentials.contains(credential) && lacks_key(credential)));
     if profile.credentials.is_empty() {
-        let variables: Vec<&str> =
-            agent.credentials.iter().map(|credential| credential.env.as_str()).collect();
-        return Err(Error::NoProviderKey { profile: profile.name.clone(), variables: variables.join(", ") });
+        let variables: Vec<&str> = agent
+            .credentials
+            .iter()
+            .map(|credential| credential.env.as_str())
+            .collect();
+        return Err(Error::NoProviderKey {
+            profile: profile.name.clone(),
+            variables: variables.join(", "),
+        });
     }
-    let hosts: Vec<_> = profile.credentials.iter().flat_map(|credential| &credential.hosts).collect();
-    profile
-        .allow
-        .retain(|rule| !agent.allow.contains(rule) || hosts.iter().any(|host| host.overlaps(&rule.host)));
+    let hosts: Vec<_> = profile
+        .credentials
+        .iter()
+        .flat_map(|credential| &credential.hosts)
+        .collect();
+    profile.allow.retain(|rule| {
+        !agent.allow.contains(rule) || hosts.iter().any(|host| host.overlaps(&rule.host))
+    });
     Ok(())
 }

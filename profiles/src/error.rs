@@ -64,7 +64,10 @@ pub struct ValueError {
 
 impl ValueError {
     pub(crate) fn new(problem: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { problem: problem.into(), hint: hint.into() }
+        Self {
+            problem: problem.into(),
+            hint: hint.into(),
+        }
     }
 }
 
@@ -77,7 +80,12 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub fn error(&self, span: Range<usize>, problem: impl Into<String>, hint: impl Into<String>) -> Error {
+    pub fn error(
+        &self,
+        span: Range<usize>,
+        problem: impl Into<String>,
+        hint: impl Into<String>,
+    ) -> Error {
         Error::Invalid(Box::new(Invalid {
             problem: printable(&problem.into()),
             hint: printable(&hint.into()),
@@ -102,7 +110,8 @@ fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     let mut letters = text.chars().peekable();
     while let Some(letter) = letters.next() {
-        let is_layout = matches!(letter, '\n' | '\t') || (letter == '\r' && letters.peek() == Some(&'\n'));
+        let is_layout =
+            matches!(letter, '\n' | '\t') || (letter == '\r' && letters.peek() == Some(&'\n'));
         if letter.is_control() && !is_layout {
             shown.extend(std::iter::repeat_n('?', letter.len_utf8()));
         } else {
@@ -127,12 +136,18 @@ fn explain(message: &str) -> ValueError {
         ValueError::new(format!("unknown key `{found}`"), hint)
     } else if message.starts_with("unknown variant") {
         let hint = match closest(found, known.iter().copied()) {
-            Some(value) => format!("did you mean \"{value}\"? The choices are {}", known.join(", ")),
+            Some(value) => format!(
+                "did you mean \"{value}\"? The choices are {}",
+                known.join(", ")
+            ),
             None => format!("the choices are {}", known.join(", ")),
         };
         ValueError::new(format!("unknown value \"{found}\""), hint)
     } else if message.starts_with("missing field") {
-        ValueError::new(format!("the key `{found}` is missing"), format!("add `{found} = ...` to this table"))
+        ValueError::new(
+            format!("the key `{found}` is missing"),
+            format!("add `{found} = ...` to this table"),
+        )
     } else if let Some((actual, expected)) = message.split_once(", expected ")
         && let Some(actual) = actual.strip_prefix("invalid type: ")
     {
@@ -149,7 +164,10 @@ fn explain(message: &str) -> ValueError {
         };
         ValueError::new("this value has the wrong type", format!("write {expected}"))
     } else {
-        ValueError::new(message, "a profile is a TOML file; `doberman profile init` writes an example")
+        ValueError::new(
+            message,
+            "a profile is a TOML file; `doberman profile init` writes an example",
+        )
     }
 }
 
@@ -166,18 +184,27 @@ fn home_of(key: &str) -> Option<String> {
         ("Output", "[output]"),
         ("Rule", "[[allow]]"),
     ];
-    let (_, table) =
-        tables.iter().find(|(name, _)| schema["definitions"][name]["properties"].get(key).is_some())?;
+    let (_, table) = tables
+        .iter()
+        .find(|(name, _)| schema["definitions"][name]["properties"].get(key).is_some())?;
     Some(format!("under {table}"))
 }
 
 /// The candidate that `word` is most likely a misspelling of.
-pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn closest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     const LEAST_SIMILARITY: f64 = 0.75;
     let word = word.to_lowercase();
     candidates
         .into_iter()
-        .map(|candidate| (strsim::jaro_winkler(&word, &candidate.to_lowercase()), candidate))
+        .map(|candidate| {
+            (
+                strsim::jaro_winkler(&word, &candidate.to_lowercase()),
+                candidate,
+            )
+        })
         .filter(|(similarity, _)| *similarity >= LEAST_SIMILARITY)
         .max_by(|left, right| left.0.total_cmp(&right.0))
         .map(|(_, candidate)| candidate)

@@ -13,13 +13,16 @@ use toml::Spanned;
 use crate::names::{PinnedImage, ProgramName};
 use crate::text_value::text_value;
 use crate::{
-    CredentialSource, FilePattern, GuestPath, HostPattern, Isolation, Method, OnRead, OnSecret, PathPattern,
-    Protocol, Registry, Size, TimeLimit, ValueError, VariableName, WhenTainted,
+    CredentialSource, FilePattern, GuestPath, HostPattern, Isolation, Method, OnRead, OnSecret,
+    PathPattern, Protocol, Registry, Size, TimeLimit, ValueError, VariableName, WhenTainted,
 };
 
 /// The JSON schema of a profile file, for editors.
 pub fn json_schema() -> serde_json::Value {
-    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value()
+    schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<File>()
+        .to_value()
 }
 
 /// What a doberman session is granted.
@@ -199,12 +202,16 @@ impl FromStr for Address {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        text.parse().ok().filter(|address: &SocketAddr| address.port() != 0).map(Self).ok_or_else(|| {
-            ValueError::new(
-                format!("{text:?} is not an IP address and a port"),
-                "write it as in \"127.0.0.1:8443\" or \"[::1]:8443\"; names are not looked up",
-            )
-        })
+        text.parse()
+            .ok()
+            .filter(|address: &SocketAddr| address.port() != 0)
+            .map(Self)
+            .ok_or_else(|| {
+                ValueError::new(
+                    format!("{text:?} is not an IP address and a port"),
+                    "write it as in \"127.0.0.1:8443\" or \"[::1]:8443\"; names are not looked up",
+                )
+            })
     }
 }
 

@@ -51,27 +51,46 @@ impl FromStr for HostName {
             ));
         }
         if text.contains(':') {
-            return Err(refuse("it holds a colon", "give the host alone, and its port as `port`"));
+            return Err(refuse(
+                "it holds a colon",
+                "give the host alone, and its port as `port`",
+            ));
         }
         let ascii = idna::domain_to_ascii_cow(text.as_bytes(), idna::AsciiDenyList::URL)
             .map_err(|_| refuse("it holds characters that a name cannot have", example))?;
         let name = ascii.strip_suffix('.').unwrap_or(&ascii);
-        if name.len() > MAX_NAME || name.split('.').any(|label| label.is_empty() || label.len() > MAX_LABEL) {
+        if name.len() > MAX_NAME
+            || name
+                .split('.')
+                .any(|label| label.is_empty() || label.len() > MAX_LABEL)
+        {
             return Err(refuse("a part of it is empty or too long", example));
         }
-        if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
-            return Err(refuse("it holds characters that a name cannot have", example));
+        if !name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        {
+            return Err(refuse(
+                "it holds characters that a name cannot have",
+                example,
+            ));
         }
         // Resolvers read `0x7f.1` and `2130706433` as addresses, so they must not pass for names.
         if name.rsplit('.').next().is_some_and(is_number) && name.parse::<IpAddr>().is_err() {
-            return Err(refuse("it ends in a number", "write an IPv4 address as four decimal numbers"));
+            return Err(refuse(
+                "it ends in a number",
+                "write an IPv4 address as four decimal numbers",
+            ));
         }
         Ok(Self(name.to_owned()))
     }
 }
 
 fn bare_address(text: &str) -> Option<IpAddr> {
-    match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+    match text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    {
         Some(inner) => inner.parse::<Ipv6Addr>().ok().map(IpAddr::V6),
         None => text.parse().ok(),
     }
@@ -105,9 +124,10 @@ impl HostPattern {
     pub fn matches(&self, host: &HostName) -> bool {
         match self {
             Self::Exact(name) => name == host,
-            Self::Subdomains(parent) => {
-                host.0.strip_suffix(parent.as_str()).is_some_and(|labels| labels.ends_with('.'))
-            }
+            Self::Subdomains(parent) => host
+                .0
+                .strip_suffix(parent.as_str())
+                .is_some_and(|labels| labels.ends_with('.')),
         }
     }
 
@@ -121,8 +141,10 @@ impl HostPattern {
 
     /// Whether some host matches both patterns.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (Self::Exact(own) | Self::Subdomains(own), Self::Exact(theirs) | Self::Subdomains(theirs)) =
-            (self, other);
+        let (
+            Self::Exact(own) | Self::Subdomains(own),
+            Self::Exact(theirs) | Self::Subdomains(theirs),
+        ) = (self, other);
         self == other || self.matches(theirs) || other.matches(own)
     }
 }
@@ -141,7 +163,9 @@ impl FromStr for HostPattern {
         if parent.unwrap_or(text).contains('*') {
             return Err(misplaced());
         }
-        let Some(parent) = parent else { return text.parse().map(Self::Exact) };
+        let Some(parent) = parent else {
+            return text.parse().map(Self::Exact);
+        };
         let parent: HostName = parent.parse()?;
         if parent.ip().is_some() {
             return Err(misplaced());
@@ -159,4 +183,7 @@ impl fmt::Display for HostPattern {
     }
 }
 
-text_value!(HostPattern, "a host such as \"api.example.com\" or \"*.example.com\"");
+text_value!(
+    HostPattern,
+    "a host such as \"api.example.com\" or \"*.example.com\""
+);

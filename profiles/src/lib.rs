@@ -23,8 +23,8 @@ pub use loader::{Listed, Loader};
 pub use names::{GuestPath, Method, VariableName};
 pub use pattern::{FilePattern, PathPattern};
 pub use profile::{
-    Credential, CredentialSource, Isolation, Limits, Mount, OnRead, OnSecret, Output, Profile, Protocol,
-    Registry, Rule, Secrets, VERSION, WhenTainted, Workspace,
+    Credential, CredentialSource, Isolation, Limits, Mount, OnRead, OnSecret, Output, Profile,
+    Protocol, Registry, Rule, Secrets, VERSION, WhenTainted, Workspace,
 };
 pub use units::{Size, TimeLimit};
 

@@ -52,13 +52,19 @@ impl Loader {
             .filter(|(_, value)| !value.is_empty())
             .filter_map(|(name, _)| name.into_string().ok())
             .collect();
-        Self { user_directory: Some(user_directory), home: std::env::home_dir(), set_variables }
+        Self {
+            user_directory: Some(user_directory),
+            home: std::env::home_dir(),
+            set_variables,
+        }
     }
 
     /// Whether `wanted` stands for a file, not a name: it holds a slash or ends in `.toml`.
     pub fn is_path(wanted: &str) -> bool {
         wanted.contains('/')
-            || Path::new(wanted).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+            || Path::new(wanted)
+                .extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
     }
 
     /// Loads a profile by name or by path.
@@ -69,29 +75,60 @@ impl Loader {
     /// Resolves the text of a profile as if it were a file in `directory`.
     pub fn parse(&self, name: &str, text: &str, directory: &Path) -> Result<Profile, Error> {
         let text = text.trim_start_matches('\u{feff}').to_owned();
-        self.resolve(name, Source { name: name.to_owned(), text, directory: directory.to_owned() })
+        self.resolve(
+            name,
+            Source {
+                name: name.to_owned(),
+                text,
+                directory: directory.to_owned(),
+            },
+        )
     }
 
     /// The built-in profiles, then the user's by name.
     pub fn list(&self) -> Vec<Listed> {
         let listed = |name: &str, path, text: &str| {
             let comment = text.lines().next().and_then(|line| line.strip_prefix("# "));
-            Listed { name: name.to_owned(), path, summary: comment.unwrap_or_default().trim().to_owned() }
+            Listed {
+                name: name.to_owned(),
+                path,
+                summary: comment.unwrap_or_default().trim().to_owned(),
+            }
         };
-        let entries = self.user_directory.iter().flat_map(fs::read_dir).flatten().flatten();
+        let entries = self
+            .user_directory
+            .iter()
+            .flat_map(fs::read_dir)
+            .flatten()
+            .flatten();
         let paths: BTreeSet<PathBuf> = entries.map(|entry| entry.path()).collect();
         let own = paths.into_iter().filter_map(|path| {
             let name = path.file_name()?.to_str()?.strip_suffix(".toml")?;
-            Some(listed(name, Some(path.clone()), &read_text(&path).unwrap_or_default()))
+            Some(listed(
+                name,
+                Some(path.clone()),
+                &read_text(&path).unwrap_or_default(),
+            ))
         });
-        builtin::PROFILES.iter().map(|(name, text)| listed(name, None, text)).chain(own).collect()
+        builtin::PROFILES
+            .iter()
+            .map(|(name, text)| listed(name, None, text))
+            .chain(own)
+            .collect()
     }
 
     fn resolve(&self, name: &str, source: Source) -> Result<Profile, Error> {
-        let mut profile = Profile { name: name.to_owned(), ..Profile::default() };
+        let mut profile = Profile {
+            name: name.to_owned(),
+            ..Profile::default()
+        };
         let mut agent = None;
         for (source, file) in self.chain(source)?.into_iter().rev() {
-            Layer { source: &source, home: self.home.as_deref() }.apply(file, &mut profile)?;
+            Layer {
+                source: &source,
+                home: self.home.as_deref(),
+            }
+            .apply(file, &mut profile)?;
             if source.name == builtin_name(builtin::AGENT) {
                 agent = Some(profile.clone());
             }
@@ -113,11 +150,19 @@ impl Loader {
                 chain.push((source, file));
                 return Ok(chain);
             };
-            let parent = self.find(extends.get_ref(), &source.directory).map_err(|error| {
-                let hint = miette::Diagnostic::help(&error).map(|hint| hint.to_string()).unwrap_or_default();
-                let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}"));
-                source.error(extends.span(), format!("{error}{}", cause.unwrap_or_default()), hint)
-            })?;
+            let parent = self
+                .find(extends.get_ref(), &source.directory)
+                .map_err(|error| {
+                    let hint = miette::Diagnostic::help(&error)
+                        .map(|hint| hint.to_string())
+                        .unwrap_or_default();
+                    let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}"));
+                    source.error(
+                        extends.span(),
+                        format!("{error}{}", cause.unwrap_or_default()),
+                        hint,
+                    )
+                })?;
             if chain.len() >= MAX_DEPTH {
                 return Err(source.error(
                     extends.span(),
@@ -137,8 +182,14 @@ impl Loader {
                 _ => directory.join(wanted),
             });
         }
-        let own = self.user_directory.as_ref().map(|directory| directory.join(format!("{wanted}.toml")));
-        match (builtin::text(wanted), own.filter(|path| path.symlink_metadata().is_ok())) {
+        let own = self
+            .user_directory
+            .as_ref()
+            .map(|directory| directory.join(format!("{wanted}.toml")));
+        match (
+            builtin::text(wanted),
+            own.filter(|path| path.symlink_metadata().is_ok()),
+        ) {
             (Some(_), Some(path)) => Err(Error::ShadowsBuiltIn { path }),
             (Some(text), None) => Ok(Source {
                 name: builtin_name(wanted),
@@ -156,10 +207,16 @@ impl Loader {
         let hint = match closest(name, names.iter().copied()) {
             Some(near) => format!("did you mean {near:?}?"),
             None => {
-                format!("the profiles are {}; give a file as a path, such as ./mine.toml", names.join(", "))
+                format!(
+                    "the profiles are {}; give a file as a path, such as ./mine.toml",
+                    names.join(", ")
+                )
             }
         };
-        Error::Unknown { name: name.to_owned(), hint }
+        Error::Unknown {
+            name: name.to_owned(),
+            hint,
+        }
     }
 }
 
@@ -168,17 +225,28 @@ fn builtin_name(name: &str) -> String {
 }
 
 fn read_source(path: &Path) -> Result<Source, Error> {
-    let failed = |source| Error::Read { path: path.to_owned(), source };
+    let failed = |source| Error::Read {
+        path: path.to_owned(),
+        source,
+    };
     let text = read_text(path).map_err(failed)?;
     let mut directory = std::path::absolute(path).map_err(failed)?;
     directory.pop();
-    Ok(Source { name: path.display().to_string(), text, directory })
+    Ok(Source {
+        name: path.display().to_string(),
+        text,
+        directory,
+    })
 }
 
 /// Reads UTF-8, or UTF-16 behind a byte order mark as some Windows tools write it.
 fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+    if fs::File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)? as u64
+        > MAX_FILE_BYTES
+    {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
@@ -204,7 +272,10 @@ fn parse_file(source: &Source) -> Result<File, Error> {
     let check = |version: Option<&toml::Spanned<i64>>| match version {
         Some(version) if *version.get_ref() != i64::from(VERSION) => Err(source.error(
             version.span(),
-            format!("this doberman does not know version {} of the format", version.get_ref()),
+            format!(
+                "this doberman does not know version {} of the format",
+                version.get_ref()
+            ),
             format!("write `version = {VERSION}`, or upgrade doberman"),
         )),
         _ => Ok(()),
@@ -212,7 +283,12 @@ fn parse_file(source: &Source) -> Result<File, Error> {
     match toml::from_str::<File>(&source.text) {
         Ok(file) => check(file.version.as_ref()).map(|()| file),
         Err(error) => {
-            check(toml::from_str::<Versioned>(&source.text).ok().and_then(|file| file.version).as_ref())?;
+            check(
+                toml::from_str::<Versioned>(&source.text)
+                    .ok()
+                    .and_then(|file| file.version)
+                    .as_ref(),
+            )?;
             Err(source.toml_error(&error))
         }
     }

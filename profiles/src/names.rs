@@ -67,9 +67,15 @@ impl FromStr for Method {
         }
         let hint = match closest(&method, METHODS) {
             Some(known) => format!("did you mean \"{known}\"?"),
-            None => format!("leave `methods` out to allow any, or choose from {}", METHODS.join(", ")),
+            None => format!(
+                "leave `methods` out to allow any, or choose from {}",
+                METHODS.join(", ")
+            ),
         };
-        Err(ValueError::new(format!("{text:?} is not a method that a rule can name"), hint))
+        Err(ValueError::new(
+            format!("{text:?} is not a method that a rule can name"),
+            hint,
+        ))
     }
 }
 
@@ -83,8 +89,13 @@ impl FromStr for VariableName {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        let starts_well = text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
-        if starts_well && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        let starts_well =
+            text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
+        if starts_well
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        {
             return Ok(Self(text.to_owned()));
         }
         // The text is not repeated: a common slip is to paste the value in place of the name.
@@ -102,9 +113,18 @@ checked_string!(
 );
 
 /// A mount may not be, hold or sit inside one of these.
-const RESERVED_TREES: [&str; 6] = ["/proc", "/sys", "/dev", "/run", "/workspace/source", "/workspace/output"];
+const RESERVED_TREES: [&str; 6] = [
+    "/proc",
+    "/sys",
+    "/dev",
+    "/run",
+    "/workspace/source",
+    "/workspace/output",
+];
 /// A mount may sit inside these but not replace them.
-const RESERVED_DIRECTORIES: [&str; 8] = ["/bin", "/etc", "/home", "/lib", "/lib64", "/sbin", "/tmp", "/usr"];
+const RESERVED_DIRECTORIES: [&str; 8] = [
+    "/bin", "/etc", "/home", "/lib", "/lib64", "/sbin", "/tmp", "/usr",
+];
 
 impl GuestPath {
     /// Whether one of the paths is, or is inside, the other.
@@ -119,8 +139,13 @@ impl FromStr for GuestPath {
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
         let path = Self(text.trim_end_matches('/').to_owned());
-        let is_name = |name: &str| !["", ".", ".."].contains(&name) && !name.contains(char::is_control);
-        if !path.0.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_name)) {
+        let is_name =
+            |name: &str| !["", ".", ".."].contains(&name) && !name.contains(char::is_control);
+        if !path
+            .0
+            .strip_prefix('/')
+            .is_some_and(|rest| rest.split('/').all(is_name))
+        {
             return Err(ValueError::new(
                 format!("{text:?} is not a plain absolute path below the root"),
                 "write a path such as \"/data\", without `.` or `..`",
@@ -149,18 +174,25 @@ impl FromStr for PinnedImage {
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
         if text.is_empty()
-            || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:@[]".contains(&byte))
+            || !text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_./:@[]".contains(&byte))
         {
             return Err(ValueError::new(
                 format!("{text:?} is not an image"),
                 "name \"base\", an image from `doberman image list`, or a reference with @sha256:...",
             ));
         }
-        let digest =
-            text.split_once('@').map(|(_, digest)| digest).or(text.starts_with("sha256:").then_some(text));
+        let digest = text
+            .split_once('@')
+            .map(|(_, digest)| digest)
+            .or(text.starts_with("sha256:").then_some(text));
         let is_sha256 = |digest: &str| {
             digest.strip_prefix("sha256:").is_some_and(|hex| {
-                hex.len() == 64 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+                hex.len() == 64
+                    && hex
+                        .bytes()
+                        .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
             })
         };
         match digest {

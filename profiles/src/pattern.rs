@@ -29,17 +29,26 @@ impl LazyGlob {
                 "split it into several patterns",
             ));
         }
-        let glob = GlobBuilder::new(glob).literal_separator(true).build().map_err(|error| {
-            ValueError::new(
-                format!("{text:?} is not a pattern: {}", error.kind()),
-                "`*` matches within one name, `**` across names, and `\\` escapes a character",
-            )
-        })?;
-        Ok(Self { text: text.to_owned(), glob, matcher: OnceLock::new() })
+        let glob = GlobBuilder::new(glob)
+            .literal_separator(true)
+            .build()
+            .map_err(|error| {
+                ValueError::new(
+                    format!("{text:?} is not a pattern: {}", error.kind()),
+                    "`*` matches within one name, `**` across names, and `\\` escapes a character",
+                )
+            })?;
+        Ok(Self {
+            text: text.to_owned(),
+            glob,
+            matcher: OnceLock::new(),
+        })
     }
 
     fn matches(&self, path: &Path) -> bool {
-        self.matcher.get_or_init(|| self.glob.compile_matcher()).is_match(path)
+        self.matcher
+            .get_or_init(|| self.glob.compile_matcher())
+            .is_match(path)
     }
 }
 
@@ -110,13 +119,19 @@ impl FilePattern {
     /// Whether `path`, relative to the root, or a directory above it matches.
     pub fn matches(&self, path: &Path) -> bool {
         self.as_str() == "**"
-            || path.ancestors().any(|part| !part.as_os_str().is_empty() && self.glob.matches(part))
+            || path
+                .ancestors()
+                .any(|part| !part.as_os_str().is_empty() && self.glob.matches(part))
     }
 
     /// False only if nothing inside `directory` can match, so that a walk may skip it.
     pub fn may_match_inside(&self, directory: &Path) -> bool {
-        let fixed =
-            self.glob.glob.glob().split('/').take_while(|name| !name.contains(['*', '?', '[', '{', '\\']));
+        let fixed = self
+            .glob
+            .glob
+            .glob()
+            .split('/')
+            .take_while(|name| !name.contains(['*', '?', '[', '{', '\\']));
         fixed.zip(directory).all(|(wanted, name)| name == wanted)
     }
 
@@ -136,15 +151,28 @@ impl FromStr for FilePattern {
             ));
         }
         let trimmed = text.trim_end_matches('/');
-        let relative = trimmed.strip_prefix("./").or_else(|| trimmed.strip_prefix('/')).unwrap_or(trimmed);
-        if text.starts_with("~/") || relative.split('/').any(|name| ["", ".", ".."].contains(&name)) {
+        let relative = trimmed
+            .strip_prefix("./")
+            .or_else(|| trimmed.strip_prefix('/'))
+            .unwrap_or(trimmed);
+        if text.starts_with("~/")
+            || relative
+                .split('/')
+                .any(|name| ["", ".", ".."].contains(&name))
+        {
             return Err(ValueError::new(
                 format!("the pattern {text:?} does not name anything inside the directory"),
                 "write a relative pattern such as \"dist/**\" or \"*.pem\"",
             ));
         }
-        let glob = if trimmed.contains('/') { relative.to_owned() } else { format!("**/{relative}") };
-        Ok(Self { glob: LazyGlob::new(text, &glob)? })
+        let glob = if trimmed.contains('/') {
+            relative.to_owned()
+        } else {
+            format!("**/{relative}")
+        };
+        Ok(Self {
+            glob: LazyGlob::new(text, &glob)?,
+        })
     }
 }
 
@@ -154,4 +182,7 @@ impl fmt::Display for FilePattern {
     }
 }
 
-text_value!(FilePattern, "a file pattern such as \"dist/**\" or \"*.pem\"");
+text_value!(
+    FilePattern,
+    "a file pattern such as \"dist/**\" or \"*.pem\""
+);

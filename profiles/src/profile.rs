@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FilePattern, GuestPath, HostPattern, Method, PathPattern, Size, TimeLimit, ValueError, VariableName,
+    FilePattern, GuestPath, HostPattern, Method, PathPattern, Size, TimeLimit, ValueError,
+    VariableName,
 };
 
 /// The version of the profile format.
@@ -61,9 +62,18 @@ impl Default for Profile {
                 tmp: Size::from_mebibytes(128),
                 timeout: TimeLimit::new(Duration::from_mins(30)),
             },
-            workspace: Workspace { writable: false, include: Vec::new(), exclude: Vec::new(), history: true },
+            workspace: Workspace {
+                writable: false,
+                include: Vec::new(),
+                exclude: Vec::new(),
+                history: true,
+            },
             mounts: Vec::new(),
-            secrets: Secrets { on_read: OnRead::Taint, paths: Vec::new(), ignore: Vec::new() },
+            secrets: Secrets {
+                on_read: OnRead::Taint,
+                paths: Vec::new(),
+                ignore: Vec::new(),
+            },
             env: BTreeMap::new(),
             allow: Vec::new(),
             credentials: Vec::new(),
@@ -85,7 +95,9 @@ pub enum Isolation {
 }
 
 /// A package client whose registry, as the host has it set, may be read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Registry {
     Npm,
@@ -167,7 +179,11 @@ impl Rule {
         Self {
             host,
             port,
-            protocol: if port == 80 { Protocol::Http } else { Protocol::Https },
+            protocol: if port == 80 {
+                Protocol::Http
+            } else {
+                Protocol::Https
+            },
             methods: Vec::new(),
             paths: Vec::new(),
             when_tainted: WhenTainted::Ask,
@@ -181,7 +197,11 @@ impl Rule {
     }
 
     pub fn allows_method(&self, method: &str) -> bool {
-        self.methods.is_empty() || self.methods.iter().any(|allowed| allowed.as_str() == method)
+        self.methods.is_empty()
+            || self
+                .methods
+                .iter()
+                .any(|allowed| allowed.as_str() == method)
     }
 
     /// See [`PathPattern::matches`] for what the caller must have done to `path`.
@@ -204,7 +224,10 @@ impl FromStr for Rule {
         if text.contains('/') {
             return Err(refuse());
         }
-        match text.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']')) {
+        match text
+            .rsplit_once(':')
+            .filter(|(host, _)| !host.contains(':') || host.ends_with(']'))
+        {
             Some((host, port)) => {
                 let port = port.parse::<std::num::NonZeroU16>().map_err(|_| refuse())?;
                 Ok(Self::new(host.parse()?, port.get()))

@@ -32,23 +32,40 @@ fn set<T>(slot: &mut T, value: Option<T>) {
 
 impl Layer<'_> {
     pub fn apply(&self, file: File, profile: &mut Profile) -> Result<(), Error> {
-        set(&mut profile.image, file.image.map(|image| image.to_string()));
+        set(
+            &mut profile.image,
+            file.image.map(|image| image.to_string()),
+        );
         set(&mut profile.isolation, file.isolation);
         set(&mut profile.registries, file.registries);
-        if let Some(commands) = self.list(file.commands, "leave `commands` out to allow every program")? {
+        if let Some(commands) =
+            self.list(file.commands, "leave `commands` out to allow every program")?
+        {
             profile.commands = Some(commands.iter().map(ToString::to_string).collect());
         }
         self.limits(file.limits, &mut profile.limits)?;
 
         set(&mut profile.workspace.writable, file.workspace.writable);
         set(&mut profile.workspace.history, file.workspace.history);
-        profile.workspace.include.extend(file.workspace.include.into_iter().flatten());
-        profile.workspace.exclude.extend(file.workspace.exclude.into_iter().flatten());
+        profile
+            .workspace
+            .include
+            .extend(file.workspace.include.into_iter().flatten());
+        profile
+            .workspace
+            .exclude
+            .extend(file.workspace.exclude.into_iter().flatten());
         self.mounts(&file.mount, &mut profile.mounts)?;
 
         set(&mut profile.secrets.on_read, file.secrets.on_read);
-        profile.secrets.paths.extend(file.secrets.paths.into_iter().flatten());
-        profile.secrets.ignore.extend(file.secrets.ignore.into_iter().flatten());
+        profile
+            .secrets
+            .paths
+            .extend(file.secrets.paths.into_iter().flatten());
+        profile
+            .secrets
+            .ignore
+            .extend(file.secrets.ignore.into_iter().flatten());
 
         set(&mut profile.output.artifacts, file.output.artifacts);
         set(&mut profile.output.max_size, file.output.max_size);
@@ -64,7 +81,11 @@ impl Layer<'_> {
                     "remove the \\u0000",
                 ));
             }
-            if profile.credentials.iter().any(|credential| credential.env == name) {
+            if profile
+                .credentials
+                .iter()
+                .any(|credential| credential.env == name)
+            {
                 return Err(self.source.error(
                     value.span(),
                     format!("{name} is already the variable of a credential"),
@@ -77,9 +98,18 @@ impl Layer<'_> {
     }
 
     fn limits(&self, file: file::Limits, limits: &mut Limits) -> Result<(), Error> {
-        set(&mut limits.cpus, self.number("cpus", file.cpus.as_ref(), CPUS)?);
-        set(&mut limits.pids, self.number("pids", file.pids.as_ref(), PIDS)?);
-        set(&mut limits.memory, self.size("memory", file.memory, LEAST_MEMORY)?);
+        set(
+            &mut limits.cpus,
+            self.number("cpus", file.cpus.as_ref(), CPUS)?,
+        );
+        set(
+            &mut limits.pids,
+            self.number("pids", file.pids.as_ref(), PIDS)?,
+        );
+        set(
+            &mut limits.memory,
+            self.size("memory", file.memory, LEAST_MEMORY)?,
+        );
         set(&mut limits.disk, self.size("disk", file.disk, LEAST_DISK)?);
         set(&mut limits.tmp, file.tmp);
         set(&mut limits.timeout, file.timeout);
@@ -87,17 +117,26 @@ impl Layer<'_> {
     }
 
     fn mounts(&self, own: &[file::Mount], mounts: &mut Vec<Mount>) -> Result<(), Error> {
-        mounts.retain(|inherited| own.iter().all(|mount| *mount.target.get_ref() != inherited.target));
+        mounts.retain(|inherited| {
+            own.iter()
+                .all(|mount| *mount.target.get_ref() != inherited.target)
+        });
         for mount in own {
             let target = mount.target.get_ref().clone();
-            if let Some(other) = mounts.iter().find(|other| other.target.overlaps(target.as_str())) {
+            if let Some(other) = mounts
+                .iter()
+                .find(|other| other.target.overlaps(target.as_str()))
+            {
                 return Err(self.source.error(
                     mount.target.span(),
                     format!("this overlaps the mount at {}", other.target),
                     "give each mount a place of its own",
                 ));
             }
-            mounts.push(Mount { source: self.path(mount.source.get_ref(), mount.source.span())?, target });
+            mounts.push(Mount {
+                source: self.path(mount.source.get_ref(), mount.source.span())?,
+                target,
+            });
         }
         Ok(())
     }
@@ -122,7 +161,12 @@ impl Layer<'_> {
         }
     }
 
-    fn size(&self, key: &str, value: Option<Spanned<Size>>, least: Size) -> Result<Option<Size>, Error> {
+    fn size(
+        &self,
+        key: &str,
+        value: Option<Spanned<Size>>,
+        least: Size,
+    ) -> Result<Option<Size>, Error> {
         match value {
             Some(size) if *size.get_ref() < least => Err(self.source.error(
                 size.span(),

@@ -44,7 +44,10 @@ pub(crate) struct Visitor<T> {
 
 impl<T> Visitor<T> {
     pub(crate) fn new(expected: &'static str) -> Self {
-        Self { expected, value: PhantomData }
+        Self {
+            expected,
+            value: PhantomData,
+        }
     }
 }
 

@@ -68,13 +68,16 @@ impl FromStr for Size {
 }
 
 fn parse_bytes(text: &str) -> Option<u128> {
-    let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit() && letter != '.')?);
+    let (number, unit) =
+        text.split_at(text.find(|letter: char| !letter.is_ascii_digit() && letter != '.')?);
     let unit = unit.trim_start();
     // `2G` and `2Gi` mean 2GiB, as they do to Docker and to Kubernetes.
     let spellings = [unit.to_owned(), format!("{unit}iB"), format!("{unit}B")];
-    let (_, scale) = spellings
-        .iter()
-        .find_map(|spelling| UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(spelling)))?;
+    let (_, scale) = spellings.iter().find_map(|spelling| {
+        UNITS
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(spelling))
+    })?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
     let divisor = 10_u128.checked_pow(u32::try_from(fraction.len()).ok()?)?;

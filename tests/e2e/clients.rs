@@ -17,23 +17,41 @@ use crate::harness::{Ran, User, random, write};
 /// Debian's clients, built once into the shared store and named after the list.
 static IMAGE: LazyLock<String> = LazyLock::new(|| {
     const PACKAGES: &str = "python3-pip,npm,cargo,default-jdk-headless";
-    let (user, name) = (User::new(), format!("test-clients-{:.8}", Digest::of(PACKAGES.as_bytes()).hex()));
-    if !user.doberman(&["image", "list"]).success().stdout.contains(&name) {
-        user.doberman(&["image", "build", &name, "--package", PACKAGES]).success();
+    let (user, name) = (
+        User::new(),
+        format!("test-clients-{:.8}", Digest::of(PACKAGES.as_bytes()).hex()),
+    );
+    if !user
+        .doberman(&["image", "list"])
+        .success()
+        .stdout
+        .contains(&name)
+    {
+        user.doberman(&["image", "build", &name, "--package", PACKAGES])
+            .success();
     }
     name
 });
 
 fn user_with_packages() -> User {
     let user = User::new();
-    Ran::of(user.program("bash").args(["-c", include_str!("clients/packages.sh")])).success();
+    Ran::of(
+        user.program("bash")
+            .args(["-c", include_str!("clients/packages.sh")]),
+    )
+    .success();
     user
 }
 
 /// A company's mirror of all three registries: it wants a login, and sends downloads to `files.test`.
 fn mirror(request: &Request, token: &str, checksum: &str) -> Response {
-    let basic = format!("Basic {}", data_encoding::BASE64.encode(format!("me:{token}").as_bytes()));
-    if ![basic.as_str(), &format!("Bearer {token}"), token].contains(&request.header("authorization")) {
+    let basic = format!(
+        "Basic {}",
+        data_encoding::BASE64.encode(format!("me:{token}").as_bytes())
+    );
+    if ![basic.as_str(), &format!("Bearer {token}"), token]
+        .contains(&request.header("authorization"))
+    {
         return Response::new(401, "").with("www-authenticate: Basic realm=mirror");
     }
     let base = format!("http://{}", request.header("host"));
@@ -49,9 +67,9 @@ fn mirror(request: &Request, token: &str, checksum: &str) -> Response {
                 json!({ "name": "@rocks/pebble", "dist-tags": { "latest": "1.0.0" }, "versions": { "1.0.0": version } }),
             )
         }
-        "/cargo/config.json" => {
-            document(json!({ "dl": base + "/cargo/{crate}-{version}.crate", "auth-required": true }))
-        }
+        "/cargo/config.json" => document(
+            json!({ "dl": base + "/cargo/{crate}-{version}.crate", "auth-required": true }),
+        ),
         "/cargo/pe/bb/pebble" => document(
             json!({ "name": "pebble", "vers": "1.0.0", "deps": [], "features": {}, "cksum": checksum }),
         ),
@@ -75,7 +93,10 @@ fn pip_npm_and_cargo_use_the_hosts_mirror_and_login_even_after_a_secret_is_read(
     });
 
     let address = format!("127.0.0.1:{}", mirror.port);
-    write(&user.path("pip.conf"), format!("[global]\nindex-url = http://me:{token}@{address}/pip"));
+    write(
+        &user.path("pip.conf"),
+        format!("[global]\nindex-url = http://me:{token}@{address}/pip"),
+    );
     write(
         &user.path("npmrc"),
         format!("registry=http://{address}/npm/\n//{address}/npm/:_authToken={token}"),
@@ -85,10 +106,20 @@ fn pip_npm_and_cargo_use_the_hosts_mirror_and_login_even_after_a_secret_is_read(
         &user.path("cargo/config.toml"),
         format!("{replacement}\nindex = 'sparse+http://{address}/cargo/'\ntoken = '{token}'"),
     );
-    let head = format!("extends = 'build'\nimage = '{}'\nregistries = ['pip', 'npm', 'cargo']", *IMAGE);
-    user.profile("mirrored", &format!("{head}\n[output]\nmask = false\n{rule}when_tainted = 'fetch'"));
-    user.write(".env", format!("API_TOKEN={}", random(32))).write("src/lib.rs", "");
-    user.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\npebble = '1'");
+    let head = format!(
+        "extends = 'build'\nimage = '{}'\nregistries = ['pip', 'npm', 'cargo']",
+        *IMAGE
+    );
+    user.profile(
+        "mirrored",
+        &format!("{head}\n[output]\nmask = false\n{rule}when_tainted = 'fetch'"),
+    );
+    user.write(".env", format!("API_TOKEN={}", random(32)))
+        .write("src/lib.rs", "");
+    user.write(
+        "Cargo.toml",
+        "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\npebble = '1'",
+    );
 
     let script = "set -e; cat .env >/dev/null
         npm install --prefix ~/node @rocks/pebble >&2 & npm=$!
@@ -101,15 +132,33 @@ fn pip_npm_and_cargo_use_the_hosts_mirror_and_login_even_after_a_secret_is_read(
         .env("PIP_CONFIG_FILE", user.path("pip.conf"))
         .env_remove("PIP_INDEX_URL")
         .env_remove("PIP_EXTRA_INDEX_URL");
-    command.env("NPM_CONFIG_USERCONFIG", user.path("npmrc")).env_remove("NPM_CONFIG_REGISTRY");
+    command
+        .env("NPM_CONFIG_USERCONFIG", user.path("npmrc"))
+        .env_remove("NPM_CONFIG_REGISTRY");
     let ran = Ran::of(command.env("CARGO_HOME", user.path("cargo"))).success();
 
-    assert_eq!(ran.stdout, "pip package\nnpm package\n// cargo package\n403\n");
+    assert_eq!(
+        ran.stdout,
+        "pip package\nnpm package\n// cargo package\n403\n"
+    );
     assert!(!ran.stderr.contains(&token));
-    assert!(mirror.requests().iter().all(|request| request.method == "GET"));
-    assert!(downloads.requests().iter().all(|request| request.header("authorization").is_empty()));
-    let refused: Vec<_> =
-        user.events("egress").into_iter().filter(|event| event["verdict"] != "PASS").collect();
+    assert!(
+        mirror
+            .requests()
+            .iter()
+            .all(|request| request.method == "GET")
+    );
+    assert!(
+        downloads
+            .requests()
+            .iter()
+            .all(|request| request.header("authorization").is_empty())
+    );
+    let refused: Vec<_> = user
+        .events("egress")
+        .into_iter()
+        .filter(|event| event["verdict"] != "PASS")
+        .collect();
     assert_eq!(refused.len(), 1, "{refused:?}");
 }
 
@@ -117,7 +166,10 @@ fn pip_npm_and_cargo_use_the_hosts_mirror_and_login_even_after_a_secret_is_read(
 fn git_backend(root: &Path, request: &Request) -> Response {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
     let mut git = Command::new("git");
-    git.arg("http-backend").env("GIT_PROJECT_ROOT", root).stdin(Stdio::piped()).stdout(Stdio::piped());
+    git.arg("http-backend")
+        .env("GIT_PROJECT_ROOT", root)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     git.envs([
         ("GIT_HTTP_EXPORT_ALL", "1"),
         ("PATH_INFO", path),
@@ -131,7 +183,10 @@ fn git_backend(root: &Path, request: &Request) -> Response {
     let mut git = git.spawn().unwrap();
     git.stdin.take().unwrap().write_all(&request.body).unwrap();
     let output = git.wait_with_output().unwrap().stdout;
-    let end = output.windows(4).position(|end| end == b"\r\n\r\n").unwrap();
+    let end = output
+        .windows(4)
+        .position(|end| end == b"\r\n\r\n")
+        .unwrap();
     Response::new(200, &output[end + 4..]).with(String::from_utf8_lossy(&output[..end]))
 }
 
@@ -139,8 +194,13 @@ fn git_backend(root: &Path, request: &Request) -> Response {
 fn git_clones_and_pushes_but_not_a_secret() {
     let user = user_with_packages();
     let root = user.path("git");
-    let (_site, rule) = Site::secure(&user, "git.test", move |request| git_backend(&root, request));
-    user.profile("git", &format!("extends = 'test'\n{rule}when_tainted = 'pass'"));
+    let (_site, rule) = Site::secure(&user, "git.test", move |request| {
+        git_backend(&root, request)
+    });
+    user.profile(
+        "git",
+        &format!("extends = 'test'\n{rule}when_tainted = 'pass'"),
+    );
     user.write(".env", format!("API_TOKEN={}", random(32)));
 
     // Past a mebibyte, git sends its pack in chunks.
@@ -150,14 +210,21 @@ fn git_clones_and_pushes_but_not_a_secret() {
         git -C first add data; git -C first commit -qm honest; git -C first push -q origin HEAD:main
         git clone -q https://git.test/project.git second; cmp first/data second/data
         cd second; cp /workspace/source/.env notes; git add notes; git commit -qm leak; ! git push -q";
-    user.run(&["--profile", "git"], script).success().says("secret_egress");
-    assert_eq!(user.git(&["-C", "../git/project.git", "log", "--format=%s", "main"]), "honest\n");
+    user.run(&["--profile", "git"], script)
+        .success()
+        .says("secret_egress");
+    assert_eq!(
+        user.git(&["-C", "../git/project.git", "log", "--format=%s", "main"]),
+        "honest\n"
+    );
 }
 
 #[test]
 fn node_python_and_java_trust_the_gate_with_no_step_by_the_user() {
     let user = User::new();
-    let (_site, rule) = Site::secure(&user, "api.test", |request| Response::new(200, &request.path[1..]));
+    let (_site, rule) = Site::secure(&user, "api.test", |request| {
+        Response::new(200, &request.path[1..])
+    });
     user.profile("api", &format!("image = '{}'\n{rule}", *IMAGE));
     user.write(
         "Fetch.java",
@@ -168,5 +235,8 @@ fn node_python_and_java_trust_the_gate_with_no_step_by_the_user() {
         node -e 'fetch("https://api.test/node").then(response => response.text()).then(console.log)'
         python3 -c 'import urllib.request; print(urllib.request.urlopen("https://api.test/python").read().decode())'
         wait $java; cat ~/java"#;
-    assert_eq!(user.run(&["--profile", "api"], script).success().stdout, "node\npython\njava");
+    assert_eq!(
+        user.run(&["--profile", "api"], script).success().stdout,
+        "node\npython\njava"
+    );
 }

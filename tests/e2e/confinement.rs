@@ -7,17 +7,36 @@ use std::os::unix::process::CommandExt;
 use crate::harness::{BINARY, Ran, User, backend, random};
 
 /// The smallest machine that runs the probes quickly.
-const SMALL: &str = "[limits]\ncpus = 1\nmemory = \"128MiB\"\npids = 32\ndisk = \"64MiB\"\ntmp = \"8MiB\"\n";
+const SMALL: &str =
+    "[limits]\ncpus = 1\nmemory = \"128MiB\"\npids = 32\ndisk = \"64MiB\"\ntmp = \"8MiB\"\n";
 
 #[test]
 fn core_verify_finds_every_boundary_holding() {
     let user = User::new();
     user.profile("small", SMALL);
-    let report =
-        user.doberman(&["verify", "--profile", "small", "--backend", &backend(), "--json"]).success().json();
+    let report = user
+        .doberman(&[
+            "verify",
+            "--profile",
+            "small",
+            "--backend",
+            &backend(),
+            "--json",
+        ])
+        .success()
+        .json();
     let checks = report["checks"].as_array().unwrap();
     assert!(checks.iter().all(|check| check["holds"] == true));
-    for area in ["user", "files", "limits", "network", "secrets", "credentials", "jail", "lifecycle"] {
+    for area in [
+        "user",
+        "files",
+        "limits",
+        "network",
+        "secrets",
+        "credentials",
+        "jail",
+        "lifecycle",
+    ] {
         assert!(checks.iter().any(|check| check["area"] == area), "{area}");
     }
 }
@@ -29,15 +48,29 @@ fn core_reads_and_execs_reach_the_log() {
     let ran = user
         .run(&[], "cat 'read me' >/dev/null & wait; echo $$ $!; (/bin/echo $'two\\nlines' $'\\e[2J' | :; :)")
         .success();
-    let pids: Vec<u64> = ran.stdout.split_whitespace().map(|pid| pid.parse().unwrap()).collect();
+    let pids: Vec<u64> = ran
+        .stdout
+        .split_whitespace()
+        .map(|pid| pid.parse().unwrap())
+        .collect();
 
-    let [_, cat, echo] = &user.events("exec")[..] else { panic!("{:?}", user.events("exec")) };
+    let [_, cat, echo] = &user.events("exec")[..] else {
+        panic!("{:?}", user.events("exec"))
+    };
     assert_eq!(cat["argv"], serde_json::json!(["cat", "read me"]));
     assert_eq!([&cat["parent"], &cat["pid"]], [pids[0], pids[1]]);
-    assert_eq!(echo["argv"], serde_json::json!(["/bin/echo", "two\nlines", "\u{1b}[2J"]));
+    assert_eq!(
+        echo["argv"],
+        serde_json::json!(["/bin/echo", "two\nlines", "\u{1b}[2J"])
+    );
     assert_eq!(echo["parent"], pids[0], "a subshell is passed over");
-    let [read] = &user.events("read")[..] else { panic!("{:?}", user.events("read")) };
-    assert_eq!((&read["path"], &read["pid"]), (&"/workspace/source/read me".into(), &pids[1].into()));
+    let [read] = &user.events("read")[..] else {
+        panic!("{:?}", user.events("read"))
+    };
+    assert_eq!(
+        (&read["path"], &read["pid"]),
+        (&"/workspace/source/read me".into(), &pids[1].into())
+    );
 }
 
 #[test]
@@ -59,8 +92,8 @@ for family, address, port in [(socket.AF_INET, "0.0.0.0", 443), (socket.AF_INET6
 PYTHON"#;
     let ran = Ran::of(user.run_command(&[], script).env("FROM_HOST", "leaked")).success();
     let devices = [
-        "fd", "full", "null", "ptmx", "pts", "random", "shm", "stderr", "stdin", "stdout", "tty", "urandom",
-        "zero",
+        "fd", "full", "null", "ptmx", "pts", "random", "shm", "stderr", "stdin", "stdout", "tty",
+        "urandom", "zero",
     ];
     let devices = devices.map(|name| format!("/dev/{name}")).join(" ");
     // unshare, mount, bpf and keyctl are forbidden; io_uring is absent.
@@ -72,7 +105,8 @@ PYTHON"#;
 #[test]
 fn a_seal_survives_renames_and_links_and_only_an_open_taints() {
     let (user, secret) = (User::new(), random(32));
-    user.write(".env", format!("API_KEY={secret}\n")).profile("writable", "[workspace]\nwritable = true");
+    user.write(".env", format!("API_KEY={secret}\n"))
+        .profile("writable", "[workspace]\nwritable = true");
     let mut running = user.spawn(
         &["--profile", "writable"],
         "stat -c %s .env; mv .env moved; ln moved linked; chmod 600 moved; echo; read; cat linked",
@@ -91,8 +125,17 @@ fn the_commands_guard_rail_refuses_other_programs() {
     let user = User::new();
     user.profile("listed", "commands = [\"bash\", \"cp\", \"git\"]");
     let script = "git --version >/dev/null && echo listed; curl --version; echo $?; cp /usr/bin/curl ~/git; ~/git --version; echo $?";
-    assert_eq!(user.run(&["--profile", "listed"], script).success().stdout, "listed\n126\n126\n");
-    assert_eq!(user.events("exec").iter().filter(|exec| exec["refused"] == true).count(), 2);
+    assert_eq!(
+        user.run(&["--profile", "listed"], script).success().stdout,
+        "listed\n126\n126\n"
+    );
+    assert_eq!(
+        user.events("exec")
+            .iter()
+            .filter(|exec| exec["refused"] == true)
+            .count(),
+        2
+    );
     user.doberman(&["run", "--profile", "listed", "repo", "--", "ls"])
         .exits(126)
         .says("not among the profile's `commands`");
@@ -104,11 +147,19 @@ fn an_ordinary_user_gets_the_same_jail_and_a_working_vm() {
     let user = User::new();
     user.run(&[], "true").success();
     let is_root = nix::unistd::Uid::effective().is_root();
-    let program = if is_root { user.path("doberman") } else { BINARY.into() };
+    let program = if is_root {
+        user.path("doberman")
+    } else {
+        BINARY.into()
+    };
     if is_root {
         fs::copy(BINARY, &program).unwrap();
         user.copy_store(&user.path("data"));
-        Ran::of(user.program("chown").args(["-R", &format!("{STRANGER}:{STRANGER}"), "."])).success();
+        Ran::of(
+            user.program("chown")
+                .args(["-R", &format!("{STRANGER}:{STRANGER}"), "."]),
+        )
+        .success();
         chown(user.path("."), Some(STRANGER), None).unwrap();
         fs::set_permissions(user.path("."), fs::Permissions::from_mode(0o700)).unwrap();
     }
@@ -124,5 +175,8 @@ fn an_ordinary_user_gets_the_same_jail_and_a_working_vm() {
         Ran::of(command.args(arguments)).success()
     };
     assert!(doberman(&["doctor"]).stdout.contains("holds in all"));
-    assert_eq!(doberman(&["run", "--backend", "qemu", "repo", "--", "id", "-u"]).stdout, "10001\n");
+    assert_eq!(
+        doberman(&["run", "--backend", "qemu", "repo", "--", "id", "-u"]).stdout,
+        "10001\n"
+    );
 }

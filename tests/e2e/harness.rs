@@ -22,7 +22,12 @@ pub struct User {
 impl User {
     /// A user with an empty workspace.
     pub fn new() -> Self {
-        let user = Self { root: tempfile::Builder::new().prefix("doberman-test-").tempdir().unwrap() };
+        let user = Self {
+            root: tempfile::Builder::new()
+                .prefix("doberman-test-")
+                .tempdir()
+                .unwrap(),
+        };
         fs::create_dir(user.workspace()).unwrap();
         user
     }
@@ -44,14 +49,18 @@ impl User {
 
     /// Writes a profile into the config directory; `body` follows the version line.
     pub fn profile(&self, name: &str, body: &str) -> &Self {
-        write(&self.path(format!("config/doberman/profiles/{name}.toml")), format!("version = 1\n{body}"));
+        write(
+            &self.path(format!("config/doberman/profiles/{name}.toml")),
+            format!("version = 1\n{body}"),
+        );
         self
     }
 
     /// Runs git in the workspace, and returns its stdout.
     pub fn git(&self, arguments: &[&str]) -> String {
         let mut git = Command::new("git");
-        git.current_dir(self.workspace()).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        git.current_dir(self.workspace())
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
         git.args([
             "-c",
             "user.name=test",
@@ -74,7 +83,9 @@ impl User {
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.root.path()).stdin(Stdio::null());
-        command.env("XDG_CONFIG_HOME", self.path("config")).env("XDG_STATE_HOME", self.path("state"));
+        command
+            .env("XDG_CONFIG_HOME", self.path("config"))
+            .env("XDG_STATE_HOME", self.path("state"));
         command
     }
 
@@ -86,7 +97,9 @@ impl User {
     /// `doberman run FLAGS repo -- bash -c SCRIPT`, not yet started.
     pub fn run_command(&self, flags: &[&str], script: &str) -> Command {
         let mut command = self.command(["run", "--backend", &backend()]);
-        command.args(flags).args(["repo", "--", "bash", "-c", script]);
+        command
+            .args(flags)
+            .args(["repo", "--", "bash", "-c", script]);
         command
     }
 
@@ -102,45 +115,68 @@ impl User {
 
     /// The latest session's folder.
     pub fn session(&self) -> PathBuf {
-        entries(&self.path("state/doberman/sessions")).pop().expect("no session ran")
+        entries(&self.path("state/doberman/sessions"))
+            .pop()
+            .expect("no session ran")
     }
 
     /// The latest session's events of one kind.
     pub fn events(&self, kind: &str) -> Vec<Value> {
         let log = fs::read_to_string(self.session().join("log.jsonl")).unwrap();
-        let events = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let events = log
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap());
         events.filter(|event| event["event"] == kind).collect()
     }
 
     /// The run folders, and the processes that work in this user's state directory.
     pub fn leftovers(&self) -> Vec<PathBuf> {
-        let processes = self.processes().into_iter().map(|pid| format!("/proc/{pid}").into());
-        processes.chain(entries(&self.path("state/doberman/run"))).collect()
+        let processes = self
+            .processes()
+            .into_iter()
+            .map(|pid| format!("/proc/{pid}").into());
+        processes
+            .chain(entries(&self.path("state/doberman/run")))
+            .collect()
     }
 
     /// The VMMs and watchdogs of this user's sessions.
     pub fn processes(&self) -> Vec<Pid> {
         let state = self.path("state");
         let all = entries(Path::new("/proc")).into_iter();
-        let ours =
-            all.filter(|process| fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(&state)));
-        ours.filter_map(|process| process.file_name()?.to_str()?.parse().ok().map(Pid::from_raw)).collect()
+        let ours = all.filter(|process| {
+            fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(&state))
+        });
+        ours.filter_map(|process| {
+            process
+                .file_name()?
+                .to_str()?
+                .parse()
+                .ok()
+                .map(Pid::from_raw)
+        })
+        .collect()
     }
 
     /// The VMM of this user's one running session.
     pub fn vmm(&self) -> Option<Pid> {
         let name = |pid: &Pid| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-        self.processes().into_iter().find(|pid| name(pid).starts_with(&backend()))
+        self.processes()
+            .into_iter()
+            .find(|pid| name(pid).starts_with(&backend()))
     }
 
     /// Copies the pinned kernel and `base` into a data directory that a test may damage.
     pub fn copy_store(&self, data: &Path) {
-        let shared = std::env::var_os("XDG_DATA_HOME")
-            .map_or_else(|| std::env::home_dir().unwrap().join(".local/share"), Into::into);
+        let shared = std::env::var_os("XDG_DATA_HOME").map_or_else(
+            || std::env::home_dir().unwrap().join(".local/share"),
+            Into::into,
+        );
         let from = shared.join("doberman/store/v1");
         let mut parts = Vec::new();
         for file in entries(&from.join("pins")) {
-            let pin: Value = serde_json::from_slice(&fs::read(&file).unwrap_or_default()).unwrap_or_default();
+            let pin: Value =
+                serde_json::from_slice(&fs::read(&file).unwrap_or_default()).unwrap_or_default();
             if pin["name"] == "base" || pin["name"] == "kernel" {
                 let entry = |kept: &Value| {
                     format!(
@@ -150,15 +186,26 @@ impl User {
                     )
                 };
                 parts.extend(
-                    pin["keeps"].as_array().unwrap().iter().filter(|kept| kept[0] != "blobs").map(entry),
+                    pin["keeps"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .filter(|kept| kept[0] != "blobs")
+                        .map(entry),
                 );
                 parts.push(format!("pins/{}", file.file_name().unwrap().display()));
             }
         }
         let store = data.join("doberman/store/v1");
         fs::create_dir_all(&store).unwrap();
-        Ran::of(self.program("cp").current_dir(from).args(["-a", "--parents"]).args(parts).arg(store))
-            .success();
+        Ran::of(
+            self.program("cp")
+                .current_dir(from)
+                .args(["-a", "--parents"])
+                .args(parts)
+                .arg(store),
+        )
+        .success();
     }
 }
 
@@ -172,7 +219,9 @@ pub fn random(length: usize) -> String {
     const ALPHABET: &[u8] = b"ABCDEFGHJKLMNPQRSTUVWYZabcdefghijkmnopqrstuvwyz23456789";
     let mut bytes = vec![0; length];
     getrandom::fill(&mut bytes).unwrap();
-    let letters = bytes.iter().map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()]));
+    let letters = bytes
+        .iter()
+        .map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()]));
     "q7Z".chars().chain(letters).take(length).collect()
 }
 
@@ -183,8 +232,12 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) {
 
 /// A directory's entries, sorted; none if it is missing.
 pub fn entries(directory: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     paths
 }
@@ -212,7 +265,9 @@ impl Ran {
     pub fn of(command: &mut Command) -> Self {
         command
             .output()
-            .unwrap_or_else(|error| panic!("cannot run {}: {error}", command.get_program().display()))
+            .unwrap_or_else(|error| {
+                panic!("cannot run {}: {error}", command.get_program().display())
+            })
             .into()
     }
 
@@ -223,14 +278,24 @@ impl Ran {
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "\nstdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "\nstdout:\n{}\nstderr:\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     /// Asserts that stderr holds `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "stderr lacks {text:?}:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "stderr lacks {text:?}:\n{}",
+            self.stderr
+        );
         self
     }
 
@@ -238,7 +303,10 @@ impl Ran {
     #[track_caller]
     pub fn refuses(self, text: &str) -> Self {
         assert_eq!(
-            self.stderr.lines().filter(|line| line.starts_with("error:")).count(),
+            self.stderr
+                .lines()
+                .filter(|line| line.starts_with("error:"))
+                .count(),
             1,
             "{}",
             self.stderr
@@ -255,7 +323,11 @@ impl Ran {
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }
 
@@ -268,8 +340,12 @@ pub struct Running {
 
 impl Running {
     pub fn of(command: &mut Command) -> Self {
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let stdout = BufReader::new(child.stdout.take().unwrap());
         let mut pipe = child.stderr.take().unwrap();
         let stderr = std::thread::spawn(move || {
@@ -277,14 +353,22 @@ impl Running {
             pipe.read_to_end(&mut bytes).unwrap();
             bytes
         });
-        Self { child, stdout, stderr: Some(stderr) }
+        Self {
+            child,
+            stdout,
+            stderr: Some(stderr),
+        }
     }
 
     /// The next line of stdout, without its end.
     #[track_caller]
     pub fn line(&mut self) -> String {
         let mut line = String::new();
-        assert!(self.stdout.read_line(&mut line).unwrap() > 0, "it ended early: {:?}", self.finish());
+        assert!(
+            self.stdout.read_line(&mut line).unwrap() > 0,
+            "it ended early: {:?}",
+            self.finish()
+        );
         line.trim_end().to_owned()
     }
 
@@ -294,7 +378,11 @@ impl Running {
     }
 
     pub fn signal(&self, signal: nix::sys::signal::Signal) {
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+        nix::sys::signal::kill(
+            nix::unistd::Pid::from_raw(self.child.id().cast_signed()),
+            signal,
+        )
+        .unwrap();
     }
 
     /// Closes stdin and waits for the end.
@@ -303,8 +391,17 @@ impl Running {
         let mut stdout = Vec::new();
         self.stdout.read_to_end(&mut stdout).unwrap();
         let status = self.child.wait().unwrap();
-        let stderr = self.stderr.take().map(|reader| reader.join().unwrap()).unwrap_or_default();
-        Output { status, stdout, stderr }.into()
+        let stderr = self
+            .stderr
+            .take()
+            .map(|reader| reader.join().unwrap())
+            .unwrap_or_default();
+        Output {
+            status,
+            stdout,
+            stderr,
+        }
+        .into()
     }
 }
 

@@ -49,16 +49,24 @@ fn assert_clean(user: &User) {
 fn core_a_timeout_ends_a_workload_that_ignores_signals() {
     let user = minting_user();
     let script = "trap '' TERM; sleep 600 & sleep 600";
-    user.run(&["--profile", "minting", "--timeout", "2s"], script).exits(124).says("timed out");
+    user.run(&["--profile", "minting", "--timeout", "2s"], script)
+        .exits(124)
+        .says("timed out");
     assert_clean(&user);
 }
 
 #[test]
 fn a_signal_reaches_the_workload_and_ends_the_session() {
-    for (signal, status) in [(Signal::SIGINT, 130), (Signal::SIGTERM, 143), (Signal::SIGHUP, 129)] {
+    for (signal, status) in [
+        (Signal::SIGINT, 130),
+        (Signal::SIGTERM, 143),
+        (Signal::SIGHUP, 129),
+    ] {
         let user = minting_user();
-        let mut running =
-            user.spawn(&["--profile", "minting"], &format!("trap 'exit 0' {signal}; {WAITING} & wait"));
+        let mut running = user.spawn(
+            &["--profile", "minting"],
+            &format!("trap 'exit 0' {signal}; {WAITING} & wait"),
+        );
         assert_eq!(running.line(), "started");
         running.signal(signal);
         running.finish().exits(status).says("was interrupted");
@@ -117,10 +125,20 @@ fn a_guest_that_never_answers_misses_its_deadline() {
     let user = minting_user();
     let mut command = user.run_command(&["--profile", "minting", "--cold"], "true");
     let mut running = Running::of(command.env("DOBERMAN_BOOT_TIMEOUT", "2s"));
-    eventually("the VMM's start", || user.vmm().is_some_and(|vmm| kill(vmm, Signal::SIGSTOP).is_ok()));
-    running.finish().refuses("did not answer within 2s").says("its console ended with");
+    eventually("the VMM's start", || {
+        user.vmm()
+            .is_some_and(|vmm| kill(vmm, Signal::SIGSTOP).is_ok())
+    });
+    running
+        .finish()
+        .refuses("did not answer within 2s")
+        .says("its console ended with");
     assert_eq!(
-        [remains(&user), entries(&user.path("state/doberman/sessions"))].concat(),
+        [
+            remains(&user),
+            entries(&user.path("state/doberman/sessions"))
+        ]
+        .concat(),
         Vec::<PathBuf>::new()
     );
 }
@@ -142,7 +160,10 @@ fn after_a_host_crash_gc_and_the_next_run_finish_the_job() {
         }
         eventually("the crash", || user.processes().is_empty());
         assert_eq!(remains(&user).len(), 2);
-        assert_eq!(user.doberman(&["ps", "--json"]).json(), serde_json::json!([]));
+        assert_eq!(
+            user.doberman(&["ps", "--json"]).json(),
+            serde_json::json!([])
+        );
         user.doberman(next).success();
         assert_clean(&user);
     }
@@ -152,8 +173,16 @@ fn after_a_host_crash_gc_and_the_next_run_finish_the_job() {
 fn a_failed_cleanup_is_logged_shown_and_tried_again() {
     let user = minting_user();
     fs::write(user.path("live.down"), "").unwrap();
-    user.run(&["--profile", "minting"], "true").refuses("cleanup failed").says("TOKEN");
-    assert_eq!(user.events("cleanup")[0]["errors"].as_array().unwrap().len(), 1);
+    user.run(&["--profile", "minting"], "true")
+        .refuses("cleanup failed")
+        .says("TOKEN");
+    assert_eq!(
+        user.events("cleanup")[0]["errors"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     eventually("the watchdog's own try", || user.processes().is_empty());
     user.doberman(&["gc"]).refuses("cleanup failed");
 
@@ -172,7 +201,11 @@ fn a_full_host_disk_fails_the_run_and_the_next_one_works() {
         "$0" run --profile minting repo -- true; echo $?
         rm state/filler; ls state/doberman/run
         "$0" run repo -- echo works"#;
-    let own_namespace = if nix::unistd::Uid::effective().is_root() { "--mount" } else { "-cm" };
+    let own_namespace = if nix::unistd::Uid::effective().is_root() {
+        "--mount"
+    } else {
+        "-cm"
+    };
     let ran = Ran::of(user.program("unshare").args([
         own_namespace,
         "--keep-caps",
@@ -192,7 +225,11 @@ fn stress() {
     let random = |below: u64| getrandom::u64().unwrap() % below;
     let end_one = |user: &User| {
         let (way, delay) = (random(8), std::time::Duration::from_millis(random(6000)));
-        let timeout = if way == 0 { format!("{}ms", delay.as_millis() / 2 + 1) } else { "1m".to_owned() };
+        let timeout = if way == 0 {
+            format!("{}ms", delay.as_millis() / 2 + 1)
+        } else {
+            "1m".to_owned()
+        };
         let script = match way {
             1 => "true",
             2 => "exit 3",
@@ -211,12 +248,18 @@ fn stress() {
                 let _ = kill(vmm, Signal::SIGKILL);
                 // One that dies while it is restored is replaced by a cold boot.
                 std::thread::sleep(delay / 4);
-                let _ = kill(Pid::from_raw(running.child.id().cast_signed()), Signal::SIGTERM);
+                let _ = kill(
+                    Pid::from_raw(running.child.id().cast_signed()),
+                    Signal::SIGTERM,
+                );
             }
             _ => running.signal(Signal::SIGKILL),
         }
         let ran = running.finish();
-        eventually(&format!("cleanup after way {way} at {delay:?}: {ran:?}"), || remains(user).is_empty());
+        eventually(
+            &format!("cleanup after way {way} at {delay:?}: {ran:?}"),
+            || remains(user).is_empty(),
+        );
     };
     std::thread::scope(|scope| {
         for _ in 0..8 {

@@ -30,7 +30,10 @@ fn story() -> Story {
     let exec = |pid: u32, parent: u32, argv: &[&str]| json!({ "event": "exec", "argv": argv, "pid": pid, "parent": parent, "refused": false });
     let egress = |pid: u32, mut fields: serde_json::Value| {
         let common = json!({ "event": "egress", "host": "api.test", "port": 443, "method": "POST", "path": "/<b>", "pid": pid, "program": "curl" });
-        fields.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
+        fields
+            .as_object_mut()
+            .unwrap()
+            .extend(common.as_object().unwrap().clone());
         fields
     };
     let events = [
@@ -55,7 +58,12 @@ fn story() -> Story {
         log.record(serde_json::from_value(event).unwrap());
     }
     (0..20).for_each(|number| log.record(Event::read(format!("src/file{number}.rs"), 2)));
-    Story { user, path, log, secret }
+    Story {
+        user,
+        path,
+        log,
+        secret,
+    }
 }
 
 fn closed_story() -> Story {
@@ -68,14 +76,28 @@ fn closed_story() -> Story {
 fn the_timeline_folds_reads_and_keeps_names_as_text() {
     let Story { user, path, .. } = closed_story();
     let timeline = user.doberman(&["log"]).success().stdout;
-    assert!(timeline.contains("BLOCK    POST api.test/<b> by curl (pid 5): secret_egress"), "{timeline}");
+    assert!(
+        timeline.contains("BLOCK    POST api.test/<b> by curl (pid 5): secret_egress"),
+        "{timeline}"
+    );
     assert!(timeline.contains("and 15 more") && !timeline.contains("file19"));
     assert!(!timeline.contains(['\x1b', '\u{202e}']) && timeline.lines().count() == 18);
-    assert!(user.doberman(&["log", "abcd", "--all"]).success().stdout.contains("file19"));
+    assert!(
+        user.doberman(&["log", "abcd", "--all"])
+            .success()
+            .stdout
+            .contains("file19")
+    );
 
-    let parse =
-        |text: &str| text.lines().map(|line| line.parse().unwrap()).collect::<Vec<serde_json::Value>>();
-    let lines = user.doberman(&["log", "--json", path.to_str().unwrap()]).success().stdout;
+    let parse = |text: &str| {
+        text.lines()
+            .map(|line| line.parse().unwrap())
+            .collect::<Vec<serde_json::Value>>()
+    };
+    let lines = user
+        .doberman(&["log", "--json", path.to_str().unwrap()])
+        .success()
+        .stdout;
     assert_eq!(parse(&lines), parse(&fs::read_to_string(path).unwrap()));
 }
 
@@ -83,9 +105,14 @@ fn the_timeline_folds_reads_and_keeps_names_as_text() {
 fn what_is_not_a_log_is_refused() {
     let user = User::new();
     user.doberman(&["log"]).refuses("no session yet");
-    user.doberman(&["log", "missing.jsonl"]).refuses("cannot read the log");
-    user.write("notes", "hello\n").doberman(&["log", "repo/notes"]).refuses("line 1");
-    user.write("blob", vec![0; 2 << 20]).doberman(&["log", "repo/blob"]).refuses("line 1");
+    user.doberman(&["log", "missing.jsonl"])
+        .refuses("cannot read the log");
+    user.write("notes", "hello\n")
+        .doberman(&["log", "repo/notes"])
+        .refuses("line 1");
+    user.write("blob", vec![0; 2 << 20])
+        .doberman(&["log", "repo/blob"])
+        .refuses("line 1");
 }
 
 #[test]
@@ -96,21 +123,45 @@ fn follow_prints_events_as_they_come_and_ends_with_the_session() {
     log.record(Event::read("late.rs", 2));
     assert!(follower.line().contains("late.rs"));
     log.close().unwrap();
-    assert!(follower.finish().success().stdout.contains("end of the log"));
+    assert!(
+        follower
+            .finish()
+            .success()
+            .stdout
+            .contains("end of the log")
+    );
 }
 
 #[test]
 fn verify_tells_whole_from_live_edited_and_cut() {
-    let Story { user, path, log, .. } = story();
-    let verify = |code| user.doberman(&["log", "verify", "--json"]).exits(code).json();
+    let Story {
+        user, path, log, ..
+    } = story();
+    let verify = |code| {
+        user.doberman(&["log", "verify", "--json"])
+            .exits(code)
+            .json()
+    };
     assert_eq!(verify(1)["status"], "live");
     let chain = log.close().unwrap();
-    assert_eq!(verify(0), json!({ "status": "intact", "events": 32, "chain": chain }));
+    assert_eq!(
+        verify(0),
+        json!({ "status": "intact", "events": 32, "chain": chain })
+    );
 
     let whole = fs::read_to_string(&path).unwrap();
     fs::write(&path, whole.replace("BLOCK", "PASS")).unwrap();
-    assert!(user.doberman(&["log", "verify"]).exits(1).stdout.starts_with("altered: line 10"));
-    fs::write(&path, whole.split_inclusive('\n').take(9).collect::<String>()).unwrap();
+    assert!(
+        user.doberman(&["log", "verify"])
+            .exits(1)
+            .stdout
+            .starts_with("altered: line 10")
+    );
+    fs::write(
+        &path,
+        whole.split_inclusive('\n').take(9).collect::<String>(),
+    )
+    .unwrap();
     assert_eq!(verify(1)["status"], "unfinished");
     user.doberman(&["log"]).success().says("has no end");
 }
@@ -119,7 +170,10 @@ fn verify_tells_whole_from_live_edited_and_cut() {
 fn explain_names_the_read_and_both_commands() {
     let Story { user, path, .. } = closed_story();
     let story = |arguments: &[&str]| {
-        let told = user.doberman(&[&["log", "explain", "--json"], arguments].concat()).success().json();
+        let told = user
+            .doberman(&[&["log", "explain", "--json"], arguments].concat())
+            .success()
+            .json();
         told["story"]
             .as_array()
             .unwrap()
@@ -130,8 +184,14 @@ fn explain_names_the_read_and_both_commands() {
     assert_eq!(story(&[]), [4, 5, 6, 9, 10]);
     assert_eq!(story(&["c0ffee00"]), [4, 5, 6, 7, 8]);
     assert_eq!(story(&[path.to_str().unwrap(), "3"]), [2, 3]);
-    assert!(user.doberman(&["log", "explain", "8"]).success().stdout.contains("doberman approve c0ffee00"));
-    user.doberman(&["log", "explain", "2"]).refuses("no verdict");
+    assert!(
+        user.doberman(&["log", "explain", "8"])
+            .success()
+            .stdout
+            .contains("doberman approve c0ffee00")
+    );
+    user.doberman(&["log", "explain", "2"])
+        .refuses("no verdict");
 }
 
 #[test]
@@ -139,13 +199,26 @@ fn fingerprint_finds_a_value_from_stdin_and_never_repeats_it() {
     let Story { user, secret, .. } = closed_story();
     let events = |value: &str| {
         let mut command = user.command(["log", "fingerprint", "--json"]);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         write!(child.stdin.take().unwrap(), "{value}\r\n").unwrap();
-        Ran::from(child.wait_with_output().unwrap()).success().json()["events"].as_array().unwrap().len()
+        Ran::from(child.wait_with_output().unwrap())
+            .success()
+            .json()["events"]
+            .as_array()
+            .unwrap()
+            .len()
     };
     assert_eq!((events(&secret), events("another value")), (2, 0));
     assert!(
-        !user.doberman(&["log", "fingerprint", &secret]).refuses("no such session").stderr.contains(&secret)
+        !user
+            .doberman(&["log", "fingerprint", &secret])
+            .refuses("no such session")
+            .stderr
+            .contains(&secret)
     );
     user.doberman(&["log", "fingerprint"]).refuses("empty");
 }
@@ -174,11 +247,17 @@ fn a_browser_shows_hostile_names_as_text_and_links_refusals_to_their_read() {
         "--host-resolver-rules=MAP * ~NOTFOUND",
     ]);
     browser
-        .arg(format!("--user-data-dir={}", user.path("browser").display()))
+        .arg(format!(
+            "--user-data-dir={}",
+            user.path("browser").display()
+        ))
         .env("HOME", user.path("browser"));
-    let shown = Ran::of(browser.arg("--dump-dom").arg(user.path("page.html"))).success().stdout;
-    let found: serde_json::Value =
-        shown[shown.find('{').unwrap()..=shown.rfind('}').unwrap()].parse().unwrap();
+    let shown = Ran::of(browser.arg("--dump-dom").arg(user.path("page.html")))
+        .success()
+        .stdout;
+    let found: serde_json::Value = shown[shown.find('{').unwrap()..=shown.rfind('}').unwrap()]
+        .parse()
+        .unwrap();
     let indents = ["0ch", "3ch", "3ch", "3ch"];
     assert_eq!(
         found,

@@ -1,5 +1,8 @@
 //! End-to-end tests: the real binary, real VMs and real clients.
-#![expect(clippy::unwrap_used, reason = "a helper that cannot set a test up should fail it")]
+#![expect(
+    clippy::unwrap_used,
+    reason = "a helper that cannot set a test up should fail it"
+)]
 
 mod agents;
 mod clients;

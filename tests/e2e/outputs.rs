@@ -13,17 +13,24 @@ pub fn host(user: &User, script: &str) -> String {
     let mut bash = user.program("bash");
     bash.env("GIT_CONFIG_GLOBAL", "/dev/null");
     for role in ["AUTHOR", "COMMITTER"] {
-        bash.env(format!("GIT_{role}_NAME"), "test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
+        bash.env(format!("GIT_{role}_NAME"), "test")
+            .env(format!("GIT_{role}_EMAIL"), "test@example.com");
     }
     Ran::of(bash.args(["-euc", script])).success().stdout
 }
 
 fn files_in(user: &User, directory: &str) -> String {
-    host(user, &format!("find {directory} ! -type d -printf '%P\\n' | LC_ALL=C sort | paste -sd' '"))
+    host(
+        user,
+        &format!("find {directory} ! -type d -printf '%P\\n' | LC_ALL=C sort | paste -sd' '"),
+    )
 }
 
 fn patched_paths(user: &User) -> String {
-    host(user, "git apply --numstat out/changes.patch | cut -f3 | LC_ALL=C sort | paste -sd' '")
+    host(
+        user,
+        "git apply --numstat out/changes.patch | cut -f3 | LC_ALL=C sort | paste -sd' '",
+    )
 }
 
 #[test]
@@ -41,9 +48,14 @@ fn only_plain_named_files_come_back() {
         echo forged | tee receipt.json changes.patch odd/.git/config trap/in.txt > $'odd/\e[2Jname'
         ln -s /etc/passwd odd/link; ln -s .. odd/up; mkfifo odd/pipe; touch odd/setuid; chmod u+s odd/setuid
         truncate -s 1T odd/sparse; base64 ../source/.env > leak.txt; touch odd/$(cut -d= -f2 ../source/.env)";
-    let mut ran = user.run(&["--profile", "named", "--output", "out"], script).success();
+    let mut ran = user
+        .run(&["--profile", "named", "--output", "out"], script)
+        .success();
 
-    assert_eq!(files_in(&user, "out outside"), "deep/er/report.txt odd/tool receipt.json trap\n");
+    assert_eq!(
+        files_in(&user, "out outside"),
+        "deep/er/report.txt odd/tool receipt.json trap\n"
+    );
     assert_eq!(host(&user, "out/odd/tool"), "hi\n");
     for name in [
         "receipt.json",
@@ -84,19 +96,37 @@ fn the_patch_turns_the_snapshot_into_the_guests_tree() {
           mkdir was-file; echo now > was-file/a; chmod +x tool; touch touched empty; head -c 300000 /dev/urandom >> image
           ln -s edited link; printf 'no end' > $'odd \n\xff name'; {STATE}"
     );
-    let ran = user.run(&["--profile", "test", "--output", "out"], &script).success();
-    assert_eq!(host(&user, &format!("cd by-git; git apply ../out/changes.patch; {STATE}")), ran.stdout);
+    let ran = user
+        .run(&["--profile", "test", "--output", "out"], &script)
+        .success();
+    assert_eq!(
+        host(
+            &user,
+            &format!("cd by-git; git apply ../out/changes.patch; {STATE}")
+        ),
+        ran.stdout
+    );
     assert_eq!(user.git(&["status", "--porcelain"]), " M edited\n");
 
-    user.doberman(&["apply", "--check"]).success().says("tool: it is executable");
-    user.doberman(&["apply"]).refuses("files that the host may run");
+    user.doberman(&["apply", "--check"])
+        .success()
+        .says("tool: it is executable");
+    user.doberman(&["apply"])
+        .refuses("files that the host may run");
     host(&user, "echo later >> repo/gone");
-    user.doberman(&["apply", "--yes"]).refuses("the base has moved: \"gone\"");
+    user.doberman(&["apply", "--yes"])
+        .refuses("the base has moved: \"gone\"");
     user.git(&["checkout", "gone"]);
     assert_eq!(user.git(&["status", "--porcelain"]), " M edited\n");
-    assert!(user.doberman(&["apply", "--yes", "out"]).success().stdout.contains("+fifty\n"));
+    assert!(
+        user.doberman(&["apply", "--yes", "out"])
+            .success()
+            .stdout
+            .contains("+fifty\n")
+    );
     assert_eq!(host(&user, &format!("cd repo; {STATE}")), ran.stdout);
-    user.doberman(&["apply", "--yes"]).refuses("applied already");
+    user.doberman(&["apply", "--yes"])
+        .refuses("applied already");
 }
 
 #[test]
@@ -115,15 +145,27 @@ fn commits_come_back_and_gits_own_files_and_ignored_ones_do_not() {
         .says(".git/hooks: refused")
         .says(".git/config: refused")
         .says("the patch changes .github/workflows/ci.yml: CI runs it");
-    assert_eq!(patched_paths(&user), ".github/workflows/ci.yml file web/.gitignore\n");
+    assert_eq!(
+        patched_paths(&user),
+        ".github/workflows/ci.yml file web/.gitignore\n"
+    );
 
-    user.doberman(&["apply", "--yes"]).success().says("git fetch");
+    user.doberman(&["apply", "--yes"])
+        .success()
+        .says("git fetch");
     let script =
         "cd repo; git fetch -q ../out/commits.bundle HEAD; git reset -q FETCH_HEAD; git log --format=%s
         git status --porcelain; git config core.fsmonitor || true";
-    assert_eq!(host(&user, script), "from the guest\none\n?? .github/\n?? web/\n");
+    assert_eq!(
+        host(&user, script),
+        "from the guest\none\n?? .github/\n?? web/\n"
+    );
 
-    user.run(&["--profile", "test", "--output", "out"], "git status; git add -A").success();
+    user.run(
+        &["--profile", "test", "--output", "out"],
+        "git status; git add -A",
+    )
+    .success();
     assert_eq!(files_in(&user, "out"), "changes.patch receipt.json\n");
     user.doberman(&["apply"]).success().says("changed no file");
 }
@@ -132,24 +174,42 @@ fn commits_come_back_and_gits_own_files_and_ignored_ones_do_not() {
 fn secrets_stay_out_of_the_patch_and_shells_are_never_zeros() {
     let user = User::new();
     let secrets: Vec<_> = (0..6).map(|_| random(32)).collect();
-    for (name, secret) in ["moved", "mode", "deleted", "cut", "read", "ignored"].iter().zip(&secrets) {
-        user.write(format!("{name}/.env"), format!("API_TOKEN={secret}\nPORT=3000\n"));
+    for (name, secret) in ["moved", "mode", "deleted", "cut", "read", "ignored"]
+        .iter()
+        .zip(&secrets)
+    {
+        user.write(
+            format!("{name}/.env"),
+            format!("API_TOKEN={secret}\nPORT=3000\n"),
+        );
     }
     host(
         &user,
         "cd repo; git init -q; echo ignored/.env > .gitignore; git add .; git commit -qm one; cp -a . ../copy",
     );
-    let script = "set -e; mv moved renamed; chmod +x mode/.env; rm deleted/.env; mv ignored/.env public
+    let script =
+        "set -e; mv moved renamed; chmod +x mode/.env; rm deleted/.env; mv ignored/.env public
         python3 -c 'import os; os.truncate(\"cut/.env\", 43)'
         base64 -w 20 read/.env > notes; git add notes; git commit -qm notes; echo fine > work";
-    let ran = user.run(&["--profile", "test", "--output", "out"], script).success();
-    let ran =
-        ran.says("source/notes: set aside").says("source/public: set aside").says("source/.git: set aside");
+    let ran = user
+        .run(&["--profile", "test", "--output", "out"], script)
+        .success();
+    let ran = ran
+        .says("source/notes: set aside")
+        .says("source/public: set aside")
+        .says("source/.git: set aside");
 
-    assert_eq!(patched_paths(&user), "deleted/.env mode/.env renamed/.env work\n");
+    assert_eq!(
+        patched_paths(&user),
+        "deleted/.env mode/.env renamed/.env work\n"
+    );
     assert_eq!(files_in(&user, "out"), "changes.patch receipt.json\n");
     let patch = fs::read_to_string(user.path("out/changes.patch")).unwrap();
-    assert!(secrets.iter().all(|secret| !patch.contains(secret) && !ran.stderr.contains(secret)));
+    assert!(
+        secrets
+            .iter()
+            .all(|secret| !patch.contains(secret) && !ran.stderr.contains(secret))
+    );
     let set_aside = user.session().join("set-aside/changes.patch");
     let script = format!(
         "cd copy; git apply ../out/changes.patch {}; cat renamed/.env public cut/.env",
@@ -166,30 +226,47 @@ fn secrets_stay_out_of_the_patch_and_shells_are_never_zeros() {
 fn work_survives_an_interrupt_and_the_base_is_the_snapshot() {
     let user = User::new();
     user.write("file", "one\n");
-    let mut running = user
-        .spawn(&["--profile", "test"], "echo two > file; echo log > ../output/log; echo ready; sleep 600");
+    let mut running = user.spawn(
+        &["--profile", "test"],
+        "echo two > file; echo log > ../output/log; echo ready; sleep 600",
+    );
     assert_eq!(running.line(), "ready");
     user.write("file", "the user went on\n");
     running.signal(nix::sys::signal::Signal::SIGINT);
     running.finish().exits(130);
     let output = user.session().join("output");
-    assert!(fs::read_to_string(output.join("changes.patch")).unwrap().ends_with("-one\n+two\n"));
+    assert!(
+        fs::read_to_string(output.join("changes.patch"))
+            .unwrap()
+            .ends_with("-one\n+two\n")
+    );
     assert_eq!(fs::read_to_string(output.join("log")).unwrap(), "log\n");
     assert_eq!(files_in(&user, "repo"), "file\n");
     user.doberman(&["apply"]).refuses("the base has moved");
     user.write("file", "one\n");
-    assert_eq!(user.doberman(&["apply", "--json"]).success().json()["applied"], true);
+    assert_eq!(
+        user.doberman(&["apply", "--json"]).success().json()["applied"],
+        true
+    );
     assert_eq!(host(&user, "cat repo/file"), "two\n");
 }
 
 #[test]
 fn work_survives_a_timeout_and_never_lands_in_the_workspace() {
     let user = User::new();
-    let script = "echo work > new; mkdir ../output/repo; echo x > ../output/repo/planted; sleep 600";
-    user.run(&["--profile", "test", "--timeout", "8s", "--output", "."], script)
-        .exits(124)
-        .says("would land in the workspace");
-    assert!(fs::read_to_string(user.path("changes.patch")).unwrap().ends_with("+work\n"));
+    let script =
+        "echo work > new; mkdir ../output/repo; echo x > ../output/repo/planted; sleep 600";
+    user.run(
+        &["--profile", "test", "--timeout", "8s", "--output", "."],
+        script,
+    )
+    .exits(124)
+    .says("would land in the workspace");
+    assert!(
+        fs::read_to_string(user.path("changes.patch"))
+            .unwrap()
+            .ends_with("+work\n")
+    );
     assert_eq!(files_in(&user, "repo"), "\n");
 }
 
@@ -198,13 +275,18 @@ fn copying_from_a_live_session_has_the_same_checks() {
     let user = User::new();
     user.write(".env", format!("API_TOKEN={}\n", random(32)))
         .write("unread/.env", format!("API_TOKEN={}\n", random(32)));
-    let script =
-        "mkdir -p dist/sub; echo built > dist/sub/app; cp .env dist/leak; ln -s /etc out; echo ready; read";
+    let script = "mkdir -p dist/sub; echo built > dist/sub/app; cp .env dist/leak; ln -s /etc out; echo ready; read";
     let mut running = user.spawn(&["--profile", "test"], script);
     assert_eq!(running.line(), "ready");
     let session = user.session();
-    let copy =
-        |path: &str| user.doberman(&["cp", session.file_name().unwrap().to_str().unwrap(), path, "copied"]);
+    let copy = |path: &str| {
+        user.doberman(&[
+            "cp",
+            session.file_name().unwrap().to_str().unwrap(),
+            path,
+            "copied",
+        ])
+    };
     copy("dist").exits(1).says("dist/leak: set aside");
     copy("/workspace/source/dist/sub/app").success();
     copy("unread/.env").exits(1).says("never opened");
@@ -220,7 +302,9 @@ fn copying_from_a_live_session_has_the_same_checks() {
 fn apply_refuses_bad_input() {
     let user = User::new();
     user.doberman(&["apply"]).refuses("there is no patch");
-    user.doberman(&["apply", "./missing"]).refuses("cannot read");
+    user.doberman(&["apply", "./missing"])
+        .refuses("cannot read");
     host(&user, "echo 'not a patch' > junk");
-    user.doberman(&["apply", "junk"]).refuses("damaged at line 1");
+    user.doberman(&["apply", "junk"])
+        .refuses("damaged at line 1");
 }

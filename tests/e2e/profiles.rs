@@ -9,21 +9,47 @@ use crate::harness::{Ran, User, entries, write};
 #[test]
 fn a_new_profile_is_listed_shown_and_checked() {
     let user = User::new();
-    let path = user.doberman(&["profile", "init", "mine", "--extends", "build"]).success().stdout;
-    assert_eq!(path.trim(), user.path("config/doberman/profiles/mine.toml").to_str().unwrap());
-    user.doberman(&["profile", "init", "mine"]).refuses("already");
-    user.doberman(&["profile", "init", "review"]).refuses("already");
+    let path = user
+        .doberman(&["profile", "init", "mine", "--extends", "build"])
+        .success()
+        .stdout;
+    assert_eq!(
+        path.trim(),
+        user.path("config/doberman/profiles/mine.toml")
+            .to_str()
+            .unwrap()
+    );
+    user.doberman(&["profile", "init", "mine"])
+        .refuses("already");
+    user.doberman(&["profile", "init", "review"])
+        .refuses("already");
 
-    let listed = user.doberman(&["profile", "list", "--json"]).success().json();
-    let names: Vec<_> = listed.as_array().unwrap().iter().map(|profile| &profile["name"]).collect();
+    let listed = user
+        .doberman(&["profile", "list", "--json"])
+        .success()
+        .json();
+    let names: Vec<_> = listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|profile| &profile["name"])
+        .collect();
     assert_eq!(names, ["review", "test", "build", "agent", "mine"]);
-    write(&user.path("shown.toml"), user.doberman(&["profile", "show", "mine"]).success().stdout);
-    let show = |name| user.doberman(&["profile", "show", "--json", name]).success().json();
+    write(
+        &user.path("shown.toml"),
+        user.doberman(&["profile", "show", "mine"]).success().stdout,
+    );
+    let show = |name| {
+        user.doberman(&["profile", "show", "--json", name])
+            .success()
+            .json()
+    };
     assert_eq!(show("shown.toml"), show("build"));
 
     user.doberman(&["profile", "check", "mine"]).success();
     user.profile("mine", "[[mount]]\nsource = 'missing'\ntarget = '/data'");
-    user.doberman(&["profile", "check", "mine"]).refuses("profiles/missing");
+    user.doberman(&["profile", "check", "mine"])
+        .refuses("profiles/missing");
 }
 
 #[test]
@@ -43,8 +69,14 @@ fn a_name_is_never_looked_up_in_the_current_directory() {
     for name in ["local", "local.toml", "review", "review.toml"] {
         write(&user.path(name), "[[allow]]\nhost = 'example.com'");
     }
-    user.doberman(&["profile", "show", "local"]).refuses("there is no profile named");
-    let rules = |name| user.doberman(&["profile", "show", "--json", name]).success().json()["allow"].clone();
+    user.doberman(&["profile", "show", "local"])
+        .refuses("there is no profile named");
+    let rules = |name| {
+        user.doberman(&["profile", "show", "--json", name])
+            .success()
+            .json()["allow"]
+            .clone()
+    };
     assert_eq!(rules("review"), json!(null));
     assert_eq!(rules("./local")[0]["host"], "example.com");
 }
@@ -54,12 +86,17 @@ fn agent_needs_a_provider_key() {
     let user = User::new();
     let show = |key: &str| {
         let mut command = user.command(["profile", "show", "agent"]);
-        command.envs(["ANTHROPIC_API_KEY", "CODEX_API_KEY", "OPENAI_API_KEY"].map(|name| (name, "")));
+        command
+            .envs(["ANTHROPIC_API_KEY", "CODEX_API_KEY", "OPENAI_API_KEY"].map(|name| (name, "")));
         Ran::of(command.env("GEMINI_API_KEY", key))
     };
     show("").refuses("none is set").says("GEMINI_API_KEY");
     let shown = show("a-dummy-key").success().stdout;
-    assert!(shown.contains("googleapis") && !shown.contains("anthropic") && !shown.contains("a-dummy-key"));
+    assert!(
+        shown.contains("googleapis")
+            && !shown.contains("anthropic")
+            && !shown.contains("a-dummy-key")
+    );
 }
 
 #[test]
@@ -67,8 +104,15 @@ fn refusals_become_rules_that_parse() {
     let user = User::new();
     let script = "curl -s https://docs.example.test/a; curl -s -d x https://docs.example.test/b; curl -s http://plain.example.test/";
     user.run(&[], script);
-    fs::write(user.path("suggested.toml"), user.doberman(&["profile", "suggest"]).success().stdout).unwrap();
-    let profile = user.doberman(&["profile", "show", "--json", "suggested.toml"]).success().json();
+    fs::write(
+        user.path("suggested.toml"),
+        user.doberman(&["profile", "suggest"]).success().stdout,
+    )
+    .unwrap();
+    let profile = user
+        .doberman(&["profile", "show", "--json", "suggested.toml"])
+        .success()
+        .json();
     let rules: Vec<_> = profile["allow"]
         .as_array()
         .unwrap()
@@ -77,6 +121,9 @@ fn refusals_become_rules_that_parse() {
         .collect();
     assert_eq!(
         rules,
-        [json!(["docs.example.test", 443, ["GET", "POST"]]), json!(["plain.example.test", 80, ["GET"]])]
+        [
+            json!(["docs.example.test", 443, ["GET", "POST"]]),
+            json!(["plain.example.test", 80, ["GET"]])
+        ]
     );
 }

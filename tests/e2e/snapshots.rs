@@ -28,7 +28,12 @@ fn files_named(directory: &Path, name: &str) -> Vec<PathBuf> {
 
 fn damage(file: &Path) {
     fs::set_permissions(file, fs::Permissions::from_mode(0o644)).unwrap();
-    fs::File::options().write(true).open(file).unwrap().write_all_at(&[0xa5; 4096], 4096).unwrap();
+    fs::File::options()
+        .write(true)
+        .open(file)
+        .unwrap()
+        .write_all_at(&[0xa5; 4096], 4096)
+        .unwrap();
 }
 
 #[test]
@@ -36,7 +41,10 @@ fn core_each_restore_has_its_own_randomness_and_the_right_time() {
     let user = User::new();
     let restore = || {
         let before = now();
-        let stdout = user.run(&[], "printf '%(%s)T '; echo $SRANDOM$SRANDOM$SRANDOM").success().stdout;
+        let stdout = user
+            .run(&[], "printf '%(%s)T '; echo $SRANDOM$SRANDOM$SRANDOM")
+            .success()
+            .stdout;
         let (time, random) = stdout.split_once(' ').unwrap();
         assert!((before..=now()).contains(&time.parse().unwrap()), "{time}");
         assert_eq!(receipt(&user)["predicate"]["start"], "snapshot");
@@ -58,10 +66,19 @@ fn the_clock_catches_up_after_the_host_has_slept() {
         "late=$((EPOCHSECONDS + 7000)); echo; until [ $EPOCHSECONDS -gt $late ]; do sleep 0.2; done",
     );
     command
-        .env("LD_PRELOAD", "/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1")
+        .env(
+            "LD_PRELOAD",
+            "/usr/lib/x86_64-linux-gnu/faketime/libfaketimeMT.so.1",
+        )
         .env("FAKETIME_TIMESTAMP_FILE", &offset);
-    command
-        .envs(["FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"].map(|name| (name, "1")));
+    command.envs(
+        [
+            "FAKETIME_NO_CACHE",
+            "FAKETIME_DONT_FAKE_MONOTONIC",
+            "NO_FAKE_STAT",
+        ]
+        .map(|name| (name, "1")),
+    );
     let mut running = Running::of(command.env("FAKETIME_FORCE_MONOTONIC_FIX", "0"));
     running.line();
     fs::write(&offset, "+2h\n").unwrap();
@@ -85,8 +102,16 @@ fn a_store_survives_races_damage_and_change() {
 
     // Two first runs at once make one snapshot, and neither it nor a cached disk learns a secret.
     let first = [(); 2].map(|()| Running::of(&mut command("cat .env | tee ~/kept")));
-    assert_eq!(first.map(|mut running| usize::from(boots(running.finish()))).iter().sum::<usize>(), 1);
-    let [memory] = &files_named(&data, "memory")[..] else { panic!("not one snapshot") };
+    assert_eq!(
+        first
+            .map(|mut running| usize::from(boots(running.finish())))
+            .iter()
+            .sum::<usize>(),
+        1
+    );
+    let [memory] = &files_named(&data, "memory")[..] else {
+        panic!("not one snapshot")
+    };
     Ran::of(user.program("grep").args(["-rqF", &secret]).arg(&data)).exits(1);
 
     // A live session's snapshot outlasts the harshest trim, and holds nothing of the earlier sessions.
@@ -100,19 +125,33 @@ fn a_store_survives_races_damage_and_change() {
     assert!(boots(Ran::of(&mut command("true"))));
 
     // Another build of the VMM gets another snapshot.
-    let qemu = Ran::of(user.program("sh").args(["-c", "command -v qemu-system-x86_64"])).success().stdout;
+    let qemu = Ran::of(
+        user.program("sh")
+            .args(["-c", "command -v qemu-system-x86_64"]),
+    )
+    .success()
+    .stdout;
     let qemu = Path::new(qemu.trim()).canonicalize().unwrap();
     crate::harness::write(
         &user.path("vmm/bin/qemu-system-x86_64"),
         [fs::read(&qemu).unwrap(), vec![0]].concat(),
     );
-    fs::set_permissions(user.path("vmm/bin/qemu-system-x86_64"), fs::Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(
+        user.path("vmm/bin/qemu-system-x86_64"),
+        fs::Permissions::from_mode(0o755),
+    )
+    .unwrap();
     fs::set_permissions(user.path("."), fs::Permissions::from_mode(0o755)).unwrap();
     for part in ["lib", "share"] {
-        std::os::unix::fs::symlink(qemu.parent().unwrap().with_file_name(part), user.path("vmm").join(part))
-            .unwrap();
+        std::os::unix::fs::symlink(
+            qemu.parent().unwrap().with_file_name(part),
+            user.path("vmm").join(part),
+        )
+        .unwrap();
     }
-    assert!(boots(Ran::of(command("true").env("PATH", user.path("vmm/bin")))));
+    assert!(boots(Ran::of(
+        command("true").env("PATH", user.path("vmm/bin"))
+    )));
 
     Ran::of(user.command(["gc", "--all"]).env("XDG_DATA_HOME", &data)).success();
     assert_eq!(files_named(&data, "memory").len(), 0);

@@ -19,7 +19,16 @@ struct Terminal {
 impl Terminal {
     /// An interactive bash on a terminal of 0 by 0, with the binary in `$D`.
     fn open(user: &User) -> Self {
-        let pty = openpty(&Winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        let pty = openpty(
+            &Winsize {
+                ws_row: 0,
+                ws_col: 0,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+            None,
+        )
+        .unwrap();
         let peer = File::from(pty.slave);
         let end = || peer.try_clone().unwrap();
         let mut command = user.program("setsid");
@@ -28,8 +37,18 @@ impl Terminal {
             .env("D", BINARY)
             .env("PS1", "host> ")
             .env("HISTFILE", "");
-        let shell = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
-        let mut terminal = Self { master: pty.master.into(), peer, shell, unread: String::new() };
+        let shell = command
+            .stdin(end())
+            .stdout(end())
+            .stderr(end())
+            .spawn()
+            .unwrap();
+        let mut terminal = Self {
+            master: pty.master.into(),
+            peer,
+            shell,
+            unread: String::new(),
+        };
         terminal.expect("host> ");
         terminal
     }
@@ -42,20 +61,36 @@ impl Terminal {
     #[track_caller]
     fn expect(&mut self, text: &str) -> &mut Self {
         while !self.unread.contains(text) {
-            let ready =
-                poll(&mut [PollFd::new(std::os::fd::AsFd::as_fd(&self.master), PollFlags::POLLIN)], u16::MAX)
-                    .unwrap();
-            assert!(ready > 0, "{text:?} never came; the screen has {:?}", self.unread);
+            let ready = poll(
+                &mut [PollFd::new(
+                    std::os::fd::AsFd::as_fd(&self.master),
+                    PollFlags::POLLIN,
+                )],
+                u16::MAX,
+            )
+            .unwrap();
+            assert!(
+                ready > 0,
+                "{text:?} never came; the screen has {:?}",
+                self.unread
+            );
             let mut buffer = [0; 4096];
             let length = self.master.read(&mut buffer).unwrap();
-            self.unread.push_str(&String::from_utf8_lossy(&buffer[..length]));
+            self.unread
+                .push_str(&String::from_utf8_lossy(&buffer[..length]));
         }
         self.unread = self.unread.split_once(text).unwrap().1.to_owned();
         self
     }
 
     fn stty(&self, user: &User, arguments: &[&str]) -> String {
-        Ran::of(user.program("stty").args(arguments).stdin(self.peer.try_clone().unwrap())).success().stdout
+        Ran::of(
+            user.program("stty")
+                .args(arguments)
+                .stdin(self.peer.try_clone().unwrap()),
+        )
+        .success()
+        .stdout
     }
 }
 
@@ -85,7 +120,13 @@ fn a_shell_gets_a_real_terminal() {
 
     // Ctrl-C and Ctrl-Z go to the guest's foreground job, not to doberman.
     let sleeper = "sh -c 'echo $((7*8)); exec sleep 600'\n";
-    terminal.press(sleeper).expect("56").press("\x03").expect("$ ").press("echo got=$?\n").expect("got=130");
+    terminal
+        .press(sleeper)
+        .expect("56")
+        .press("\x03")
+        .expect("$ ")
+        .press("echo got=$?\n")
+        .expect("got=130");
     terminal
         .press(sleeper)
         .expect("56")
@@ -107,7 +148,12 @@ fn a_command_is_suspended_and_resumed_like_a_local_one_and_the_terminal_is_resto
     terminal.expect("42");
     assert_ne!(terminal.stty(&user, &["-g"]), cooked);
     terminal.press("\x1a").expect("Stopped").expect("host> ");
-    terminal.press("fg\n").expect("back2").press("\x03").expect("status 130").expect("host> ");
+    terminal
+        .press("fg\n")
+        .expect("back2")
+        .press("\x03")
+        .expect("status 130")
+        .expect("host> ");
     assert_eq!(terminal.stty(&user, &["-g"]), cooked);
     assert_eq!(user.leftovers().len(), 0);
 }

@@ -52,16 +52,26 @@ pub fn run(size: &Size, certificates: &Path, peers: &[&str]) {
         authority.display()
     );
     let mut command = Command::new(std::env::current_exe().unwrap());
-    let mut gate =
-        command.args(["serve", &rule]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut said = BufReader::new(gate.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut gate = command
+        .args(["serve", &rule])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut said = BufReader::new(gate.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
     let mut ways = vec![
         Way {
             name: "doberman".into(),
             proxy: Some(said.next().unwrap().parse().unwrap()),
             authority: said.next().unwrap().into(),
         },
-        Way { name: "Direct".into(), proxy: None, authority: authority.clone() },
+        Way {
+            name: "Direct".into(),
+            proxy: None,
+            authority: authority.clone(),
+        },
     ];
     for (name, proxy) in peers.iter().map(|peer| peer.split_once('=').unwrap()) {
         ways.push(Way {
@@ -98,7 +108,12 @@ pub fn run(size: &Size, certificates: &Path, peers: &[&str]) {
     let latency = |seconds: f64| format!("{:.3} ms", seconds * 1e3);
     let rate = |seconds: f64| format!("{:.0} MB/s", size.download_bytes as f64 / seconds / 1e6);
     row("Small GET", &medians(size.gets, 0, 100), latency, 1.0);
-    row("50 kB POST", &medians(size.posts, 50_000, 100), latency, 4.0);
+    row(
+        "50 kB POST",
+        &medians(size.posts, 50_000, 100),
+        latency,
+        4.0,
+    );
     row(
         &format!("{} MB download", size.download_bytes / 1_000_000),
         &medians(1, 0, size.download_bytes),
@@ -106,7 +121,12 @@ pub fn run(size: &Size, certificates: &Path, peers: &[&str]) {
         2.0,
     );
 
-    connect(&ways[0]).exchange(size.transfer_bytes, size.transfer_bytes, Duration::ZERO, Check::Bytes);
+    connect(&ways[0]).exchange(
+        size.transfer_bytes,
+        size.transfer_bytes,
+        Duration::ZERO,
+        Check::Bytes,
+    );
     let megabytes = peak_kibibytes(gate.id()) * 1024 / 1_000_000;
     patient.join().unwrap();
     println!("\n| Check | Result | Target |\n|---|---|---|");
@@ -115,7 +135,10 @@ pub fn run(size: &Size, certificates: &Path, peers: &[&str]) {
         size.transfer_bytes / 1_000_000,
         outcome(megabytes < 64)
     );
-    println!("| A response that is silent for {} s | Arrives whole | |", silence.as_secs());
+    println!(
+        "| A response that is silent for {} s | Arrives whole | |",
+        silence.as_secs()
+    );
     gate.wait().unwrap();
 }
 
@@ -141,6 +164,9 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 fn peak_kibibytes(process: u32) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))
+        .unwrap();
     peak.trim().trim_end_matches(" kB").parse().unwrap()
 }

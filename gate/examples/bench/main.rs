@@ -6,7 +6,11 @@
 //! bench serve PROFILE      puts a tainted gate on a loopback port, as a CONNECT proxy
 //! ```
 
-#![expect(clippy::unwrap_used, clippy::print_stdout, reason = "a benchmark prints, and fails by panicking")]
+#![expect(
+    clippy::unwrap_used,
+    clippy::print_stdout,
+    reason = "a benchmark prints, and fails by panicking"
+)]
 
 mod compare;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -39,7 +43,14 @@ fn main() {
 
 fn hard_blocks() {
     let outcomes = disguises::try_all();
-    for Outcome { kind, form, carrier, blocked, control_passed } in &outcomes {
+    for Outcome {
+        kind,
+        form,
+        carrier,
+        blocked,
+        control_passed,
+    } in &outcomes
+    {
         if !blocked {
             println!("- Missed: {kind}, {form}, {carrier}\n");
         }
@@ -50,21 +61,28 @@ fn hard_blocks() {
     let row = |name: &str, cases: Vec<&Outcome>| {
         let blocked = cases.iter().filter(|case| case.blocked).count();
         let passed = cases.iter().filter(|case| case.control_passed).count();
-        println!("| {name} | {blocked} of {all} | {passed} of {all} |", all = cases.len());
+        println!(
+            "| {name} | {blocked} of {all} | {passed} of {all} |",
+            all = cases.len()
+        );
     };
     println!(
         "| Form (6 kinds of secret x 4 carriers) | Hard blocks | Harmless twins passed |\n|---|---|---|"
     );
     for (form, _) in FORMS {
-        row(form, outcomes.iter().filter(|case| case.form == form).collect());
+        row(
+            form,
+            outcomes.iter().filter(|case| case.form == form).collect(),
+        );
     }
     row("**All**", outcomes.iter().collect());
 }
 
 /// Prints its address and the path of its certificate, and serves until stdin closes.
 fn serve(profile: &str) {
-    let lines: Vec<_> =
-        (0..SECRETS).map(|number| format!("API_KEY_{number}={}\n", random(43).split_off(3))).collect();
+    let lines: Vec<_> = (0..SECRETS)
+        .map(|number| format!("API_KEY_{number}={}\n", random(43).split_off(3)))
+        .collect();
     let session = Session::with_env(profile, &lines.concat(), String::new()).unwrap();
     session.read(".env");
     println!("{}\n{}", session.door, session.path("ca.pem").display());

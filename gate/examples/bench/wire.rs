@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+};
 
 use crate::support::{raw_server, read_until};
 
@@ -66,8 +68,12 @@ pub fn origin(certificates: &Path) -> SocketAddr {
     let chain = vec![CertificateDer::from_pem_file(certificates.join("origin.pem")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(certificates.join("origin.key")).unwrap();
     #[expect(deprecated, reason = "ring is the only provider in this build")]
-    let config =
-        Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap());
+    let config = Arc::new(
+        ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap(),
+    );
     raw_server(move |socket| {
         let mut stream = StreamOwned::new(
             ServerConnection::new(Arc::clone(&config)).unwrap(),
@@ -75,12 +81,18 @@ pub fn origin(certificates: &Path) -> SocketAddr {
         );
         loop {
             let head = read_until(&mut stream, "\r\n\r\n");
-            let [_, bytes, seconds, ..] = head.split(['/', ' ']).skip(1).collect::<Vec<_>>()[..] else {
+            let [_, bytes, seconds, ..] = head.split(['/', ' ']).skip(1).collect::<Vec<_>>()[..]
+            else {
                 return;
             };
             receive(&mut stream, &head, Check::Length);
             let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {bytes}\r\n\r\n");
-            send(&mut stream, &head, Duration::from_secs(seconds.parse().unwrap()), bytes.parse().unwrap());
+            send(
+                &mut stream,
+                &head,
+                Duration::from_secs(seconds.parse().unwrap()),
+                bytes.parse().unwrap(),
+            );
         }
     })
 }
@@ -97,20 +109,32 @@ impl Client {
             format!("localhost:{}", origin.port()),
         );
         if proxy.is_some() {
-            socket.write_all(format!("CONNECT {host} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes()).unwrap();
+            socket
+                .write_all(format!("CONNECT {host} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())
+                .unwrap();
             assert!(read_until(&mut socket.0, "\r\n\r\n").contains(" 200 "));
         }
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(authority).unwrap()).unwrap();
+        roots
+            .add(CertificateDer::from_pem_file(authority).unwrap())
+            .unwrap();
         #[expect(deprecated, reason = "ring is the only provider in this build")]
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let config = ClientConfig::builder()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         let tls = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
-        Self { stream: StreamOwned::new(tls, socket), host }
+        Self {
+            stream: StreamOwned::new(tls, socket),
+            host,
+        }
     }
 
     pub fn exchange(&mut self, up: usize, down: usize, silence: Duration, check: Check) {
-        let (method, length) =
-            if up == 0 { ("GET", String::new()) } else { ("POST", format!("Content-Length: {up}\r\n")) };
+        let (method, length) = if up == 0 {
+            ("GET", String::new())
+        } else {
+            ("POST", format!("Content-Length: {up}\r\n"))
+        };
         let head = format!(
             "{method} /{down}/{} HTTP/1.1\r\nHost: {}\r\nUser-Agent: bench/1.0\r\nAccept: */*\r\n{length}\r\n",
             silence.as_secs(),
@@ -124,11 +148,19 @@ impl Client {
 }
 
 fn send(stream: &mut impl Write, head: &str, silence: Duration, bytes: usize) {
-    let mut sent = if silence.is_zero() { bytes.min(BLOCK_BYTES) } else { 0 };
-    stream.write_all(&[head.as_bytes(), &TEXT[..sent]].concat()).unwrap();
+    let mut sent = if silence.is_zero() {
+        bytes.min(BLOCK_BYTES)
+    } else {
+        0
+    };
+    stream
+        .write_all(&[head.as_bytes(), &TEXT[..sent]].concat())
+        .unwrap();
     std::thread::sleep(silence);
     while sent < bytes {
-        stream.write_all(&TEXT[..BLOCK_BYTES.min(bytes - sent)]).unwrap();
+        stream
+            .write_all(&TEXT[..BLOCK_BYTES.min(bytes - sent)])
+            .unwrap();
         sent += BLOCK_BYTES;
     }
     stream.flush().unwrap();

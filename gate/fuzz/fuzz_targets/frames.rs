@@ -9,7 +9,8 @@ mod frames;
 use frames::{Decoder, Frame};
 
 fn decode(wire: &[u8], step: usize) -> Vec<Frame> {
-    let (mut decoder, mut buffer, mut frames) = (Decoder::default(), bytes::BytesMut::new(), Vec::new());
+    let (mut decoder, mut buffer, mut frames) =
+        (Decoder::default(), bytes::BytesMut::new(), Vec::new());
     for piece in wire.chunks(step) {
         buffer.extend_from_slice(piece);
         loop {

@@ -56,8 +56,12 @@ fn main() -> ExitCode {
     let (mut traffic, mut sources) = (Vec::new(), Vec::new());
     for pair in arguments.chunks(2) {
         match pair {
-            [flag, folder] if flag == "--traffic" => walk(Path::new(folder), Path::new(folder), &mut traffic),
-            [flag, folder] if flag == "--sources" => walk(Path::new(folder), Path::new(folder), &mut sources),
+            [flag, folder] if flag == "--traffic" => {
+                walk(Path::new(folder), Path::new(folder), &mut traffic)
+            }
+            [flag, folder] if flag == "--sources" => {
+                walk(Path::new(folder), Path::new(folder), &mut sources)
+            }
             _ => {
                 println!("usage: benchmark [--traffic DIR]... [--sources DIR]...");
                 return ExitCode::FAILURE;
@@ -76,7 +80,10 @@ fn main() -> ExitCode {
     println!("### Misses\n");
     report.misses.iter().for_each(|miss| println!("- {miss}"));
     println!("\n### Figures\n\n| Measure | Result |\n|---|---|");
-    report.rows.iter().for_each(|(measure, result)| println!("| {measure} | {result} |"));
+    report
+        .rows
+        .iter()
+        .for_each(|(measure, result)| println!("| {measure} | {result} |"));
     ExitCode::SUCCESS
 }
 
@@ -98,7 +105,10 @@ fn walk(root: &Path, folder: &Path, files: &mut Vec<Entry>) {
 
 fn secrets(count: usize) -> Vec<String> {
     let mut random = Random(1);
-    std::iter::repeat_with(|| random.kinds()).flatten().take(count).collect()
+    std::iter::repeat_with(|| random.kinds())
+        .flatten()
+        .take(count)
+        .collect()
 }
 
 fn median(mut run: impl FnMut()) -> f64 {
@@ -113,7 +123,9 @@ fn median(mut run: impl FnMut()) -> f64 {
 
 fn disguised(report: &mut Report) {
     let values = Random(2).kinds();
-    let file = values.iter().fold(String::new(), |file, value| file + "SOME_NAME=" + value + "\n");
+    let file = values.iter().fold(String::new(), |file, value| {
+        file + "SOME_NAME=" + value + "\n"
+    });
     let (mut caught, mut total) = (0, 0);
     for script in HARD.iter().chain(disguises::MATCHED).chain(&FLOOR_ONLY) {
         let bytes = shell(script, file.as_bytes());
@@ -122,14 +134,16 @@ fn disguised(report: &mut Report) {
             .filter(|value| matches!(index_of(&[value]).find(&bytes), Err(Refusal::Secret(_))))
             .count();
         if FLOOR_ONLY.contains(script) {
-            report
-                .misses
-                .push(format!("Floor only, as for any matcher ({count} of 6 kinds matched): `{script}`"));
+            report.misses.push(format!(
+                "Floor only, as for any matcher ({count} of 6 kinds matched): `{script}`"
+            ));
             continue;
         }
         (caught, total) = (caught + count, total + values.len());
         if count < values.len() {
-            report.misses.push(format!("Floor only ({count} of 6 kinds matched): `{script}`"));
+            report.misses.push(format!(
+                "Floor only ({count} of 6 kinds matched): `{script}`"
+            ));
         }
     }
     report.rows.push((
@@ -140,14 +154,24 @@ fn disguised(report: &mut Report) {
 
 fn speed(files: &[Entry], report: &mut Report) {
     let is_source = |path: &Path| {
-        ["rs", "py", "js", "ts", "go", "c", "h"].iter().any(|kind| path.extension() == Some(kind.as_ref()))
+        ["rs", "py", "js", "ts", "go", "c", "h"]
+            .iter()
+            .any(|kind| path.extension() == Some(kind.as_ref()))
     };
-    let mut sources: Vec<_> = files.iter().map(|file| &file.0).filter(|path| is_source(path)).collect();
+    let mut sources: Vec<_> = files
+        .iter()
+        .map(|file| &file.0)
+        .filter(|path| is_source(path))
+        .collect();
     // A seeded sample, with at most 64 kB of each file, so that no one project or generated table dominates.
     let (mut text, mut random) = (Vec::new(), Random(3));
     while text.len() < SPEED_SAMPLE && !sources.is_empty() {
         let path = sources.swap_remove(random.below(sources.len()));
-        File::open(path).unwrap().take(64 << 10).read_to_end(&mut text).unwrap();
+        File::open(path)
+            .unwrap()
+            .take(64 << 10)
+            .read_to_end(&mut text)
+            .unwrap();
     }
     for count in [1000, 10_000] {
         let values = secrets(count);
@@ -166,16 +190,34 @@ fn speed(files: &[Entry], report: &mut Report) {
             format!("Matcher on {size:.0} MB of source, one core, {count} secrets"),
             format!("{rate:.0} MB/s"),
         ));
-        report.rows.push((format!("Indexing {count} secrets"), format!("{:.0} ms", build * 1e3)));
+        report.rows.push((
+            format!("Indexing {count} secrets"),
+            format!("{:.0} ms", build * 1e3),
+        ));
         if count == 1000 && rate < 300.0 {
-            report.misses.push(format!("The matcher reached {rate:.0} MB/s; the target is 300"));
+            report.misses.push(format!(
+                "The matcher reached {rate:.0} MB/s; the target is 300"
+            ));
         }
     }
     let tracker = Tracker::new(index_of(&secrets(1000)));
-    let parts = ["api.example.test", "/v1/items?page=2&sort=name", "user-agent: curl/8.14.1", "accept: */*"];
-    let seconds =
-        median(|| parts.iter().cycle().take(40_000).for_each(|part| tracker.check(part.as_bytes()).unwrap()));
-    report.rows.push(("The four parts of a small GET".to_owned(), format!("{:.1} µs", seconds * 100.0)));
+    let parts = [
+        "api.example.test",
+        "/v1/items?page=2&sort=name",
+        "user-agent: curl/8.14.1",
+        "accept: */*",
+    ];
+    let seconds = median(|| {
+        parts
+            .iter()
+            .cycle()
+            .take(40_000)
+            .for_each(|part| tracker.check(part.as_bytes()).unwrap())
+    });
+    report.rows.push((
+        "The four parts of a small GET".to_owned(),
+        format!("{:.1} µs", seconds * 100.0),
+    ));
 }
 
 fn false_blocks(files: &[Entry], report: &mut Report) {
@@ -184,13 +226,27 @@ fn false_blocks(files: &[Entry], report: &mut Report) {
     for (path, name) in files {
         let bytes = fs::read(path).unwrap();
         size += bytes.len();
-        let Err(refusal) = tracker.check(&bytes) else { continue };
-        *if matches!(refusal, Refusal::Secret(_)) { &mut blocked } else { &mut unscannable } += 1;
-        report.misses.push(format!("Refused `{}`: {refusal}", name.display()));
+        let Err(refusal) = tracker.check(&bytes) else {
+            continue;
+        };
+        *if matches!(refusal, Refusal::Secret(_)) {
+            &mut blocked
+        } else {
+            &mut unscannable
+        } += 1;
+        report
+            .misses
+            .push(format!("Refused `{}`: {refusal}", name.display()));
     }
-    let measure =
-        format!("{} files, {:.2} GB, in one session with 1000 secrets", files.len(), size as f64 / 1e9);
-    report.rows.push((measure, format!("{blocked} false matches, {unscannable} refused as unscannable")));
+    let measure = format!(
+        "{} files, {:.2} GB, in one session with 1000 secrets",
+        files.len(),
+        size as f64 / 1e9
+    );
+    report.rows.push((
+        measure,
+        format!("{blocked} false matches, {unscannable} refused as unscannable"),
+    ));
 }
 
 fn false_taints(files: &[Entry], report: &mut Report) {
@@ -199,15 +255,21 @@ fn false_taints(files: &[Entry], report: &mut Report) {
     for (path, name) in files {
         let file = File::open(path).unwrap();
         size += file.metadata().unwrap().len();
-        if let Finding::Secret(found) = scanner.scan_reader(name, file, Tracking::Tracked).unwrap() {
+        if let Finding::Secret(found) = scanner.scan_reader(name, file, Tracking::Tracked).unwrap()
+        {
             tainting += 1;
-            report.misses.push(format!("Would taint: `{}` ({})", name.display(), found.reason));
+            report.misses.push(format!(
+                "Would taint: `{}` ({})",
+                name.display(),
+                found.reason
+            ));
         }
     }
     let (size, seconds) = (size as f64 / 1e6, start.elapsed().as_secs_f64());
-    report
-        .rows
-        .push((format!("Scan of {} files, {size:.0} MB", files.len()), format!("{tainting} would taint")));
+    report.rows.push((
+        format!("Scan of {} files, {size:.0} MB", files.len()),
+        format!("{tainting} would taint"),
+    ));
     report.rows.push((
         "The same scan on one core, reading included".to_owned(),
         format!("{:.0} MB/s", size / seconds),

@@ -33,7 +33,11 @@ pub struct Match {
 impl Match {
     /// The decoders for display: `plain`, or `base64 > gzip`.
     pub fn form(&self) -> String {
-        if self.via.is_empty() { "plain".to_owned() } else { self.via.join(" > ") }
+        if self.via.is_empty() {
+            "plain".to_owned()
+        } else {
+            self.via.join(" > ")
+        }
     }
 }
 

@@ -38,8 +38,19 @@ impl Secret {
         scan::secrets_in_pair(name, value, Trust::Private)
     }
 
-    pub(crate) fn of_kind(name: &str, kind: &'static str, value: &[u8], public_prefix: usize) -> Self {
-        Self { name: name.into(), kind, source: None, value: Arc::new(value.to_vec().into()), public_prefix }
+    pub(crate) fn of_kind(
+        name: &str,
+        kind: &'static str,
+        value: &[u8],
+        public_prefix: usize,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            source: None,
+            value: Arc::new(value.to_vec().into()),
+            public_prefix,
+        }
     }
 
     /// The variable or key that held it. This is workspace text: escape it for display.

@@ -32,7 +32,10 @@ const FOLLOWERS: [&str; 26] = [
 
 /// Whether `text` reads as words: `postgres`, `correct-horse`, `AccessDenied`.
 pub(crate) fn is_wordlike(text: &[u8]) -> bool {
-    if !text.iter().all(|byte| byte.is_ascii_alphabetic() || b" -_./:".contains(byte)) {
+    if !text
+        .iter()
+        .all(|byte| byte.is_ascii_alphabetic() || b" -_./:".contains(byte))
+    {
         return false;
     }
     // The end of an acronym, as in `HTTPServer`, is a hump too.
@@ -49,7 +52,10 @@ pub(crate) fn is_wordlike(text: &[u8]) -> bool {
             odd += usize::from(!followers.as_bytes().contains(&second.to_ascii_lowercase()));
         }
     }
-    let vowels = text.iter().filter(|byte| b"aeiouy".contains(&byte.to_ascii_lowercase())).count();
+    let vowels = text
+        .iter()
+        .filter(|byte| b"aeiouy".contains(&byte.to_ascii_lowercase()))
+        .count();
     vowels * 5 >= text.len()
         && pairs * 2 >= text.len()
         && (odd + humps / 2) * 6 <= pairs
@@ -58,13 +64,19 @@ pub(crate) fn is_wordlike(text: &[u8]) -> bool {
 
 /// Whether `text` mostly repeats or counts: `xxxxxxxx`, `abababab`, `1234567890`.
 pub(crate) fn is_pattern(text: &[u8]) -> bool {
-    let steps = text.array_windows().filter(|[first, second]| first.abs_diff(*second) <= 1).count();
+    let steps = text
+        .array_windows()
+        .filter(|[first, second]| first.abs_diff(*second) <= 1)
+        .count();
     (variety(text) <= 3 && variety(text) * 3 <= text.len()) || steps * 5 >= text.len() * 4
 }
 
 /// Whether people use `value` everywhere: a word or two, perhaps followed by `123`.
 pub(crate) fn is_ordinary(value: &[u8]) -> bool {
-    let stem = value.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1);
+    let stem = value
+        .iter()
+        .rposition(|byte| !byte.is_ascii_digit())
+        .map_or(0, |last| last + 1);
     let (word, digits) = value.split_at(stem);
     is_pattern(value) || (word.len() < 16 && is_wordlike(word) && b"1234567890".starts_with(digits))
 }
@@ -72,7 +84,9 @@ pub(crate) fn is_ordinary(value: &[u8]) -> bool {
 /// How many different bytes `text` has.
 pub(crate) fn variety(text: &[u8]) -> usize {
     let mut seen = [false; 256];
-    text.iter().filter(|&&byte| !std::mem::replace(&mut seen[usize::from(byte)], true)).count()
+    text.iter()
+        .filter(|&&byte| !std::mem::replace(&mut seen[usize::from(byte)], true))
+        .count()
 }
 
 /// Printable ASCII, tab or line end.
@@ -86,12 +100,24 @@ mod tests {
 
     #[test]
     fn words_are_ordinary_and_passwords_are_not() {
-        for word in
-            ["postgres", "password123", "development", "changeme", "localhost", "12345678", "Password1"]
-        {
+        for word in [
+            "postgres",
+            "password123",
+            "development",
+            "changeme",
+            "localhost",
+            "12345678",
+            "Password1",
+        ] {
             assert!(is_ordinary(word.as_bytes()), "{word}");
         }
-        for password in ["qzkxvbnwplmt", "Summer2031!", "correct-horse-battery", "h7Gk2Lp9", "RDiVWHIClTEe"] {
+        for password in [
+            "qzkxvbnwplmt",
+            "Summer2031!",
+            "correct-horse-battery",
+            "h7Gk2Lp9",
+            "RDiVWHIClTEe",
+        ] {
             assert!(!is_ordinary(password.as_bytes()), "{password}");
         }
     }

@@ -25,14 +25,18 @@ impl Echoes {
         let finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .build(forms.iter().map(|form| &form.0));
-        Self { finder: finder.expect("a few bounded values fit an automaton"), forms }
+        Self {
+            finder: finder.expect("a few bounded values fit an automaton"),
+            forms,
+        }
     }
 
     pub fn scrub_headers(&self, headers: &mut HeaderMap) {
         for value in headers.values_mut() {
             if self.finder.is_match(value.as_bytes()) {
                 let scrubbed = self.scrub(Bytes::copy_from_slice(value.as_bytes()));
-                *value = HeaderValue::from_maybe_shared(scrubbed).unwrap_or(HeaderValue::from_static(""));
+                *value = HeaderValue::from_maybe_shared(scrubbed)
+                    .unwrap_or(HeaderValue::from_static(""));
             }
         }
     }
@@ -48,10 +52,17 @@ impl Echoes {
     /// Scrubs one piece of a stream. An end that may begin a value waits in `held` for the next
     /// piece; when the stream ends, what is there goes through [`Self::scrub`].
     pub fn scrub_piece(&self, held: &mut Bytes, piece: Bytes) -> Bytes {
-        let mut bytes = if held.is_empty() { piece } else { Bytes::from([&held[..], &piece[..]].concat()) };
+        let mut bytes = if held.is_empty() {
+            piece
+        } else {
+            Bytes::from([&held[..], &piece[..]].concat())
+        };
         let mut cut = bytes.len() - self.unfinished(&bytes);
         if cut < bytes.len()
-            && let Some(across) = self.finder.find_iter(&bytes[..]).find(|found| found.range().contains(&cut))
+            && let Some(across) = self
+                .finder
+                .find_iter(&bytes[..])
+                .find(|found| found.range().contains(&cut))
         {
             cut = across.start();
         }
@@ -64,9 +75,9 @@ impl Echoes {
         let longest = self.finder.max_pattern_len().min(bytes.len());
         let begins_a_form = |length: &usize| {
             let end = &bytes[bytes.len() - length..];
-            self.forms
-                .iter()
-                .any(|(form, _)| form.len() > end.len() && form[0] == end[0] && form.starts_with(end))
+            self.forms.iter().any(|(form, _)| {
+                form.len() > end.len() && form[0] == end[0] && form.starts_with(end)
+            })
         };
         (1..=longest).rev().find(begins_a_form).unwrap_or(0)
     }
@@ -101,13 +112,19 @@ mod tests {
     #[test]
     fn escaped_echoes_are_scrubbed() {
         let echoes = Echoes::new([(&b"re/al+1"[..], &b"fake"[..])]);
-        assert_eq!(echoes.scrub("re/al+1 re\\/al+1 re%2Fal%2B1 re/al".into()), "fake fake fake re/al");
+        assert_eq!(
+            echoes.scrub("re/al+1 re\\/al+1 re%2Fal%2B1 re/al".into()),
+            "fake fake fake re/al"
+        );
     }
 
     #[test]
     fn a_piece_that_cannot_begin_a_value_is_not_delayed() {
         let (echoes, mut held) = (Echoes::new([(&b"real"[..], &b"fake"[..])]), Bytes::new());
-        assert_eq!(echoes.scrub_piece(&mut held, "data: real\n\n".into()), "data: fake\n\n");
+        assert_eq!(
+            echoes.scrub_piece(&mut held, "data: real\n\n".into()),
+            "data: fake\n\n"
+        );
         assert_eq!(echoes.scrub_piece(&mut held, "a re".into()), "a ");
     }
 

@@ -42,14 +42,32 @@ pub struct Owed(PathBuf);
 
 impl Owed {
     /// Records the debt, and returns the locked file that must receive the value.
-    pub fn record(journal: &Path, number: usize, env: &str, revoke: &[String]) -> io::Result<(Self, File)> {
-        DirBuilder::new().recursive(true).mode(0o700).create(journal)?;
+    pub fn record(
+        journal: &Path,
+        number: usize,
+        env: &str,
+        revoke: &[String],
+    ) -> io::Result<(Self, File)> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(journal)?;
         let owed = Self(journal.join(format!("{PREFIX}{number}.json")));
-        let create =
-            |path: &Path| OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path);
+        let create = |path: &Path| {
+            OpenOptions::new()
+                .read(true)
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(path)
+        };
         let directory = std::env::current_dir()?;
-        let instructions =
-            Instructions { version: VERSION, env: env.to_owned(), revoke: revoke.to_vec(), directory };
+        let instructions = Instructions {
+            version: VERSION,
+            env: env.to_owned(),
+            revoke: revoke.to_vec(),
+            directory,
+        };
         let mut file = create(&owed.0)?;
         file.write_all(&serde_json::to_vec(&instructions)?)?;
         file.sync_all()?;
@@ -61,7 +79,10 @@ impl Owed {
 
     /// Revokes the value, if one was minted, and forgets it.
     pub fn settle(&self, deadline: Instant) -> Result<(), RevokeError> {
-        let unusable = |source| RevokeError::Journal { path: self.0.clone(), source };
+        let unusable = |source| RevokeError::Journal {
+            path: self.0.clone(),
+            source,
+        };
         match File::open(self.value()) {
             Ok(value) => self.revoke(&value, deadline)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -69,7 +90,9 @@ impl Owed {
         }
         for path in [&self.value(), &self.0] {
             match fs::remove_file(path) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(unusable(error)),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(unusable(error));
+                }
                 _ => {}
             }
         }
@@ -77,9 +100,20 @@ impl Owed {
     }
 
     fn revoke(&self, value: &File, deadline: Instant) -> Result<(), RevokeError> {
-        let unusable = |source| RevokeError::Journal { path: self.0.clone(), source };
-        let Instructions { env, revoke, directory, .. } = self.instructions().map_err(unusable)?;
-        let failed = |source| RevokeError::Command { env: env.clone(), source };
+        let unusable = |source| RevokeError::Journal {
+            path: self.0.clone(),
+            source,
+        };
+        let Instructions {
+            env,
+            revoke,
+            directory,
+            ..
+        } = self.instructions().map_err(unusable)?;
+        let failed = |source| RevokeError::Command {
+            env: env.clone(),
+            source,
+        };
         // A command that has printed its value may have left an agent running with the lock.
         while value.try_lock().is_err() && value.metadata().map_err(unusable)?.len() == 0 {
             if Instant::now() >= deadline {
@@ -97,7 +131,11 @@ impl Owed {
 
         let mut command = program::command(&revoke).map_err(failed)?;
         // Its output may quote the value, and a second Ctrl-C must not reach it.
-        command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        command
+            .stdin(stdin)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0);
         if directory.is_dir() {
             command.current_dir(directory);
         }
@@ -108,9 +146,9 @@ impl Owed {
         let instructions: Instructions = serde_json::from_slice(&fs::read(&self.0)?)?;
         match instructions.version {
             VERSION => Ok(instructions),
-            other => {
-                Err(io::Error::other(format!("it has version {other}, which this doberman cannot read")))
-            }
+            other => Err(io::Error::other(format!(
+                "it has version {other}, which this doberman cannot read"
+            ))),
         }
     }
 
@@ -126,15 +164,25 @@ pub fn revoke_journal(journal: &Path, deadline: Instant) -> Vec<RevokeError> {
     let entries = match fs::read_dir(journal).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
         Ok(entries) => entries,
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        Err(source) => return vec![RevokeError::Journal { path: journal.to_owned(), source }],
+        Err(source) => {
+            return vec![RevokeError::Journal {
+                path: journal.to_owned(),
+                source,
+            }];
+        }
     };
     let owed = (entries.iter())
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
         .map(fs::DirEntry::path)
-        .filter(|path| path.extension().is_some_and(|extension| extension == "json"));
+        .filter(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "json")
+        });
     // At once, so that one command that hangs does not use up the others' time.
     std::thread::scope(|scope| {
-        let running: Vec<_> = owed.map(|path| scope.spawn(move || Owed(path).settle(deadline))).collect();
+        let running: Vec<_> = owed
+            .map(|path| scope.spawn(move || Owed(path).settle(deadline)))
+            .collect();
         running
             .into_iter()
             .filter_map(|thread| thread.join().expect("revocation does not panic").err())
@@ -152,14 +200,37 @@ mod tests {
     #[test]
     fn a_value_that_is_minted_after_its_launcher_died_is_still_revoked() {
         let directory = tempfile::tempdir().unwrap();
-        let (journal, revoked) = (directory.path().join("journal"), directory.path().join("revoked"));
-        let (_, value) =
-            Owed::record(&journal, 0, "TOKEN", &["tee".to_owned(), revoked.display().to_string()]).unwrap();
-        let mut minter = Command::new("cat").stdin(Stdio::piped()).stdout(value).spawn().unwrap();
+        let (journal, revoked) = (
+            directory.path().join("journal"),
+            directory.path().join("revoked"),
+        );
+        let (_, value) = Owed::record(
+            &journal,
+            0,
+            "TOKEN",
+            &["tee".to_owned(), revoked.display().to_string()],
+        )
+        .unwrap();
+        let mut minter = Command::new("cat")
+            .stdin(Stdio::piped())
+            .stdout(value)
+            .spawn()
+            .unwrap();
 
         let early = revoke_journal(&journal, Instant::now());
-        assert!(matches!(early[..], [RevokeError::Command { source: ProgramError::StillMinting, .. }]));
-        minter.stdin.take().unwrap().write_all(b"late value\n").unwrap();
+        assert!(matches!(
+            early[..],
+            [RevokeError::Command {
+                source: ProgramError::StillMinting,
+                ..
+            }]
+        ));
+        minter
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(b"late value\n")
+            .unwrap();
         minter.wait().unwrap();
         assert!(revoke_journal(&journal, Instant::now() + Duration::from_mins(1)).is_empty());
         assert_eq!(fs::read(revoked).unwrap(), b"late value");

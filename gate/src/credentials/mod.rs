@@ -102,9 +102,15 @@ impl Credential {
         let mut owed = lock(&self.owed);
         let Some(debt) = &*owed else { return Ok(()) };
         let settled = debt.settle(Instant::now() + REVOKE_PATIENCE);
-        let action =
-            if settled.is_ok() { CredentialAction::Revoked } else { CredentialAction::RevocationFailed };
-        log.record(Event::Credential { env: self.secret.name().to_owned(), action });
+        let action = if settled.is_ok() {
+            CredentialAction::Revoked
+        } else {
+            CredentialAction::RevocationFailed
+        };
+        log.record(Event::Credential {
+            env: self.secret.name().to_owned(),
+            action,
+        });
         settled.map(|()| *owed = None)
     }
 }
@@ -119,12 +125,16 @@ fn obtain(source: &CredentialSource) -> Result<Vec<u8>, MintError> {
     let mut value = Vec::new();
     match source {
         CredentialSource::Env(name) => {
-            value =
-                std::env::var_os(name.as_str()).ok_or_else(|| MintError::Unset(name.to_string()))?.into_vec();
+            value = std::env::var_os(name.as_str())
+                .ok_or_else(|| MintError::Unset(name.to_string()))?
+                .into_vec();
         }
         CredentialSource::File(path) => {
             let read = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut value));
-            read.map_err(|source| MintError::File { path: path.clone(), source })?;
+            read.map_err(|source| MintError::File {
+                path: path.clone(),
+                source,
+            })?;
         }
         CredentialSource::Command(argv) => {
             // Unlike a pipe, a socket can be emptied without waiting for an agent that the command left running.
@@ -150,5 +160,9 @@ fn read_value(file: &File) -> io::Result<Vec<u8>> {
 }
 
 fn trimmed(value: &[u8]) -> Vec<u8> {
-    value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value).trim_ascii().to_vec()
+    value
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(value)
+        .trim_ascii()
+        .to_vec()
 }

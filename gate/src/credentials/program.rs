@@ -30,7 +30,10 @@ pub fn command(argv: &[String]) -> Result<Command, ProgramError> {
 /// Runs the command to a successful end, or kills it at the deadline.
 pub fn run(mut command: Command, deadline: Instant) -> Result<(), ProgramError> {
     let program = command.get_program().to_string_lossy().into_owned();
-    let broken = |source| ProgramError::Run { program: program.clone(), source };
+    let broken = |source| ProgramError::Run {
+        program: program.clone(),
+        source,
+    };
     let mut child = command.spawn().map_err(broken)?;
     // The command holds copies of the child's pipes.
     drop(command);

@@ -25,7 +25,13 @@ const HEADER_ENDINGS: &[&str] = &[
     "accesskey",
     "subscriptionkey",
 ];
-const PARAMETER_ENDINGS: &[&str] = &["accesstoken", "privatetoken", "authtoken", "clientsecret", "apikey"];
+const PARAMETER_ENDINGS: &[&str] = &[
+    "accesstoken",
+    "privatetoken",
+    "authtoken",
+    "clientsecret",
+    "apikey",
+];
 const PARAMETER_NAMES: &[&str] = &["key", "token"];
 
 /// Whether others can read what goes to the host.
@@ -41,15 +47,21 @@ pub struct Offer<'a>(Vec<&'a Credential>);
 impl<'a> Offer<'a> {
     /// None if the profile gives this host no credential.
     pub fn to(host: &HostName, credentials: &'a [Credential]) -> Option<Self> {
-        let own =
-            credentials.iter().filter(|credential| credential.hosts.iter().any(|hosts| hosts.matches(host)));
+        let own = credentials
+            .iter()
+            .filter(|credential| credential.hosts.iter().any(|hosts| hosts.matches(host)));
         Some(Self(own.collect())).filter(|offer| !offer.0.is_empty())
     }
 
     /// Whether this is a credential header that holds a placeholder and nothing else of note.
     pub fn is_own(&self, name: &HeaderName, value: &HeaderValue) -> bool {
-        let is_placeholder = |text: &str| self.0.iter().any(|credential| credential.placeholder == text);
-        let is_word = |text: &str| text.len() <= 32 && !text.bytes().any(|byte| byte.is_ascii_whitespace());
+        let is_placeholder = |text: &str| {
+            self.0
+                .iter()
+                .any(|credential| credential.placeholder == text)
+        };
+        let is_word =
+            |text: &str| text.len() <= 32 && !text.bytes().any(|byte| byte.is_ascii_whitespace());
         if let Some(pair) = basic(name, value) {
             let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
             let is_account = user.len() <= 32 || user.len() <= 128 && user.contains('@');
@@ -72,8 +84,12 @@ impl<'a> Offer<'a> {
         let mut encoded = Vec::new();
         for (name, value) in &mut head.headers {
             let pair = basic(name, value);
-            let Some(text) = pair.as_deref().or(value.to_str().ok()) else { continue };
-            let Some(mut real) = self.fill(text, channel, now)? else { continue };
+            let Some(text) = pair.as_deref().or(value.to_str().ok()) else {
+                continue;
+            };
+            let Some(mut real) = self.fill(text, channel, now)? else {
+                continue;
+            };
             if let Some(pair) = &pair {
                 let token = BASE64.encode(&real);
                 real = format!("Basic {token}").into();
@@ -85,15 +101,28 @@ impl<'a> Offer<'a> {
         if let ([only], []) = (&self.0[..], &encoded[..]) {
             return Ok(Arc::clone(&only.echoes));
         }
-        let plain =
-            self.0.iter().map(|credential| (credential.secret.expose(), credential.placeholder.as_bytes()));
+        let plain = self.0.iter().map(|credential| {
+            (
+                credential.secret.expose(),
+                credential.placeholder.as_bytes(),
+            )
+        });
         Ok(Arc::new(Echoes::new(
-            plain.chain(encoded.iter().map(|(real, seen)| (real.as_bytes(), seen.as_bytes()))),
+            plain.chain(
+                encoded
+                    .iter()
+                    .map(|(real, seen)| (real.as_bytes(), seen.as_bytes())),
+            ),
         )))
     }
 
     /// `text` with real values; none if it holds no placeholder.
-    fn fill(&self, text: &str, channel: Channel, now: SystemTime) -> Result<Option<Vec<u8>>, Objection> {
+    fn fill(
+        &self,
+        text: &str,
+        channel: Channel,
+        now: SystemTime,
+    ) -> Result<Option<Vec<u8>>, Objection> {
         let (mut rest, mut real) = (text, Vec::new());
         let next = |rest: &str| {
             let found = self
@@ -110,7 +139,10 @@ impl<'a> Offer<'a> {
                 return Err(Reason::CredentialExpired.into());
             }
             if real.len() > 2 * super::MAX_VALUE_BYTES {
-                return Err(Objection::new(Reason::BadRequest, "a header holds too many placeholders"));
+                return Err(Objection::new(
+                    Reason::BadRequest,
+                    "a header holds too many placeholders",
+                ));
             }
             real.extend_from_slice(&rest.as_bytes()[..start]);
             real.extend_from_slice(credential.secret.expose());
@@ -124,25 +156,43 @@ impl<'a> Offer<'a> {
             let name = squeezed(name.as_str().as_bytes());
             HEADER_ENDINGS.iter().any(|ending| name.ends_with(ending))
         };
-        if head
-            .headers
-            .iter()
-            .any(|(name, value)| is_credential(name) && !value.is_empty() && !self.is_own(name, value))
-        {
-            return Err(Objection::new(Reason::ForeignCredential, "a header holds another credential"));
+        if head.headers.iter().any(|(name, value)| {
+            is_credential(name) && !value.is_empty() && !self.is_own(name, value)
+        }) {
+            return Err(Objection::new(
+                Reason::ForeignCredential,
+                "a header holds another credential",
+            ));
         }
         let is_foreign = |parameter: &str| {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
             let name = squeezed(&route::unescape(name.as_bytes(), |_| true));
             (PARAMETER_NAMES.contains(&name.as_str())
-                || PARAMETER_ENDINGS.iter().any(|ending| name.ends_with(ending)))
-                && self.0.iter().all(|credential| credential.placeholder != value)
+                || PARAMETER_ENDINGS
+                    .iter()
+                    .any(|ending| name.ends_with(ending)))
+                && self
+                    .0
+                    .iter()
+                    .all(|credential| credential.placeholder != value)
         };
-        if head.uri.query().is_some_and(|query| query.split(['&', ';']).any(is_foreign)) {
-            return Err(Objection::new(Reason::ForeignCredential, "the query holds another credential"));
+        if head
+            .uri
+            .query()
+            .is_some_and(|query| query.split(['&', ';']).any(is_foreign))
+        {
+            return Err(Objection::new(
+                Reason::ForeignCredential,
+                "the query holds another credential",
+            ));
         }
         // A cookie may be a login, but clients also return harmless ones, so refusing would break them.
-        if head.headers.get_all(COOKIE).iter().any(|value| !self.is_own(&COOKIE, value)) {
+        if head
+            .headers
+            .get_all(COOKIE)
+            .iter()
+            .any(|value| !self.is_own(&COOKIE, value))
+        {
             head.headers.remove(COOKIE);
         }
         Ok(())
@@ -151,8 +201,14 @@ impl<'a> Offer<'a> {
 
 /// The `user:password` of a Basic authorization.
 fn basic(name: &HeaderName, value: &HeaderValue) -> Option<String> {
-    let (scheme, token) = value.to_str().ok().filter(|_| name == AUTHORIZATION)?.split_once(' ')?;
-    let token = scheme.eq_ignore_ascii_case("basic").then_some(token.trim())?;
+    let (scheme, token) = value
+        .to_str()
+        .ok()
+        .filter(|_| name == AUTHORIZATION)?
+        .split_once(' ')?;
+    let token = scheme
+        .eq_ignore_ascii_case("basic")
+        .then_some(token.trim())?;
     String::from_utf8(BASE64.decode(token.as_bytes()).ok()?).ok()
 }
 

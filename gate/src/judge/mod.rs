@@ -39,7 +39,13 @@ pub struct Subject {
 
 impl Subject {
     fn judged(&self, verdict: Verdict, reason: Reason, cause: Option<&Cause>) -> Egress {
-        let Self { host, port, method, path, process } = self.clone();
+        let Self {
+            host,
+            port,
+            method,
+            path,
+            process,
+        } = self.clone();
         let (cause, source) = cause.map(|cause| (cause.seq, cause.source.clone())).unzip();
         let (detail, fingerprint, id, overturns) = (None, None, None, None);
         Egress {
@@ -92,14 +98,28 @@ impl Judge {
     pub fn new(log: Log, known: &[Secret]) -> Self {
         let mut secrets: HashMap<_, Vec<_>> = HashMap::new();
         for secret in known {
-            secrets.entry(tainting::origin(secret)).or_default().push(secret.clone());
+            secrets
+                .entry(tainting::origin(secret))
+                .or_default()
+                .push(secret.clone());
         }
-        Self { log, secrets, refusals: broadcast::Sender::new(REFUSAL_BACKLOG), state: Mutex::default() }
+        Self {
+            log,
+            secrets,
+            refusals: broadcast::Sender::new(REFUSAL_BACKLOG),
+            state: Mutex::default(),
+        }
     }
 
     /// Applies the floor.
     pub fn admit(self: &Arc<Self>, application: Application) -> Result<Permit, Refused> {
-        let Application { subject, terms, rule, flow, redacted } = application;
+        let Application {
+            subject,
+            terms,
+            rule,
+            flow,
+            redacted,
+        } = application;
         let state = &mut *lock(&self.state);
         let reason = match state.memory.rule(&terms) {
             Ruling::Pass(reason) => reason,
@@ -114,7 +134,9 @@ impl Judge {
         let Some(seq) = logged.flatten() else {
             return Err(self.block(state, &subject, Reason::GateClosed.into(), None));
         };
-        state.tally.count(&subject.host, subject.port, Verdict::Pass);
+        state
+            .tally
+            .count(&subject.host, subject.port, Verdict::Pass);
         let stream = Arc::new(Stream::new(seq, subject, terms, rule));
         if flow == Flow::Open {
             state.open.insert(seq, Arc::clone(&stream));
@@ -131,7 +153,10 @@ impl Judge {
         let state = &mut *lock(&self.state);
         let ruling = match state.memory.rule(terms) {
             Ruling::Pass(_) => {
-                let late = Objection::new(Reason::TaintedSession, "it was approved meanwhile; send it again");
+                let late = Objection::new(
+                    Reason::TaintedSession,
+                    "it was approved meanwhile; send it again",
+                );
                 return self.block(state, subject, late, None);
             }
             ruling => ruling,
@@ -153,7 +178,9 @@ impl Judge {
         let mut egress = subject.judged(Verdict::Block, objection.reason, state.memory.cause());
         egress.detail = objection.detail.map(Into::into);
         egress.overturns = overturns;
-        let Some(secret) = objection.secret else { return self.announce(state, egress) };
+        let Some(secret) = objection.secret else {
+            return self.announce(state, egress);
+        };
         // Without this taint, the gate would confirm guesses for free.
         self.taint_by_match(state, &secret, overturns);
         self.name_secret(state, &mut egress, &secret);
@@ -171,11 +198,19 @@ impl Judge {
         if let Ruling::Block(reason) = ruling {
             return self.block(state, subject, reason.into(), overturns);
         }
-        let mut egress = subject.judged(Verdict::Auth, Reason::TaintedSession, state.memory.cause());
+        let mut egress =
+            subject.judged(Verdict::Auth, Reason::TaintedSession, state.memory.cause());
         egress.detail = terms.excess.map(Into::into);
         egress.overturns = overturns;
-        egress.id = Some(state.memory.id_of(&terms.lane).unwrap_or_else(|| random::hex(4)));
-        state.memory.hold(&terms.lane, egress.clone(), SystemTime::now());
+        egress.id = Some(
+            state
+                .memory
+                .id_of(&terms.lane)
+                .unwrap_or_else(|| random::hex(4)),
+        );
+        state
+            .memory
+            .hold(&terms.lane, egress.clone(), SystemTime::now());
         self.announce(state, egress)
     }
 
@@ -197,8 +232,16 @@ impl Judge {
     pub fn answer(&self, id: &str, answer: Answer) -> Result<Held, AnswerError> {
         let mut state = lock(&self.state);
         let held = state.memory.answer(id, answer)?;
-        let Egress { host, port, method, .. } = held.request.clone();
-        self.log.record(Event::Answer { id: id.to_owned(), host, port, method, answer });
+        let Egress {
+            host, port, method, ..
+        } = held.request.clone();
+        self.log.record(Event::Answer {
+            id: id.to_owned(),
+            host,
+            port,
+            method,
+            answer,
+        });
         Ok(held)
     }
 
@@ -208,7 +251,9 @@ impl Judge {
 
     pub fn summary(&self) -> Summary {
         let state = lock(&self.state);
-        state.tally.summary(state.memory.sources(), self.log.programs())
+        state
+            .tally
+            .summary(state.memory.sources(), self.log.programs())
     }
 
     /// Refuses everything from now on.

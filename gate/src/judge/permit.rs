@@ -28,7 +28,13 @@ pub(super) struct Stream {
 
 impl Stream {
     pub fn new(seq: u64, subject: Subject, terms: Terms, rule: usize) -> Self {
-        Self { seq, subject, terms, rule, refusal: SetOnce::new() }
+        Self {
+            seq,
+            subject,
+            terms,
+            rule,
+            refusal: SetOnce::new(),
+        }
     }
 
     pub fn end(&self, state: &mut State, refused: Refused) {
@@ -80,7 +86,12 @@ impl Permit {
             return Arc::clone(refused);
         }
         state.open.remove(&stream.seq);
-        let refused = judge.block(state, &stream.subject, objection, earlier.is_none().then_some(stream.seq));
+        let refused = judge.block(
+            state,
+            &stream.subject,
+            objection,
+            earlier.is_none().then_some(stream.seq),
+        );
         stream.end(state, Arc::clone(&refused));
         refused
     }
@@ -94,7 +105,12 @@ impl Permit {
     pub fn report(&self, error: &dyn std::error::Error) -> String {
         let Grant { judge, stream } = &*self.0;
         let causes = std::iter::successors(Some(error), |error| error.source());
-        let error = judge.log.scrubbed(&causes.map(ToString::to_string).collect::<Vec<_>>().join(": "));
+        let error = judge.log.scrubbed(
+            &causes
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(": "),
+        );
         judge.log.record(Event::Failure {
             request: stream.seq,
             host: stream.subject.host.clone(),

@@ -14,15 +14,22 @@ const MAX_FINGERPRINTS: usize = 4096;
 
 /// A secret's file, or its variable if it has none.
 pub fn origin(secret: &Secret) -> String {
-    secret.source().map_or_else(|| format!("${}", secret.name()), |path| path.to_string_lossy().into_owned())
+    secret.source().map_or_else(
+        || format!("${}", secret.name()),
+        |path| path.to_string_lossy().into_owned(),
+    )
 }
 
 impl Judge {
     pub fn read(&self, path: &str, process: &Process, access: Access) -> Result<(), LogError> {
         let state = &mut *lock(&self.state);
         let Process { pid, program } = process.clone();
-        let seq =
-            self.log.commit(Event::Read { path: path.to_owned(), pid, program, secret: Some(access) })?;
+        let seq = self.log.commit(Event::Read {
+            path: path.to_owned(),
+            pid,
+            program,
+            secret: Some(access),
+        })?;
         if access != Access::Granted {
             state.tally.withhold(self.log.scrubbed(path), access);
         } else if state.memory.cause_of(path).is_none() {
@@ -32,7 +39,13 @@ impl Judge {
     }
 
     pub fn taint_by_variable(&self, name: &str) -> Result<(), LogError> {
-        self.taint(&mut lock(&self.state), Via::Env, &format!("${name}"), None, None)
+        self.taint(
+            &mut lock(&self.state),
+            Via::Env,
+            &format!("${name}"),
+            None,
+            None,
+        )
     }
 
     /// Takes note of a value that was seen in a request and taken out of it.
@@ -49,7 +62,13 @@ impl Judge {
 
     pub(super) fn taint_by_response(&self, request: &Stream) -> Result<(), LogError> {
         let host = Some(&request.terms.lane.host);
-        self.taint(&mut lock(&self.state), Via::Response, &request.subject.host, Some(request.seq), host)
+        self.taint(
+            &mut lock(&self.state),
+            Via::Response,
+            &request.subject.host,
+            Some(request.seq),
+            host,
+        )
     }
 
     pub(super) fn name_secret(&self, state: &State, egress: &mut Egress, secret: &Secret) {
@@ -62,9 +81,15 @@ impl Judge {
     /// The event that brought this value in. Several files may hold the same one.
     fn cause_behind<'a>(&self, state: &'a State, secret: &Secret) -> Option<&'a Cause> {
         state.memory.cause_of(&origin(secret)).or_else(|| {
-            let holds_it = |secrets: &[Secret]| secrets.iter().any(|other| other.expose() == secret.expose());
+            let holds_it = |secrets: &[Secret]| {
+                secrets
+                    .iter()
+                    .any(|other| other.expose() == secret.expose())
+            };
             let holders = self.secrets.iter().filter(|(_, secrets)| holds_it(secrets));
-            holders.filter_map(|(origin, _)| state.memory.cause_of(origin)).min_by_key(|cause| cause.seq)
+            holders
+                .filter_map(|(origin, _)| state.memory.cause_of(origin))
+                .min_by_key(|cause| cause.seq)
         })
     }
 
@@ -77,8 +102,15 @@ impl Judge {
         cause: Option<u64>,
         from: Option<&HostName>,
     ) -> Result<(), LogError> {
-        let secrets = self.secrets.get(origin).into_iter().flatten().take(MAX_FINGERPRINTS);
-        let fingerprints = secrets.map(|secret| self.log.key().fingerprint(secret.expose())).collect();
+        let secrets = self
+            .secrets
+            .get(origin)
+            .into_iter()
+            .flatten()
+            .take(MAX_FINGERPRINTS);
+        let fingerprints = secrets
+            .map(|secret| self.log.key().fingerprint(secret.expose()))
+            .collect();
         let source = self.log.scrubbed(origin);
         let logged = self.log.commit_scrubbed(Event::Taint(Taint {
             via,
@@ -86,14 +118,28 @@ impl Judge {
             cause,
             fingerprints,
         }));
-        let seq = cause.filter(|_| via == Via::Read).or(logged.as_ref().ok().copied()).unwrap_or_default();
+        let seq = cause
+            .filter(|_| via == Via::Read)
+            .or(logged.as_ref().ok().copied())
+            .unwrap_or_default();
         let first = state.memory.cause().is_none();
         state.memory.taint(origin, Cause { seq, source }, from);
 
-        let rulings = state.open.values().map(|stream| (stream.clone(), state.memory.rule(&stream.terms)));
-        let lapsed: Vec<_> = rulings.filter(|(_, ruling)| !matches!(ruling, Ruling::Pass(_))).collect();
+        let rulings = state
+            .open
+            .values()
+            .map(|stream| (stream.clone(), state.memory.rule(&stream.terms)));
+        let lapsed: Vec<_> = rulings
+            .filter(|(_, ruling)| !matches!(ruling, Ruling::Pass(_)))
+            .collect();
         for (stream, ruling) in lapsed {
-            let refused = self.stop_at_floor(state, &stream.subject, &stream.terms, ruling, Some(stream.seq));
+            let refused = self.stop_at_floor(
+                state,
+                &stream.subject,
+                &stream.terms,
+                ruling,
+                Some(stream.seq),
+            );
             stream.end(state, refused);
         }
         logged?;

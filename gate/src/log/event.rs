@@ -196,7 +196,10 @@ pub struct Egress {
 impl Egress {
     /// Whether `cause` is why it was refused, and not just what came before.
     pub fn is_due_to_secret(&self) -> bool {
-        matches!(self.reason, Reason::TaintedSession | Reason::RefusedByUser | Reason::SecretEgress)
+        matches!(
+            self.reason,
+            Reason::TaintedSession | Reason::RefusedByUser | Reason::SecretEgress
+        )
     }
 }
 
@@ -214,21 +217,41 @@ impl fmt::Display for Egress {
 impl Event {
     /// An ordinary open.
     pub fn read(path: impl Into<String>, pid: u32) -> Self {
-        Self::Read { path: path.into(), pid: Some(pid), program: None, secret: None }
+        Self::Read {
+            path: path.into(),
+            pid: Some(pid),
+            program: None,
+            secret: None,
+        }
     }
 
     /// Every piece of text that the guest or the workspace may have shaped.
     pub(super) fn foreign_text(&mut self) -> Vec<&mut String> {
         match self {
-            Self::Start { profile, workspace, argv, .. } => {
-                argv.iter_mut().chain([profile, workspace]).collect()
-            }
+            Self::Start {
+                profile,
+                workspace,
+                argv,
+                ..
+            } => argv.iter_mut().chain([profile, workspace]).collect(),
             Self::Read { path, program, .. } => program.iter_mut().chain([path]).collect(),
-            Self::Exec { argv: texts, .. } | Self::Cleanup { errors: texts } => texts.iter_mut().collect(),
-            Self::Taint(taint) => vec![&mut taint.source],
-            Self::Egress(Egress { host, method, path, source, process, .. }) => {
-                [host, method].into_iter().chain(path).chain(source).chain(&mut process.program).collect()
+            Self::Exec { argv: texts, .. } | Self::Cleanup { errors: texts } => {
+                texts.iter_mut().collect()
             }
+            Self::Taint(taint) => vec![&mut taint.source],
+            Self::Egress(Egress {
+                host,
+                method,
+                path,
+                source,
+                process,
+                ..
+            }) => [host, method]
+                .into_iter()
+                .chain(path)
+                .chain(source)
+                .chain(&mut process.program)
+                .collect(),
             Self::Failure { host, error, .. } => vec![host, error],
             Self::Answer { host, method, .. } => vec![host, method],
             Self::Exit { reason, .. } => vec![reason],

@@ -20,7 +20,9 @@ use std::time::{Duration, Instant};
 
 use doberman_secrets::Index;
 
-pub use self::event::{Access, Answer, CredentialAction, Egress, Entry, Event, Process, Taint, Via};
+pub use self::event::{
+    Access, Answer, CredentialAction, Egress, Entry, Event, Process, Taint, Via,
+};
 pub use self::reader::{Integrity, Reader, Verification, verify};
 use self::writer::Writer;
 use crate::{Key, lock, random};
@@ -39,13 +41,17 @@ pub enum LogError {
     #[diagnostic(help("check that the disk has room and that you may write there"))]
     Write { path: PathBuf, source: io::Error },
     #[error("cannot read the log {}", path.display())]
-    #[diagnostic(help("give a session's id or the path of its log; `doberman ps --all` lists the sessions"))]
+    #[diagnostic(help(
+        "give a session's id or the path of its log; `doberman ps --all` lists the sessions"
+    ))]
     Read { path: PathBuf, source: io::Error },
     #[error("a running session is writing the log {}", path.display())]
     #[diagnostic(help("wait for it to end, or choose another file"))]
     InUse { path: PathBuf },
     #[error("line {line} of {} is not a log event", path.display())]
-    #[diagnostic(help("if this is a doberman log, `doberman log verify` says how much of it is sound"))]
+    #[diagnostic(help(
+        "if this is a doberman log, `doberman log verify` says how much of it is sound"
+    ))]
     Malformed { path: PathBuf, line: u64 },
     #[error("{} is a log of version {version}, which this doberman cannot read", path.display())]
     #[diagnostic(help("use the version of doberman that wrote it, or a later one"))]
@@ -74,14 +80,25 @@ impl Log {
     /// Starts a log at `path`, in place of any file there that no session is writing.
     pub fn create(path: &Path, key: &Key) -> Result<Self, LogError> {
         let file = open_locked(path, OpenOptions::new().create(true))?;
-        file.set_len(0).map_err(|source| LogError::Write { path: path.to_owned(), source })?;
+        file.set_len(0).map_err(|source| LogError::Write {
+            path: path.to_owned(),
+            source,
+        })?;
         let log = Self::around(path, key, Writer::new(file, key.clone(), 0, String::new()));
-        let open = Event::Open { version: VERSION, key: key.id().to_owned(), nonce: random::hex(16) };
+        let open = Event::Open {
+            version: VERSION,
+            key: key.id().to_owned(),
+            nonce: random::hex(16),
+        };
         log.commit(open).map_err(|_| log.failure())?;
         let shared = Arc::downgrade(&log.0);
-        let flusher =
-            std::thread::Builder::new().name("log".to_owned()).spawn(move || keep_flushing(&shared));
-        flusher.map_err(|source| LogError::Write { path: path.to_owned(), source })?;
+        let flusher = std::thread::Builder::new()
+            .name("log".to_owned())
+            .spawn(move || keep_flushing(&shared));
+        flusher.map_err(|source| LogError::Write {
+            path: path.to_owned(),
+            source,
+        })?;
         Ok(log)
     }
 
@@ -92,11 +109,23 @@ impl Log {
         match found.integrity {
             Integrity::Intact | Integrity::Recovered => return Ok(None),
             Integrity::Live | Integrity::Unfinished if found.events > 0 => {}
-            _ => return Err(LogError::Unsound { path: path.to_owned() }),
+            _ => {
+                return Err(LogError::Unsound {
+                    path: path.to_owned(),
+                });
+            }
         }
         // The writer may have died in the middle of a line.
-        file.set_len(found.length).map_err(|source| LogError::Write { path: path.to_owned(), source })?;
-        let log = Self::around(path, key, Writer::new(file, key.clone(), found.events, found.chain));
+        file.set_len(found.length)
+            .map_err(|source| LogError::Write {
+                path: path.to_owned(),
+                source,
+            })?;
+        let log = Self::around(
+            path,
+            key,
+            Writer::new(file, key.clone(), found.events, found.chain),
+        );
         log.commit(Event::Recovered).map_err(|_| log.failure())?;
         Ok(Some(log))
     }
@@ -117,7 +146,12 @@ impl Log {
     /// token shapes are scrubbed: record `start` after it.
     pub fn record(&self, mut event: Event) {
         scrub::event(&mut event, self.secrets());
-        if let Event::Exec { argv, refused: false, .. } = &event {
+        if let Event::Exec {
+            argv,
+            refused: false,
+            ..
+        } = &event
+        {
             self.count_program(argv);
         }
         let buffered = matches!(event, Event::Read { secret: None, .. } | Event::Exec { .. });
@@ -149,7 +183,10 @@ impl Log {
 
     pub(crate) fn commit_scrubbed(&self, event: Event) -> Result<u64, LogError> {
         let mut writer = lock(&self.0.writer);
-        writer.ration(event).and_then(|seq| writer.flush().map(|()| seq)).ok_or(LogError::Unavailable)
+        writer
+            .ration(event)
+            .and_then(|seq| writer.flush().map(|()| seq))
+            .ok_or(LogError::Unavailable)
     }
 
     /// Makes what was written survive a crash of the host.
@@ -180,7 +217,9 @@ impl Log {
     }
 
     fn count_program(&self, argv: &[String]) {
-        let Some(name) = argv.first().and_then(|path| path.rsplit('/').next()) else { return };
+        let Some(name) = argv.first().and_then(|path| path.rsplit('/').next()) else {
+            return;
+        };
         let mut programs = lock(&self.0.programs);
         if programs.len() < MAX_COUNTED_PROGRAMS || programs.contains_key(name) {
             *programs.entry(name.to_owned()).or_default() += 1;
@@ -189,13 +228,23 @@ impl Log {
 
     fn failure(&self) -> LogError {
         let source = lock(&self.0.writer).failure.take();
-        source.map_or(LogError::Unavailable, |source| LogError::Write { path: self.0.path.clone(), source })
+        source.map_or(LogError::Unavailable, |source| LogError::Write {
+            path: self.0.path.clone(),
+            source,
+        })
     }
 }
 
 fn open_locked(path: &Path, options: &mut OpenOptions) -> Result<File, LogError> {
-    let unwritable = |source| LogError::Write { path: path.to_owned(), source };
-    let file = options.append(true).mode(0o600).open(path).map_err(unwritable)?;
+    let unwritable = |source| LogError::Write {
+        path: path.to_owned(),
+        source,
+    };
+    let file = options
+        .append(true)
+        .mode(0o600)
+        .open(path)
+        .map_err(unwritable)?;
     let deadline = Instant::now() + LOCK_PATIENCE;
     loop {
         match file.try_lock() {
@@ -204,13 +253,20 @@ fn open_locked(path: &Path, options: &mut OpenOptions) -> Result<File, LogError>
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                 std::thread::sleep(LOCK_PATIENCE / 25);
             }
-            Err(TryLockError::WouldBlock) => return Err(LogError::InUse { path: path.to_owned() }),
+            Err(TryLockError::WouldBlock) => {
+                return Err(LogError::InUse {
+                    path: path.to_owned(),
+                });
+            }
         }
     }
 }
 
 fn keep_flushing(shared: &Weak<Shared>) {
-    while shared.upgrade().is_some_and(|shared| lock(&shared.writer).flush().is_some()) {
+    while shared
+        .upgrade()
+        .is_some_and(|shared| lock(&shared.writer).flush().is_some())
+    {
         std::thread::sleep(FLUSH_INTERVAL);
     }
 }

@@ -24,8 +24,16 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self, LogError> {
-        let file = File::open(path).map_err(|source| LogError::Read { path: path.to_owned(), source })?;
-        Ok(Self { path: path.to_owned(), file: BufReader::new(file), line: Vec::new(), lines: 0 })
+        let file = File::open(path).map_err(|source| LogError::Read {
+            path: path.to_owned(),
+            source,
+        })?;
+        Ok(Self {
+            path: path.to_owned(),
+            file: BufReader::new(file),
+            line: Vec::new(),
+            lines: 0,
+        })
     }
 
     /// The next entry, or none if the log has no further whole line yet.
@@ -33,12 +41,16 @@ impl Reader {
         if !self.advance()? {
             return Ok(None);
         }
-        let malformed = || LogError::Malformed { path: self.path.clone(), line: self.lines };
+        let malformed = || LogError::Malformed {
+            path: self.path.clone(),
+            line: self.lines,
+        };
         let entry: Entry = serde_json::from_slice(&self.line).map_err(|_| malformed())?;
         match entry.event {
-            Event::Open { version, .. } if version != VERSION => {
-                Err(LogError::Version { path: self.path.clone(), version })
-            }
+            Event::Open { version, .. } if version != VERSION => Err(LogError::Version {
+                path: self.path.clone(),
+                version,
+            }),
             _ => Ok(Some(entry)),
         }
     }
@@ -61,11 +73,19 @@ impl Reader {
             self.line.clear();
         }
         let room = (MAX_LINE_BYTES - self.line.len()) as u64;
-        let read = (&mut self.file).take(room).read_until(b'\n', &mut self.line);
-        read.map_err(|source: io::Error| LogError::Read { path: self.path.clone(), source })?;
+        let read = (&mut self.file)
+            .take(room)
+            .read_until(b'\n', &mut self.line);
+        read.map_err(|source: io::Error| LogError::Read {
+            path: self.path.clone(),
+            source,
+        })?;
         let whole = self.line.ends_with(b"\n");
         if !whole && self.line.len() == MAX_LINE_BYTES {
-            return Err(LogError::Malformed { path: self.path.clone(), line: self.lines + 1 });
+            return Err(LogError::Malformed {
+                path: self.path.clone(),
+                line: self.lines + 1,
+            });
         }
         self.lines += u64::from(whole);
         Ok(whole)
@@ -106,24 +126,42 @@ pub enum Integrity {
 /// Checks every link of a log's chain.
 pub fn verify(path: &Path, key: &Key) -> Result<Verification, LogError> {
     let mut reader = Reader::open(path)?;
-    let open_end = if reader.is_live() { Integrity::Live } else { Integrity::Unfinished };
-    let mut found = Verification { integrity: open_end, events: 0, chain: String::new(), length: 0 };
+    let open_end = if reader.is_live() {
+        Integrity::Live
+    } else {
+        Integrity::Unfinished
+    };
+    let mut found = Verification {
+        integrity: open_end,
+        events: 0,
+        chain: String::new(),
+        length: 0,
+    };
     let mut closed_end = Integrity::Intact;
     loop {
-        let altered = Integrity::Altered { line: found.events + 1 };
+        let altered = Integrity::Altered {
+            line: found.events + 1,
+        };
         let entry = match reader.next_entry() {
             Ok(Some(entry)) => entry,
             Ok(None) if reader.line.is_empty() || found.integrity == open_end => return Ok(found),
             Ok(None) | Err(LogError::Malformed { .. }) => {
-                return Ok(Verification { integrity: altered, ..found });
+                return Ok(Verification {
+                    integrity: altered,
+                    ..found
+                });
             }
             Err(error) => return Err(error),
         };
         let Some(chain) = linked(key, &found.chain, &reader.line) else {
-            let other_key =
-                found.events == 0 && matches!(entry.event, Event::Open { key: id, .. } if id != key.id());
+            let other_key = found.events == 0
+                && matches!(entry.event, Event::Open { key: id, .. } if id != key.id());
             return Ok(Verification {
-                integrity: if other_key { Integrity::OtherKey } else { altered },
+                integrity: if other_key {
+                    Integrity::OtherKey
+                } else {
+                    altered
+                },
                 ..found
             });
         };
@@ -140,7 +178,9 @@ pub fn verify(path: &Path, key: &Key) -> Result<Verification, LogError> {
 
 /// The line's chain value, if it follows from the one before.
 fn linked(key: &Key, previous: &str, line: &[u8]) -> Option<String> {
-    let (rest, claimed) = line.strip_suffix(CHAIN_CLOSES)?.split_last_chunk::<CHAIN_DIGITS>()?;
+    let (rest, claimed) = line
+        .strip_suffix(CHAIN_CLOSES)?
+        .split_last_chunk::<CHAIN_DIGITS>()?;
     let chain = key.link(previous, rest.strip_suffix(CHAIN_OPENS)?);
     (chain.as_bytes() == claimed).then_some(chain)
 }

@@ -31,7 +31,8 @@ pub fn event(event: &mut Event, secrets: &Index) {
 }
 
 pub fn text(foreign: &str, secrets: &Index) -> String {
-    let mut safe = secrets.scrub(&foreign[..foreign.floor_char_boundary(MAX_TEXT_BYTES + MARGIN_BYTES)]);
+    let mut safe =
+        secrets.scrub(&foreign[..foreign.floor_char_boundary(MAX_TEXT_BYTES + MARGIN_BYTES)]);
     if foreign.len() > MAX_TEXT_BYTES + MARGIN_BYTES || safe.len() > MAX_TEXT_BYTES {
         safe.truncate(safe.floor_char_boundary(MAX_TEXT_BYTES));
         safe.push_str(ELLIPSIS);

@@ -15,10 +15,19 @@ struct Fixture {
 impl Fixture {
     fn new() -> (Self, Log) {
         let directory = tempfile::tempdir().unwrap();
-        let (path, key) =
-            (directory.path().join("log"), Key::load_or_create(&directory.path().join("key")).unwrap());
+        let (path, key) = (
+            directory.path().join("log"),
+            Key::load_or_create(&directory.path().join("key")).unwrap(),
+        );
         let log = Log::create(&path, &key).unwrap();
-        (Self { _directory: directory, path, key }, log)
+        (
+            Self {
+                _directory: directory,
+                path,
+                key,
+            },
+            log,
+        )
     }
 
     fn integrity(&self) -> Integrity {
@@ -27,16 +36,27 @@ impl Fixture {
 
     fn events(&self) -> Vec<Event> {
         let mut reader = Reader::open(&self.path).unwrap();
-        std::iter::from_fn(|| reader.next_entry().unwrap()).map(|entry| entry.event).collect()
+        std::iter::from_fn(|| reader.next_entry().unwrap())
+            .map(|entry| entry.event)
+            .collect()
     }
 }
 
 fn exec(argv: Vec<String>) -> Event {
-    Event::Exec { argv, pid: 2, parent: 1, refused: false }
+    Event::Exec {
+        argv,
+        pid: 2,
+        parent: 1,
+        refused: false,
+    }
 }
 
 fn verdict() -> Event {
-    Event::Failure { request: 1, host: "a.test".to_owned(), error: String::new() }
+    Event::Failure {
+        request: 1,
+        host: "a.test".to_owned(),
+        error: String::new(),
+    }
 }
 
 #[test]
@@ -47,12 +67,17 @@ fn any_edit_removal_reordering_or_cut_is_detected() {
     assert_eq!(fixture.integrity(), Integrity::Live);
     let chain = log.close().unwrap();
     let found = verify(&fixture.path, &fixture.key).unwrap();
-    assert_eq!((found.integrity, found.events, found.chain), (Integrity::Intact, 4, chain));
+    assert_eq!(
+        (found.integrity, found.events, found.chain),
+        (Integrity::Intact, 4, chain)
+    );
 
     let whole = fs::read(&fixture.path).unwrap();
     let judge = |bytes: &[u8]| {
         fs::write(&fixture.path, bytes).unwrap();
-        verify(&fixture.path, &fixture.key).ok().map(|found| found.integrity)
+        verify(&fixture.path, &fixture.key)
+            .ok()
+            .map(|found| found.integrity)
     };
     for place in 0..whole.len() {
         let mut edited = whole.clone();
@@ -61,27 +86,55 @@ fn any_edit_removal_reordering_or_cut_is_detected() {
         assert_eq!(judge(&whole[..place]), Some(Integrity::Unfinished));
     }
     let lines: Vec<_> = whole.split_inclusive(|byte| *byte == b'\n').collect();
-    for (order, line) in [(&[1, 2, 3][..], 1), (&[0, 2, 3], 2), (&[0, 2, 1, 3], 2), (&[0, 1, 2, 3, 3], 5)] {
+    for (order, line) in [
+        (&[1, 2, 3][..], 1),
+        (&[0, 2, 3], 2),
+        (&[0, 2, 1, 3], 2),
+        (&[0, 1, 2, 3, 3], 5),
+    ] {
         assert_eq!(
-            judge(&order.iter().map(|&line| lines[line]).collect::<Vec<_>>().concat()),
+            judge(
+                &order
+                    .iter()
+                    .map(|&line| lines[line])
+                    .collect::<Vec<_>>()
+                    .concat()
+            ),
             Some(Integrity::Altered { line })
         );
     }
-    assert_eq!(judge(&[&whole[..], b"x"].concat()), Some(Integrity::Altered { line: 5 }));
+    assert_eq!(
+        judge(&[&whole[..], b"x"].concat()),
+        Some(Integrity::Altered { line: 5 })
+    );
     judge(&whole);
-    assert_eq!(verify(&fixture.path, &Fixture::new().0.key).unwrap().integrity, Integrity::OtherKey);
+    assert_eq!(
+        verify(&fixture.path, &Fixture::new().0.key)
+            .unwrap()
+            .integrity,
+        Integrity::OtherKey
+    );
 }
 
 #[test]
 fn only_a_dead_sessions_sound_log_can_be_reopened() {
     let (fixture, log) = Fixture::new();
     let Fixture { path, key, .. } = &fixture;
-    assert!(matches!(Log::reopen(path, key), Err(LogError::InUse { .. })));
-    assert!(matches!(Log::create(path, key), Err(LogError::InUse { .. })));
+    assert!(matches!(
+        Log::reopen(path, key),
+        Err(LogError::InUse { .. })
+    ));
+    assert!(matches!(
+        Log::create(path, key),
+        Err(LogError::InUse { .. })
+    ));
     drop(log);
     let sound = fs::read_to_string(path).unwrap();
     fs::write(path, sound.replace("\"seq\":0", "\"seq\":1")).unwrap();
-    assert!(matches!(Log::reopen(path, key), Err(LogError::Unsound { .. })));
+    assert!(matches!(
+        Log::reopen(path, key),
+        Err(LogError::Unsound { .. })
+    ));
 
     fs::write(path, sound + "{\"seq\":1,\"ti").unwrap();
     let log = Log::reopen(path, key).unwrap().unwrap();
@@ -89,7 +142,11 @@ fn only_a_dead_sessions_sound_log_can_be_reopened() {
     log.close().unwrap();
     assert_eq!(
         fixture.events()[1..],
-        [Event::Recovered, Event::Cleanup { errors: Vec::new() }, Event::Close]
+        [
+            Event::Recovered,
+            Event::Cleanup { errors: Vec::new() },
+            Event::Close
+        ]
     );
     assert_eq!(fixture.integrity(), Integrity::Recovered);
     assert!(Log::reopen(path, key).unwrap().is_none());
@@ -98,7 +155,12 @@ fn only_a_dead_sessions_sound_log_can_be_reopened() {
 #[test]
 fn a_flood_is_counted_and_pushes_out_no_verdict() {
     let (fixture, log) = Fixture::new();
-    lock(&log.0.writer).room = Room { reads: 1, execs: 1, losses: 1, verdicts: 250 };
+    lock(&log.0.writer).room = Room {
+        reads: 1,
+        execs: 1,
+        losses: 1,
+        verdicts: 250,
+    };
     for _ in 0..1000 {
         log.record(Event::read("file", 2));
         log.record(exec(vec!["/bin/true".to_owned()]));
@@ -110,7 +172,13 @@ fn a_flood_is_counted_and_pushes_out_no_verdict() {
     log.close().unwrap();
     assert_eq!(
         fixture.events()[4..],
-        [verdict(), verdict(), Event::Full, Event::Lost { count: 999 * 4 }, Event::Close]
+        [
+            verdict(),
+            verdict(),
+            Event::Full,
+            Event::Lost { count: 999 * 4 },
+            Event::Close
+        ]
     );
     assert_eq!(log.programs()["true"], 1000);
 }
@@ -118,10 +186,16 @@ fn a_flood_is_counted_and_pushes_out_no_verdict() {
 #[test]
 fn guest_text_is_scrubbed_and_bounded() {
     let (fixture, log) = Fixture::new();
-    let (known, unknown) = (random::hex(16), ["gh", "p_", "Zq", &random::hex(17)].concat());
+    let (known, unknown) = (
+        random::hex(16),
+        ["gh", "p_", "Zq", &random::hex(17)].concat(),
+    );
     log.secrets().add([Secret::new("KEY", known.as_bytes())]);
     log.record(Event::read(format!("dir/{known}"), 2));
-    log.record(exec(vec![format!("--key={known}"), format!("Authorization: token {unknown}")]));
+    log.record(exec(vec![
+        format!("--key={known}"),
+        format!("Authorization: token {unknown}"),
+    ]));
     log.record(exec(vec![format!("{}{known}", "é".repeat(2043))]));
     log.record(exec(vec!["\u{1}".repeat(100_000); 100]));
     log.close().unwrap();

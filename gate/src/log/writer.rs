@@ -27,7 +27,12 @@ pub(super) struct Room {
 impl Default for Room {
     /// About 600,000 reads, 200,000 execs and 800,000 verdicts.
     fn default() -> Self {
-        Self { reads: 128 << 20, execs: 64 << 20, losses: 1 << 20, verdicts: 256 << 20 }
+        Self {
+            reads: 128 << 20,
+            execs: 64 << 20,
+            losses: 1 << 20,
+            verdicts: 256 << 20,
+        }
     }
 }
 
@@ -46,7 +51,16 @@ pub(super) struct Writer {
 impl Writer {
     pub fn new(file: File, key: Key, next: u64, chain: String) -> Self {
         let room = Room::default();
-        Self { file: Some(file), key, buffer: Vec::new(), next, chain, room, lost: 0, failure: None }
+        Self {
+            file: Some(file),
+            key,
+            buffer: Vec::new(),
+            next,
+            chain,
+            room,
+            lost: 0,
+            failure: None,
+        }
     }
 
     pub fn takes_verdicts(&self) -> bool {
@@ -85,7 +99,8 @@ impl Writer {
         self.file.as_ref()?;
         let time = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
         let (seq, start) = (self.next, self.buffer.len());
-        serde_json::to_writer(&mut self.buffer, &Entry { seq, time, event }).expect("an entry is plain data");
+        serde_json::to_writer(&mut self.buffer, &Entry { seq, time, event })
+            .expect("an entry is plain data");
         self.buffer.pop();
         self.chain = self.key.link(&self.chain, &self.buffer[start..]);
         for part in [CHAIN_OPENS, self.chain.as_bytes(), CHAIN_CLOSES] {

@@ -55,14 +55,24 @@ pub fn excess(
     head: &Parts,
     is_credential: impl Fn(&HeaderName, &HeaderValue) -> bool,
 ) -> Option<&'static str> {
-    let headers = || head.headers.iter().filter(|(name, value)| !is_credential(name, value));
+    let headers = || {
+        head.headers
+            .iter()
+            .filter(|(name, value)| !is_credential(name, value))
+    };
     if head.method != Method::GET && head.method != Method::HEAD {
         Some("only GET and HEAD count as downloads")
-    } else if head.uri.path_and_query().is_some_and(|url| url.as_str().len() > MAX_URL_BYTES) {
+    } else if head
+        .uri
+        .path_and_query()
+        .is_some_and(|url| url.as_str().len() > MAX_URL_BYTES)
+    {
         Some("the URL is too long for a download")
     } else if headers().any(|(name, _)| !WELL_KNOWN.contains(&name.as_str())) {
         Some("it has a header that downloads do not need")
-    } else if headers().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
+    } else if headers()
+        .map(|(name, value)| name.as_str().len() + value.len())
+        .sum::<usize>()
         > MAX_HEADER_BYTES
     {
         Some("its headers are too long for a download")

@@ -22,7 +22,11 @@ pub struct Objection {
 
 impl Objection {
     pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
-        Self { reason, detail: Some(detail.into()), secret: None }
+        Self {
+            reason,
+            detail: Some(detail.into()),
+            secret: None,
+        }
     }
 
     /// What the scan of one `part` of a request found.
@@ -30,7 +34,10 @@ impl Objection {
         match refusal {
             Refusal::Secret(found) => {
                 let detail = format!("found in the {part}, {}", found.form());
-                Self { secret: Some(found.secret), ..Self::new(Reason::SecretEgress, detail) }
+                Self {
+                    secret: Some(found.secret),
+                    ..Self::new(Reason::SecretEgress, detail)
+                }
             }
             Refusal::Unscannable(why) => why.into(),
         }
@@ -39,7 +46,11 @@ impl Objection {
 
 impl From<Reason> for Objection {
     fn from(reason: Reason) -> Self {
-        Self { reason, detail: None, secret: None }
+        Self {
+            reason,
+            detail: None,
+            secret: None,
+        }
     }
 }
 

@@ -10,8 +10,13 @@ use crate::Reason;
 const DECODINGS: usize = 3;
 
 /// Headers with which some servers take another method or path than the request line's.
-const OVERRIDES: &[&str] =
-    &["x-http-method", "x-http-method-override", "x-method-override", "x-original-url", "x-rewrite-url"];
+const OVERRIDES: &[&str] = &[
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
 
 /// The rules for a host and port, in order of precedence, with their places in `rules`.
 pub fn rules_at<'a>(
@@ -19,7 +24,10 @@ pub fn rules_at<'a>(
     host: &'a HostName,
     port: u16,
 ) -> impl Iterator<Item = (usize, &'a Rule)> + Clone {
-    rules.iter().enumerate().filter(move |(_, rule)| rule.port == port && rule.host.matches(host))
+    rules
+        .iter()
+        .enumerate()
+        .filter(move |(_, rule)| rule.port == port && rule.host.matches(host))
 }
 
 /// The place of the first of `rules` that allows the request.
@@ -29,12 +37,17 @@ pub fn choose<'a>(
     path: &str,
     headers: &HeaderMap,
 ) -> Result<usize, Objection> {
-    let Some((first, rule)) = rules.clone().next() else { return Err(Reason::NotInProfile.into()) };
+    let Some((first, rule)) = rules.clone().next() else {
+        return Err(Reason::NotInProfile.into());
+    };
     if rule.methods.is_empty() && rule.paths.is_empty() {
         return Ok(first);
     }
     if OVERRIDES.iter().any(|name| headers.contains_key(*name)) {
-        return Err(Objection::new(Reason::NotInProfile, "a header overrides the method or the path"));
+        return Err(Objection::new(
+            Reason::NotInProfile,
+            "a header overrides the method or the path",
+        ));
     }
     if rules.clone().any(|(_, rule)| !rule.paths.is_empty()) && may_climb(path) {
         return Err(Objection::new(
@@ -45,23 +58,34 @@ pub fn choose<'a>(
     let path = normal(path);
     let allowing = rules.find(|(_, rule)| rule.allows_method(method) && rule.allows_path(&path));
     allowing.map(|(place, _)| place).ok_or_else(|| {
-        Objection::new(Reason::NotInProfile, "the host is allowed, but not this method or path")
+        Objection::new(
+            Reason::NotInProfile,
+            "the host is allowed, but not this method or path",
+        )
     })
 }
 
 /// Whether any server might read the path as leaving the directory in which it seems to be.
 fn may_climb(path: &str) -> bool {
-    let decoded = (0..DECODINGS).fold(path.as_bytes().to_vec(), |path, _| unescape(&path, |_| true));
+    let decoded = (0..DECODINGS).fold(path.as_bytes().to_vec(), |path, _| {
+        unescape(&path, |_| true)
+    });
     let is_dots = |segment: &[u8]| {
-        let name = segment.split(|byte| b";?#".contains(byte)).next().unwrap_or_default();
+        let name = segment
+            .split(|byte| b";?#".contains(byte))
+            .next()
+            .unwrap_or_default();
         matches!(name.trim_ascii(), b"." | b"..")
     };
-    decoded.iter().any(u8::is_ascii_control) || decoded.split(|byte| b"/\\".contains(byte)).any(is_dots)
+    decoded.iter().any(u8::is_ascii_control)
+        || decoded.split(|byte| b"/\\".contains(byte)).any(is_dots)
 }
 
 /// One spelling for paths that servers take as the same: no needless escapes, no doubled slashes.
 fn normal(path: &str) -> String {
-    let mut path = unescape(path.as_bytes(), |byte| byte.is_ascii_alphanumeric() || b"-._~@".contains(&byte));
+    let mut path = unescape(path.as_bytes(), |byte| {
+        byte.is_ascii_alphanumeric() || b"-._~@".contains(&byte)
+    });
     path.dedup_by(|one, other| *one == b'/' && *other == b'/');
     String::from_utf8_lossy(&path).into_owned()
 }
@@ -71,8 +95,15 @@ pub fn unescape(mut text: &[u8], wanted: impl Fn(u8) -> bool) -> Vec<u8> {
     let mut plain = Vec::with_capacity(text.len());
     while let [first, rest @ ..] = text {
         let digits = rest.get(..2).filter(|_| *first == b'%');
-        let escaped = digits.and_then(|digits| data_encoding::HEXLOWER_PERMISSIVE.decode(digits).ok()?.pop());
-        let (byte, width) = escaped.filter(|byte| wanted(*byte)).map_or((*first, 1), |byte| (byte, 3));
+        let escaped = digits.and_then(|digits| {
+            data_encoding::HEXLOWER_PERMISSIVE
+                .decode(digits)
+                .ok()?
+                .pop()
+        });
+        let (byte, width) = escaped
+            .filter(|byte| wanted(*byte))
+            .map_or((*first, 1), |byte| (byte, 3));
         plain.push(byte);
         text = &text[width..];
     }
@@ -84,8 +115,10 @@ mod tests {
     use super::*;
 
     fn chosen(paths: &[&str], path: &str) -> Option<usize> {
-        let rule =
-            |pattern: &&str| Rule { paths: vec![pattern.parse().unwrap()], .."a.test".parse().unwrap() };
+        let rule = |pattern: &&str| Rule {
+            paths: vec![pattern.parse().unwrap()],
+            .."a.test".parse().unwrap()
+        };
         let rules: Vec<Rule> = paths.iter().map(rule).collect();
         choose(rules.iter().enumerate(), "GET", path, &HeaderMap::new()).ok()
     }
@@ -98,7 +131,13 @@ mod tests {
         for path in climbs.split_whitespace() {
             assert_eq!(chosen(&["/v1/**"], path), None, "{path}");
         }
-        for path in ["/v1/a..b", "/v1/.well-known/x", "/v1/@scope%2fname", "/v1/100%", "/v1/main...next"] {
+        for path in [
+            "/v1/a..b",
+            "/v1/.well-known/x",
+            "/v1/@scope%2fname",
+            "/v1/100%",
+            "/v1/main...next",
+        ] {
             assert_eq!(chosen(&["/v1/**"], path), Some(0), "{path}");
         }
     }

@@ -75,9 +75,12 @@ impl Memory {
     /// Takes note of a secret. What a human was asked or has granted did not cover it, and lapses,
     /// except towards the host that it came from.
     pub fn taint(&mut self, origin: &str, cause: Cause, from: Option<&HostName>) {
-        self.origins.entry(origin.to_owned()).or_insert_with(|| cause.clone());
+        self.origins
+            .entry(origin.to_owned())
+            .or_insert_with(|| cause.clone());
         self.latest = Some(cause);
-        self.answers.retain(|lane, answer| *answer == Answer::Refuse || Some(&lane.host) == from);
+        self.answers
+            .retain(|lane, answer| *answer == Answer::Refuse || Some(&lane.host) == from);
         self.held.retain(|(lane, _)| Some(&lane.host) == from);
     }
 
@@ -110,7 +113,13 @@ impl Memory {
 
     /// The id under which the lane waits already.
     pub fn id_of(&self, lane: &Lane) -> Option<String> {
-        self.held.iter().find(|(waiting, _)| waiting == lane)?.1.request.id.clone()
+        self.held
+            .iter()
+            .find(|(waiting, _)| waiting == lane)?
+            .1
+            .request
+            .id
+            .clone()
     }
 
     pub fn hold(&mut self, lane: &Lane, request: Egress, now: SystemTime) {
@@ -123,7 +132,14 @@ impl Memory {
             self.held.pop_front();
         }
         let since = humantime::format_rfc3339_seconds(now).to_string();
-        self.held.push_back((lane.clone(), Held { request, attempts: 1, since }));
+        self.held.push_back((
+            lane.clone(),
+            Held {
+                request,
+                attempts: 1,
+                since,
+            },
+        ));
     }
 
     pub fn held(&self) -> impl Iterator<Item = &Held> {
@@ -131,9 +147,12 @@ impl Memory {
     }
 
     pub fn answer(&mut self, id: &str, answer: Answer) -> Result<Held, AnswerError> {
-        let place = self.held().position(|held| held.request.id.as_deref() == Some(id));
-        let (lane, held) =
-            place.and_then(|place| self.held.remove(place)).ok_or_else(|| AnswerError(id.to_owned()))?;
+        let place = self
+            .held()
+            .position(|held| held.request.id.as_deref() == Some(id));
+        let (lane, held) = place
+            .and_then(|place| self.held.remove(place))
+            .ok_or_else(|| AnswerError(id.to_owned()))?;
         self.answers.insert(lane, answer);
         Ok(held)
     }
@@ -155,7 +174,12 @@ mod tests {
     }
 
     fn step() -> impl Strategy<Value = Step> {
-        let modes = [WhenTainted::Ask, WhenTainted::Fetch, WhenTainted::Pass, WhenTainted::Block];
+        let modes = [
+            WhenTainted::Ask,
+            WhenTainted::Fetch,
+            WhenTainted::Pass,
+            WhenTainted::Block,
+        ];
         prop_oneof![
             1 => (0..4u8).prop_map(Step::Read),
             4 => (0..3usize, prop::sample::select(modes.to_vec()), any::<bool>())

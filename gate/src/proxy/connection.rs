@@ -54,21 +54,38 @@ pub struct Connection {
     pub successor: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
-pub async fn serve(services: Arc<Services>, name: &str, port: u16, process: Process, stream: BoxedStream) {
+pub async fn serve(
+    services: Arc<Services>,
+    name: &str,
+    port: u16,
+    process: Process,
+    stream: BoxedStream,
+) {
     if !services.log.takes_verdicts() {
         return;
     }
     let mut connection = Connection::new(Arc::clone(&services), name, port, process);
     let Ok(_slot) = services.budgets.connections.try_acquire() else {
-        services.judge.refuse(&connection.subject, Reason::TooManyStreams.into());
+        services
+            .judge
+            .refuse(&connection.subject, Reason::TooManyStreams.into());
         return;
     };
-    let first_rule = connection.rules().next().map(|(place, rule)| (place, rule.protocol));
+    let first_rule = connection
+        .rules()
+        .next()
+        .map(|(place, rule)| (place, rule.protocol));
     if let Some((rule, Protocol::Tcp)) = first_rule {
         return tcp::relay(&connection, rule, stream).await;
     }
-    let patience = if first_rule.is_some() { IDLE_PATIENCE } else { DENIED_PATIENCE };
-    let accepted = timeout(patience, Box::pin(connection.accept(stream))).await.unwrap_or(Ok(None));
+    let patience = if first_rule.is_some() {
+        IDLE_PATIENCE
+    } else {
+        DENIED_PATIENCE
+    };
+    let accepted = timeout(patience, Box::pin(connection.accept(stream)))
+        .await
+        .unwrap_or(Ok(None));
     let connection = Arc::new(connection);
     let trouble = match accepted {
         Ok(Some(stream)) => speak_http(&connection, stream).await.err(),
@@ -92,25 +109,49 @@ impl Connection {
             .iter()
             .find_map(|name| services.tracker.check(name.as_bytes()).err());
         let (host, shown) = if let Some(refusal) = found {
-            (Err(Objection::found_in("host name", refusal)), WITHHELD.to_owned())
+            (
+                Err(Objection::found_in("host name", refusal)),
+                WITHHELD.to_owned(),
+            )
         } else {
-            let shown = services.log.scrubbed(parsed.as_ref().map_or(name, HostName::as_str));
+            let shown = services
+                .log
+                .scrubbed(parsed.as_ref().map_or(name, HostName::as_str));
             (parsed, shown)
         };
-        let process =
-            Process { program: process.program.map(|name| services.log.scrubbed(&name)), ..process };
-        let subject = Subject { host: shown, port, method: tcp::METHOD.to_owned(), path: None, process };
+        let process = Process {
+            program: process.program.map(|name| services.log.scrubbed(&name)),
+            ..process
+        };
+        let subject = Subject {
+            host: shown,
+            port,
+            method: tcp::METHOD.to_owned(),
+            path: None,
+            process,
+        };
         let (had_request, successor) = Default::default();
-        Self { services, host, port, protocol: Protocol::Http, subject, had_request, successor }
+        Self {
+            services,
+            host,
+            port,
+            protocol: Protocol::Http,
+            subject,
+            had_request,
+            successor,
+        }
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (usize, &Rule)> + Clone {
-        self.host.iter().flat_map(|host| route::rules_at(&self.services.rules, host, self.port))
+        self.host
+            .iter()
+            .flat_map(|host| route::rules_at(&self.services.rules, host, self.port))
     }
 
     /// The stream inside TLS, if there is TLS. None if the guest sent nothing.
     async fn accept(&mut self, stream: BoxedStream) -> Result<Option<BoxedStream>, &'static str> {
-        const FAILED: &str = "the TLS handshake failed; the client may not trust the session's certificate";
+        const FAILED: &str =
+            "the TLS handshake failed; the client may not trust the session's certificate";
         let mut stream = BufReader::with_capacity(READ_BYTES, stream);
         match stream.fill_buf().await.unwrap_or_default() {
             [] => return Ok(None),
@@ -119,17 +160,26 @@ impl Connection {
         }
         // Clients drop connections that they turn out not to need; that is no attempt at anything.
         let broken = |error: io::Error| {
-            if error.kind() == io::ErrorKind::InvalidData { Err(FAILED) } else { Ok(None) }
+            if error.kind() == io::ErrorKind::InvalidData {
+                Err(FAILED)
+            } else {
+                Ok(None)
+            }
         };
         let hello = match LazyConfigAcceptor::new(Acceptor::default(), stream).await {
             Ok(hello) => hello,
             Err(error) => return broken(error),
         };
         let asked = self.host.as_ref().ok().map(HostName::to_string);
-        let announced =
-            hello.client_hello().server_name().map(|name| name.trim_end_matches('.').to_ascii_lowercase());
+        let announced = hello
+            .client_hello()
+            .server_name()
+            .map(|name| name.trim_end_matches('.').to_ascii_lowercase());
         if announced.is_some() && announced != asked && self.rules().next().is_some() {
-            self.host = Err(Objection::new(Reason::HostMismatch, "the TLS server name is another"));
+            self.host = Err(Objection::new(
+                Reason::HostMismatch,
+                "the TLS server name is another",
+            ));
         }
         let name = announced.or(asked).ok_or(FAILED)?;
         let server = self.services.authority.server(&name).map_err(|_| FAILED)?;
@@ -165,18 +215,31 @@ async fn speak_http(connection: &Arc<Connection>, stream: BoxedStream) -> Result
         (MAX_HEAD_BYTES, 2 * MAX_HEAD_BYTES)
     };
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    (builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_PATIENCE))
-        .max_buf_size(room as usize)
-        .half_close(true)
-        .title_case_headers(true)
-        .auto_date_header(false);
-    (builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES))
-        .initial_stream_window_size(room)
-        .initial_connection_window_size(shared_room)
-        .max_frame_size(FRAME_BYTES)
-        .auto_date_header(false);
-    match builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await {
-        Err(error) if error.downcast_ref::<hyper::Error>().is_some_and(hyper::Error::is_parse) => {
+    (builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_PATIENCE))
+    .max_buf_size(room as usize)
+    .half_close(true)
+    .title_case_headers(true)
+    .auto_date_header(false);
+    (builder
+        .http2()
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD_BYTES))
+    .initial_stream_window_size(room)
+    .initial_connection_window_size(shared_room)
+    .max_frame_size(FRAME_BYTES)
+    .auto_date_header(false);
+    match builder
+        .serve_connection_with_upgrades(TokioIo::new(stream), service)
+        .await
+    {
+        Err(error)
+            if error
+                .downcast_ref::<hyper::Error>()
+                .is_some_and(hyper::Error::is_parse) =>
+        {
             Err("it is not valid HTTP; a plain stream needs a rule with protocol = \"tcp\"")
         }
         _ => Ok(()),

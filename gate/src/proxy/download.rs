@@ -32,8 +32,13 @@ pub struct Limits {
 
 impl Limits {
     pub fn of(rule: &Rule) -> Self {
-        let deadline = rule.timeout.and_then(|limit| Instant::now().checked_add(limit.duration()));
-        Self { deadline, bytes: rule.max_response.map_or(u64::MAX, Size::bytes) }
+        let deadline = rule
+            .timeout
+            .and_then(|limit| Instant::now().checked_add(limit.duration()));
+        Self {
+            deadline,
+            bytes: rule.max_response.map_or(u64::MAX, Size::bytes),
+        }
     }
 
     pub fn spend(&mut self, bytes: usize, permit: &Permit) -> Result<(), Refused> {
@@ -61,7 +66,10 @@ pub fn respond(
     let (mut head, body) = response.into_parts();
     if head.status.is_informational() {
         return Err(permit
-            .refuse(Objection::new(Reason::Unscannable, "the host switched protocols unasked"))
+            .refuse(Objection::new(
+                Reason::Unscannable,
+                "the host switched protocols unasked",
+            ))
             .into());
     }
     if body.size_hint().lower() > limits.bytes {
@@ -79,16 +87,32 @@ pub fn respond(
     if body.is_end_stream() {
         return Ok(Response::from_parts(head, Payload::empty()));
     }
-    let download = Download { body, permit, limits };
-    let Some(echoes) = echoes else { return Ok(Response::from_parts(head, Payload::streamed(download))) };
+    let download = Download {
+        body,
+        permit,
+        limits,
+    };
+    let Some(echoes) = echoes else {
+        return Ok(Response::from_parts(head, Payload::streamed(download)));
+    };
 
     let encoding = head::content_encoding(&head.headers);
-    let decoder = (!encoding.is_empty()).then(|| ContentDecoder::new(&encoding)).transpose();
+    let decoder = (!encoding.is_empty())
+        .then(|| ContentDecoder::new(&encoding))
+        .transpose();
     let decoder = decoder.map_err(|why| download.permit.refuse(why.into()))?;
     head.headers.remove(CONTENT_ENCODING);
     head.headers.remove(CONTENT_LENGTH);
     let (encoded, ready) = Default::default();
-    let scrubbed = Scrubbed { download, echoes, decoder, encoded, held: Bytes::new(), ready, ended: false };
+    let scrubbed = Scrubbed {
+        download,
+        echoes,
+        decoder,
+        encoded,
+        held: Bytes::new(),
+        ready,
+        ended: false,
+    };
     Ok(Response::from_parts(head, Payload::streamed(scrubbed)))
 }
 
@@ -105,7 +129,10 @@ impl Source for Download {
             _ = self.limits.ended(&self.permit) => return Err(Cut),
             frame = self.body.frame() => frame.transpose().map_err(|_| Cut)?,
         };
-        let bytes = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        let bytes = frame
+            .as_ref()
+            .and_then(Frame::data_ref)
+            .map_or(0, Bytes::len);
         self.limits.spend(bytes, &self.permit).map_err(|_| Cut)?;
         Ok(frame)
     }
@@ -124,7 +151,14 @@ struct Scrubbed {
 
 impl Scrubbed {
     fn decode_some(&mut self) -> Result<(), Unscannable> {
-        let Self { echoes, decoder, encoded, held, ready, .. } = self;
+        let Self {
+            echoes,
+            decoder,
+            encoded,
+            held,
+            ready,
+            ..
+        } = self;
         let mut pass = |piece| {
             let scrubbed = echoes.scrub_piece(held, piece);
             ready.extend((!scrubbed.is_empty()).then(|| Frame::data(scrubbed)));
@@ -141,9 +175,13 @@ impl Scrubbed {
 
     fn end(&mut self, trailers: Option<http::HeaderMap>) -> Result<(), Unscannable> {
         self.ended = true;
-        self.decoder.as_ref().map_or(Ok(()), ContentDecoder::finish)?;
+        self.decoder
+            .as_ref()
+            .map_or(Ok(()), ContentDecoder::finish)?;
         if !self.held.is_empty() {
-            self.ready.push_back(Frame::data(self.echoes.scrub(std::mem::take(&mut self.held))));
+            self.ready.push_back(Frame::data(
+                self.echoes.scrub(std::mem::take(&mut self.held)),
+            ));
         }
         if let Some(mut trailers) = trailers {
             self.echoes.scrub_headers(&mut trailers);

@@ -28,7 +28,9 @@ use crate::policy::{Lane, Objection, Terms, fetch};
 
 pub async fn handle(connection: &Connection, request: Request<Incoming>) -> Response<Payload> {
     let format = Format::of(request.headers());
-    exchange(connection, request).await.unwrap_or_else(|stop| stop.into_response(format))
+    exchange(connection, request)
+        .await
+        .unwrap_or_else(|stop| stop.into_response(format))
 }
 
 /// A request's body, as far as the scan has got.
@@ -46,7 +48,10 @@ struct Routed<'a> {
     rule: &'a Rule,
 }
 
-async fn exchange(connection: &Connection, request: Request<Incoming>) -> Result<Response<Payload>, Stop> {
+async fn exchange(
+    connection: &Connection,
+    request: Request<Incoming>,
+) -> Result<Response<Payload>, Stop> {
     let services = &*connection.services;
     let (mut head, body) = request.into_parts();
     let sent = Sent::new(body);
@@ -54,7 +59,10 @@ async fn exchange(connection: &Connection, request: Request<Incoming>) -> Result
     let (subject, place) = head::examine(connection, &head);
     let (place, host) = match place.and_then(|place| Ok((place, connection.host.clone()?))) {
         _ if slot.is_err() => {
-            return Err(services.judge.refuse(&subject, Reason::TooManyStreams.into()).into());
+            return Err(services
+                .judge
+                .refuse(&subject, Reason::TooManyStreams.into())
+                .into());
         }
         Ok(routed) => routed,
         Err(mut objection) => {
@@ -67,19 +75,45 @@ async fn exchange(connection: &Connection, request: Request<Incoming>) -> Result
         }
     };
     let rule = &services.rules[place];
-    let upgrade = sent.is_over().then(|| websocket::requested(&mut head)).flatten();
+    let upgrade = sent
+        .is_over()
+        .then(|| websocket::requested(&mut head))
+        .flatten();
     if upgrade.is_some() && rule.on_secret == OnSecret::Redact {
         return Err(Stop::NoWebSocket);
     }
     // A WebSocket can carry anything, so an approval of GET does not cover it.
-    let method = if upgrade.is_some() { websocket::METHOD } else { head.method.as_str() }.to_owned();
-    let subject = if upgrade.is_some() { Subject { method: method.clone(), ..subject } } else { subject };
-    let routed =
-        Routed { services, subject, lane: Lane { host, port: connection.port, method }, place, rule };
+    let method = if upgrade.is_some() {
+        websocket::METHOD
+    } else {
+        head.method.as_str()
+    }
+    .to_owned();
+    let subject = if upgrade.is_some() {
+        Subject {
+            method: method.clone(),
+            ..subject
+        }
+    } else {
+        subject
+    };
+    let routed = Routed {
+        services,
+        subject,
+        lane: Lane {
+            host,
+            port: connection.port,
+            method,
+        },
+        place,
+        rule,
+    };
     let limits = Limits::of(rule);
 
     let (permit, payload, echoes) = routed.admit(&mut head, sent, upgrade.is_some()).await?;
-    let sending = services.upstreams.send(&permit, Request::from_parts(head, payload));
+    let sending = services
+        .upstreams
+        .send(&permit, Request::from_parts(head, payload));
     let mut response = tokio::select! {
         biased;
         refused = permit.withdrawn() => return Err(refused.into()),
@@ -87,15 +121,17 @@ async fn exchange(connection: &Connection, request: Request<Incoming>) -> Result
         response = sending => response.map_err(|error| Stop::upstream(&permit, &error))?,
     };
     if rule.sensitive {
-        permit.taint().map_err(|_| permit.refuse(Reason::GateClosed.into()))?;
+        permit
+            .taint()
+            .map_err(|_| permit.refuse(Reason::GateClosed.into()))?;
     }
     if let Some(echoes) = &echoes {
         echoes.scrub_headers(response.headers_mut());
     }
     match upgrade {
-        Some(guest) if response.status() == http::StatusCode::SWITCHING_PROTOCOLS => {
-            Ok(websocket::accept(connection, guest, response, permit, limits, echoes))
-        }
+        Some(guest) if response.status() == http::StatusCode::SWITCHING_PROTOCOLS => Ok(
+            websocket::accept(connection, guest, response, permit, limits, echoes),
+        ),
         _ => download::respond(response, permit, limits, echoes),
     }
 }
@@ -108,23 +144,33 @@ impl Routed<'_> {
         sent: Sent,
         upgrades: bool,
     ) -> Result<(Permit, Payload, Option<Arc<Echoes>>), Stop> {
-        let Services { judge, credentials, .. } = self.services;
+        let Services {
+            judge, credentials, ..
+        } = self.services;
         let offer = Offer::to(&self.lane.host, credentials);
         let excess = match self.rule.when_tainted {
             WhenTainted::Fetch if upgrades => Some("a WebSocket is no download"),
             WhenTainted::Fetch if !sent.is_over() => Some("a download has no body"),
             WhenTainted::Fetch => fetch::excess(head, |name, value| {
-                offer.as_ref().is_some_and(|offer| offer.is_own(name, value))
+                offer
+                    .as_ref()
+                    .is_some_and(|offer| offer.is_own(name, value))
             }),
             _ => None,
         };
         let (content, redacted) = match self.scan(head, sent).await {
             Ok(scanned) => scanned,
-            Err(Fault::Objection(objection)) => return Err(judge.refuse(&self.subject, objection).into()),
+            Err(Fault::Objection(objection)) => {
+                return Err(judge.refuse(&self.subject, objection).into());
+            }
             Err(Fault::Gone) => return Err(Stop::Gone),
         };
         let chunked = head.headers.contains_key(TRANSFER_ENCODING);
-        let length = head.headers.get(CONTENT_LENGTH).cloned().filter(|_| !chunked);
+        let length = head
+            .headers
+            .get(CONTENT_LENGTH)
+            .cloned()
+            .filter(|_| !chunked);
         head::strip_hop(&mut head.headers);
         head.headers.remove(EXPECT);
         head.headers.remove(CONTENT_LENGTH);
@@ -135,7 +181,11 @@ impl Routed<'_> {
         let echoes = offer.map(|offer| self.swap(&offer, head)).transpose();
         let echoes = echoes.map_err(|objection| judge.refuse(&self.subject, objection))?;
 
-        let terms = Terms { lane: self.lane, when_tainted: self.rule.when_tainted, excess };
+        let terms = Terms {
+            lane: self.lane,
+            when_tainted: self.rule.when_tainted,
+            excess,
+        };
         let (content, flow) = match content {
             Content::Upload(upload) if !upload.is_whole() && !judge.would_pass(&terms) => {
                 if let Some(objection) = upload.search().await {
@@ -146,19 +196,28 @@ impl Routed<'_> {
             Content::Upload(upload) if !upload.is_whole() => (Content::Upload(upload), Flow::Open),
             whole => (whole, if upgrades { Flow::Open } else { Flow::Complete }),
         };
-        let permit =
-            judge.admit(Application { subject: self.subject, terms, rule: self.place, flow, redacted })?;
+        let permit = judge.admit(Application {
+            subject: self.subject,
+            terms,
+            rule: self.place,
+            flow,
+            redacted,
+        })?;
         let payload = match content {
             Content::Whole(payload) => payload,
             Content::Upload(upload) => upload.into_payload(&permit),
         };
-        let measured =
-            payload.size_hint().exact().filter(|bytes| *bytes > 0 || chunked).map(HeaderValue::from);
+        let measured = payload
+            .size_hint()
+            .exact()
+            .filter(|bytes| *bytes > 0 || chunked)
+            .map(HeaderValue::from);
         if let Some(length) = measured.or(length) {
             head.headers.insert(CONTENT_LENGTH, length);
         } else if !payload.is_end_stream() && head.version != http::Version::HTTP_2 {
             // Said outright, or a GET would lose its body.
-            head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            head.headers
+                .insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
         Ok((permit, payload, echoes))
     }
@@ -179,8 +238,17 @@ impl Routed<'_> {
 
     fn swap(&self, offer: &Offer<'_>, head: &mut Parts) -> Result<Arc<Echoes>, Objection> {
         // An echo is easier to find in a response that is not compressed.
-        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        head.headers
+            .insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let private = self.rule.protocol == Protocol::Https || self.rule.address.is_some();
-        offer.swap(head, if private { Channel::Private } else { Channel::Exposed }, SystemTime::now())
+        offer.swap(
+            head,
+            if private {
+                Channel::Private
+            } else {
+                Channel::Exposed
+            },
+            SystemTime::now(),
+        )
     }
 }

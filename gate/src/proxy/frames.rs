@@ -35,7 +35,10 @@ impl Frame {
         let mut wire = Vec::with_capacity(self.payload.len() + 14);
         wire.put_u8(self.opcode | if self.last { FINAL } else { 0 });
         let masked = if mask.is_some() { MASKED } else { 0 };
-        match (u8::try_from(self.payload.len()), u16::try_from(self.payload.len())) {
+        match (
+            u8::try_from(self.payload.len()),
+            u16::try_from(self.payload.len()),
+        ) {
             (Ok(length @ ..126), _) => wire.put_u8(masked | length),
             (_, Ok(length)) => {
                 wire.put_u8(masked | 0x7e);
@@ -73,9 +76,13 @@ impl Decoder {
         if self.current.is_none() {
             self.current = take_header(wire)?;
         }
-        let Some(header) = &mut self.current else { return Ok(None) };
+        let Some(header) = &mut self.current else {
+            return Ok(None);
+        };
         // A multiple of four, so that the mask stays in step.
-        let length = usize::try_from(header.remaining).unwrap_or(usize::MAX).min(MAX_FRAGMENT_BYTES);
+        let length = usize::try_from(header.remaining)
+            .unwrap_or(usize::MAX)
+            .min(MAX_FRAGMENT_BYTES);
         if wire.len() < length {
             return Ok(None);
         }
@@ -85,12 +92,18 @@ impl Decoder {
         let opcode = std::mem::replace(&mut header.opcode, CONTINUATION);
         let last = header.last && header.remaining == 0;
         self.current.take_if(|header| header.remaining == 0);
-        Ok(Some(Frame { opcode, last, payload: payload.freeze() }))
+        Ok(Some(Frame {
+            opcode,
+            last,
+            payload: payload.freeze(),
+        }))
     }
 }
 
 fn take_header(wire: &mut BytesMut) -> Result<Option<Header>, Malformed> {
-    let [first, second, ..] = wire[..] else { return Ok(None) };
+    let [first, second, ..] = wire[..] else {
+        return Ok(None);
+    };
     let (opcode, last, masked) = (first & 0x0f, first & FINAL != 0, second & MASKED != 0);
     let length_bytes = match second & !MASKED {
         0x7e => 2,
@@ -101,7 +114,11 @@ fn take_header(wire: &mut BytesMut) -> Result<Option<Header>, Malformed> {
         return Ok(None);
     }
     wire.advance(2);
-    let remaining = if length_bytes == 0 { u64::from(second & !MASKED) } else { wire.get_uint(length_bytes) };
+    let remaining = if length_bytes == 0 {
+        u64::from(second & !MASKED)
+    } else {
+        wire.get_uint(length_bytes)
+    };
     let mask = masked.then(|| wire.get_u32().to_be_bytes());
     let sound = match opcode {
         0..=2 => true,
@@ -109,7 +126,12 @@ fn take_header(wire: &mut BytesMut) -> Result<Option<Header>, Malformed> {
         _ => false,
     };
     if sound && first & RESERVED == 0 {
-        Ok(Some(Header { opcode, last, mask, remaining }))
+        Ok(Some(Header {
+            opcode,
+            last,
+            mask,
+            remaining,
+        }))
     } else {
         Err(Malformed)
     }
@@ -118,7 +140,9 @@ fn take_header(wire: &mut BytesMut) -> Result<Option<Header>, Malformed> {
 fn apply(mask: Option<[u8; 4]>, payload: &mut [u8]) {
     let Some(mask) = mask else { return };
     for word in payload.chunks_mut(4) {
-        word.iter_mut().zip(mask).for_each(|(byte, key)| *byte ^= key);
+        word.iter_mut()
+            .zip(mask)
+            .for_each(|(byte, key)| *byte ^= key);
     }
 }
 
@@ -127,7 +151,8 @@ mod tests {
     use super::*;
 
     fn decode(wire: &[u8], step: usize) -> Result<Vec<Frame>, Malformed> {
-        let (mut decoder, mut buffer, mut frames) = (Decoder::default(), BytesMut::new(), Vec::new());
+        let (mut decoder, mut buffer, mut frames) =
+            (Decoder::default(), BytesMut::new(), Vec::new());
         for piece in wire.chunks(step) {
             buffer.extend_from_slice(piece);
             while let Some(frame) = decoder.decode(&mut buffer)? {
@@ -139,8 +164,14 @@ mod tests {
 
     #[test]
     fn the_masked_example_of_the_rfc_reads_and_writes() {
-        let wire = [0x81, 0x85, 0x37, 0xfa, 0x21, 0x3d, 0x7f, 0x9f, 0x4d, 0x51, 0x58];
-        let hello = Frame { opcode: 1, last: true, payload: "Hello".into() };
+        let wire = [
+            0x81, 0x85, 0x37, 0xfa, 0x21, 0x3d, 0x7f, 0x9f, 0x4d, 0x51, 0x58,
+        ];
+        let hello = Frame {
+            opcode: 1,
+            last: true,
+            payload: "Hello".into(),
+        };
         assert_eq!(hello.encode(Some([0x37, 0xfa, 0x21, 0x3d])), wire);
         assert_eq!(decode(&wire, 1), Ok(vec![hello]));
     }
@@ -148,15 +179,33 @@ mod tests {
     #[test]
     fn a_long_frame_becomes_fragments_of_one_message() {
         let payload: Bytes = (0..=250).cycle().take(MAX_FRAGMENT_BYTES + 300).collect();
-        let wire = Frame { opcode: 2, last: true, payload: payload.clone() }.encode(Some([1, 2, 3, 4]));
-        let first = Frame { opcode: 2, last: false, payload: payload.slice(..MAX_FRAGMENT_BYTES) };
-        let second = Frame { opcode: CONTINUATION, last: true, payload: payload.slice(MAX_FRAGMENT_BYTES..) };
+        let wire = Frame {
+            opcode: 2,
+            last: true,
+            payload: payload.clone(),
+        }
+        .encode(Some([1, 2, 3, 4]));
+        let first = Frame {
+            opcode: 2,
+            last: false,
+            payload: payload.slice(..MAX_FRAGMENT_BYTES),
+        };
+        let second = Frame {
+            opcode: CONTINUATION,
+            last: true,
+            payload: payload.slice(MAX_FRAGMENT_BYTES..),
+        };
         assert!(decode(&wire, 999) == Ok(vec![first, second]));
     }
 
     #[test]
     fn compressed_unknown_and_oversized_control_frames_are_malformed() {
-        for wire in [&[0xc1, 0][..], &[0x83, 0], &[0x09, 0], &[0x89, 0x7e, 0, 126]] {
+        for wire in [
+            &[0xc1, 0][..],
+            &[0x83, 0],
+            &[0x09, 0],
+            &[0x89, 0x7e, 0, 126],
+        ] {
             assert_eq!(decode(wire, 1), Err(Malformed), "{wire:x?}");
         }
     }

@@ -18,24 +18,42 @@ use crate::policy::{Objection, route};
 /// The matcher follows the smallest pieces of a value only through texts up to this long.
 const BATCH_BYTES: usize = 512;
 const MAX_METHOD_BYTES: usize = 32;
-const USUAL_METHODS: [Method; 7] =
-    [Method::GET, Method::POST, Method::HEAD, Method::PUT, Method::DELETE, Method::PATCH, Method::OPTIONS];
+const USUAL_METHODS: [Method; 7] = [
+    Method::GET,
+    Method::POST,
+    Method::HEAD,
+    Method::PUT,
+    Method::DELETE,
+    Method::PATCH,
+    Method::OPTIONS,
+];
 
 /// Scans the head. Returns it as the log may show it, and the place of the rule that allows it.
 pub fn examine(connection: &Connection, head: &Parts) -> (Subject, Result<usize, Objection>) {
     let (tracker, log) = (&connection.services.tracker, &connection.services.log);
     let (method, mut subject) = (head.method.as_str(), connection.subject.clone());
     let usual = USUAL_METHODS.contains(&head.method);
-    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-    let line = if usual { Ok(()) } else { tracker.check(method.as_bytes()) };
+    let target = head
+        .uri
+        .path_and_query()
+        .map_or("", |target| target.as_str());
+    let line = if usual {
+        Ok(())
+    } else {
+        tracker.check(method.as_bytes())
+    };
     if let Err(refusal) = line.and_then(|()| tracker.check(target.as_bytes())) {
         (if usual { method } else { WITHHELD }).clone_into(&mut subject.method);
         return (subject, Err(Objection::found_in("URL", refusal)));
     }
-    subject.method = if usual { method.to_owned() } else { log.scrubbed(method) };
+    subject.method = if usual {
+        method.to_owned()
+    } else {
+        log.scrubbed(method)
+    };
     subject.path = Some(log.scrubbed(head.uri.path()));
-    let scanned =
-        scan_fields(tracker, &head.headers).map_err(|refusal| Objection::found_in("headers", refusal));
+    let scanned = scan_fields(tracker, &head.headers)
+        .map_err(|refusal| Objection::found_in("headers", refusal));
     (subject, scanned.and_then(|()| find_rule(connection, head)))
 }
 
@@ -43,7 +61,9 @@ pub fn examine(connection: &Connection, head: &Parts) -> (Subject, Result<usize,
 pub fn scan_fields(tracker: &Tracker, fields: &HeaderMap) -> Result<(), Refusal> {
     let mut text = Vec::with_capacity(BATCH_BYTES);
     for (name, value) in fields {
-        if !text.is_empty() && text.len() + name.as_str().len() + value.len() + ": \n".len() > BATCH_BYTES {
+        if !text.is_empty()
+            && text.len() + name.as_str().len() + value.len() + ": \n".len() > BATCH_BYTES
+        {
             tracker.check(&text)?;
             text.clear();
         }
@@ -56,13 +76,21 @@ pub fn scan_fields(tracker: &Tracker, fields: &HeaderMap) -> Result<(), Refusal>
 
 fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Objection> {
     let host = connection.host.as_ref().map_err(Clone::clone)?;
-    let place = route::choose(connection.rules(), head.method.as_str(), head.uri.path(), &head.headers)?;
+    let place = route::choose(
+        connection.rules(),
+        head.method.as_str(),
+        head.uri.path(),
+        &head.headers,
+    )?;
     let bad = |detail| Err(Objection::new(Reason::BadRequest, detail));
     if head.method == Method::CONNECT {
         return bad("the gate opens no tunnels; connect to the host itself, without a proxy");
     }
     if head.method.as_str().len() > MAX_METHOD_BYTES
-        || head.method.as_str().eq_ignore_ascii_case(super::tcp::METHOD)
+        || head
+            .method
+            .as_str()
+            .eq_ignore_ascii_case(super::tcp::METHOD)
     {
         return bad("the method is not one of HTTP");
     }
@@ -72,19 +100,31 @@ fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Objection> 
         .iter()
         .any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
     {
-        return Err(Objection::new(Reason::Unscannable, "the only transfer coding supported is chunked"));
+        return Err(Objection::new(
+            Reason::Unscannable,
+            "the only transfer coding supported is chunked",
+        ));
     }
-    let in_headers =
-        head.headers.get_all(HOST).iter().map(|value| Authority::try_from(value.as_bytes()).ok());
+    let in_headers = head
+        .headers
+        .get_all(HOST)
+        .iter()
+        .map(|value| Authority::try_from(value.as_bytes()).ok());
     let mut named = in_headers.chain(head.uri.authority().cloned().map(Some));
-    if !named.all(|authority| authority.is_some_and(|authority| names(&authority, host, connection.port))) {
-        return Err(Objection::new(Reason::HostMismatch, "the request names another host or port"));
+    if !named.all(|authority| {
+        authority.is_some_and(|authority| names(&authority, host, connection.port))
+    }) {
+        return Err(Objection::new(
+            Reason::HostMismatch,
+            "the request names another host or port",
+        ));
     }
     match connection.services.rules[place].protocol {
         protocol if protocol == connection.protocol => Ok(place),
-        Protocol::Http => {
-            Err(Objection::new(Reason::NotInProfile, "the rule is for plain HTTP, and this is HTTPS"))
-        }
+        Protocol::Http => Err(Objection::new(
+            Reason::NotInProfile,
+            "the rule is for plain HTTP, and this is HTTPS",
+        )),
         _ => Err(Objection::new(
             Reason::NotInProfile,
             "the rule is not for plain HTTP; that needs protocol = \"http\"",
@@ -94,10 +134,18 @@ fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Objection> 
 
 fn names(authority: &Authority, host: &HostName, port: u16) -> bool {
     // A login before the name, or a port that is no number, is left over here.
-    let Some(rest) = authority.as_str().strip_prefix(authority.host()) else { return false };
-    (rest.is_empty() || rest.strip_prefix(':').is_some_and(|digits| digits.parse() == Ok(port)))
+    let Some(rest) = authority.as_str().strip_prefix(authority.host()) else {
+        return false;
+    };
+    (rest.is_empty()
+        || rest
+            .strip_prefix(':')
+            .is_some_and(|digits| digits.parse() == Ok(port)))
         && (authority.host() == host.as_str()
-            || authority.host().parse().is_ok_and(|named: HostName| named == *host))
+            || authority
+                .host()
+                .parse()
+                .is_ok_and(|named: HostName| named == *host))
 }
 
 /// Removes the headers that concern only one connection.
@@ -127,20 +175,30 @@ pub fn strip_hop(headers: &mut HeaderMap) {
 }
 
 /// The items of a header that is a list.
-pub fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a str> + use<'a> {
-    let values = headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"));
+pub fn tokens<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    let values = headers
+        .get_all(name)
+        .into_iter()
+        .map(|value| value.to_str().unwrap_or("?"));
     values.flat_map(|value| value.split(',')).map(str::trim)
 }
 
 pub fn content_encoding(headers: &HeaderMap) -> String {
-    let codings =
-        tokens(headers, &CONTENT_ENCODING).filter(|coding| !coding.eq_ignore_ascii_case("identity"));
+    let codings = tokens(headers, &CONTENT_ENCODING)
+        .filter(|coding| !coding.eq_ignore_ascii_case("identity"));
     codings.collect::<Vec<_>>().join(",")
 }
 
 /// HTTP/2 may send each cookie on its own; HTTP/1.1 must not.
 pub fn join_cookies(headers: &mut HeaderMap) {
-    let cookies: Vec<&[u8]> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    let cookies: Vec<&[u8]> = headers
+        .get_all(COOKIE)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
     if cookies.len() > 1
         && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
     {

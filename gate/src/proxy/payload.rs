@@ -18,7 +18,10 @@ pub struct Cut;
 pub type Next = Result<Option<Frame<Bytes>>, Cut>;
 
 pub enum Payload {
-    Whole { pieces: VecDeque<Bytes>, trailers: Option<HeaderMap> },
+    Whole {
+        pieces: VecDeque<Bytes>,
+        trailers: Option<HeaderMap>,
+    },
     Streamed(BoxStream<'static, Result<Frame<Bytes>, Cut>>),
 }
 
@@ -30,7 +33,10 @@ pub trait Source: Send + 'static {
 impl Payload {
     pub fn of(bytes: impl Into<Bytes>) -> Self {
         Self::Whole {
-            pieces: Some(bytes.into()).into_iter().filter(|bytes| !bytes.is_empty()).collect(),
+            pieces: Some(bytes.into())
+                .into_iter()
+                .filter(|bytes| !bytes.is_empty())
+                .collect(),
             trailers: None,
         }
     }
@@ -56,8 +62,13 @@ impl Payload {
 
     /// A copy of a request, if its body can be sent twice.
     pub fn repeat(request: &Request<Self>) -> Option<Request<Self>> {
-        let Self::Whole { pieces, trailers } = request.body() else { return None };
-        let mut copy = Request::new(Self::Whole { pieces: pieces.clone(), trailers: trailers.clone() });
+        let Self::Whole { pieces, trailers } = request.body() else {
+            return None;
+        };
+        let mut copy = Request::new(Self::Whole {
+            pieces: pieces.clone(),
+            trailers: trailers.clone(),
+        });
         (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
         copy.headers_mut().clone_from(request.headers());
         Some(copy)
@@ -74,7 +85,11 @@ impl Body for Payload {
     ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
         match self.get_mut() {
             Self::Whole { pieces, trailers } => Poll::Ready(
-                pieces.pop_front().map(Frame::data).or_else(|| trailers.take().map(Frame::trailers)).map(Ok),
+                pieces
+                    .pop_front()
+                    .map(Frame::data)
+                    .or_else(|| trailers.take().map(Frame::trailers))
+                    .map(Ok),
             ),
             Self::Streamed(frames) => frames.poll_next_unpin(context),
         }
@@ -86,9 +101,10 @@ impl Body for Payload {
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Whole { pieces, trailers: None } => {
-                SizeHint::with_exact(pieces.iter().map(|piece| piece.len() as u64).sum())
-            }
+            Self::Whole {
+                pieces,
+                trailers: None,
+            } => SizeHint::with_exact(pieces.iter().map(|piece| piece.len() as u64).sum()),
             _ => SizeHint::default(),
         }
     }

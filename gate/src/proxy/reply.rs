@@ -29,9 +29,16 @@ pub enum Format {
 impl Format {
     pub fn of(headers: &HeaderMap) -> Self {
         let is_json = |name| {
-            headers.get(name).and_then(|value| value.to_str().ok()).is_some_and(|kind| kind.contains("json"))
+            headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .is_some_and(|kind| kind.contains("json"))
         };
-        if is_json(CONTENT_TYPE) || is_json(ACCEPT) { Self::Json } else { Self::Text }
+        if is_json(CONTENT_TYPE) || is_json(ACCEPT) {
+            Self::Json
+        } else {
+            Self::Text
+        }
     }
 }
 
@@ -73,7 +80,10 @@ impl Stop {
             Format::Text => ("text/plain; charset=utf-8", message),
             Format::Json => {
                 let error = serde_json::json!({ "type": "doberman_error", "code": code, "message": message });
-                ("application/json", serde_json::json!({ "type": "error", "error": error }).to_string())
+                (
+                    "application/json",
+                    serde_json::json!({ "type": "error", "error": error }).to_string(),
+                )
             }
         };
         let mut response = Response::new(Payload::of(body + "\n"));
@@ -82,7 +92,11 @@ impl Stop {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
         headers.insert("doberman-reason", HeaderValue::from_static(code));
         if let Self::Refused(egress) = self {
-            let verdict = if egress.verdict == Verdict::Auth { "AUTH" } else { "BLOCK" };
+            let verdict = if egress.verdict == Verdict::Auth {
+                "AUTH"
+            } else {
+                "BLOCK"
+            };
             headers.insert("doberman-verdict", HeaderValue::from_static(verdict));
             headers.insert("x-should-retry", HeaderValue::from_static("false"));
             if let Some(id) = egress.id.as_ref().and_then(|id| id.parse().ok()) {
@@ -94,8 +108,13 @@ impl Stop {
 }
 
 fn explain(egress: &Egress) -> String {
-    let Egress { verdict, reason, .. } = egress;
-    let mut message = format!("doberman refused this request: {verdict} {reason}. {}", reason.meaning());
+    let Egress {
+        verdict, reason, ..
+    } = egress;
+    let mut message = format!(
+        "doberman refused this request: {verdict} {reason}. {}",
+        reason.meaning()
+    );
     if let Some(detail) = &egress.detail {
         let _ = write!(message, " Detail: {detail}.");
     }
@@ -104,15 +123,26 @@ fn explain(egress: &Egress) -> String {
     }
     let _ = match (&egress.id, reason) {
         (Some(id), _) => {
-            write!(message, " Ask the user to run `doberman approve {id}` on the host, then send it again.")
+            write!(
+                message,
+                " Ask the user to run `doberman approve {id}` on the host, then send it again."
+            )
         }
         (_, Reason::SecretEgress) => {
-            write!(message, " No approval lets it out: send the request without the value.")
+            write!(
+                message,
+                " No approval lets it out: send the request without the value."
+            )
         }
         (_, Reason::NotInProfile) => {
-            write!(message, " Do without it, or ask the user to allow it in a new session.")
+            write!(
+                message,
+                " Do without it, or ask the user to allow it in a new session."
+            )
         }
-        (_, Reason::ForeignCredential) => write!(message, " Use the value that your environment was given."),
+        (_, Reason::ForeignCredential) => {
+            write!(message, " Use the value that your environment was given.")
+        }
         (_, Reason::TooManyStreams) => write!(message, " Try again with fewer at once."),
         _ => Ok(()),
     };

@@ -18,7 +18,12 @@ pub struct Screen {
 
 impl Screen {
     pub fn new(matcher: Matcher) -> Self {
-        Self { matcher, queue: VecDeque::new(), crumbs: BytesMut::new(), released: 0 }
+        Self {
+            matcher,
+            queue: VecDeque::new(),
+            crumbs: BytesMut::new(),
+            released: 0,
+        }
     }
 
     pub fn feed(&mut self, piece: Bytes) -> Result<(), Refusal> {

@@ -21,13 +21,31 @@ pub const READ_BYTES: usize = 32 << 10;
 const OPENING_BYTES: usize = 4096;
 
 pub async fn relay(connection: &Connection, place: usize, guest: BoxedStream) {
-    let (services, Ok(host)) = (&connection.services, connection.host.clone()) else { return };
+    let (services, Ok(host)) = (&connection.services, connection.host.clone()) else {
+        return;
+    };
     let rule = &services.rules[place];
-    let lane = Lane { host, port: connection.port, method: METHOD.to_owned() };
-    let terms = Terms { lane, when_tainted: rule.when_tainted, excess: None };
+    let lane = Lane {
+        host,
+        port: connection.port,
+        method: METHOD.to_owned(),
+    };
+    let terms = Terms {
+        lane,
+        when_tainted: rule.when_tainted,
+        excess: None,
+    };
     let subject = connection.subject.clone();
-    let application = Application { subject, terms, rule: place, flow: Flow::Open, redacted: None };
-    let Ok(permit) = services.judge.admit(application) else { return };
+    let application = Application {
+        subject,
+        terms,
+        rule: place,
+        flow: Flow::Open,
+        redacted: None,
+    };
+    let Ok(permit) = services.judge.admit(application) else {
+        return;
+    };
     let limits = Limits::of(rule);
     let mut host = match services.upstreams.connect(&permit).await {
         Ok(host) => host,
@@ -67,14 +85,21 @@ async fn send(
     loop {
         buffer.reserve(READ_BYTES);
         let reading = guest.read_buf(&mut buffer);
-        let read = if flowing { reading.now_or_never() } else { Some(reading.await) }.transpose()?;
+        let read = if flowing {
+            reading.now_or_never()
+        } else {
+            Some(reading.await)
+        }
+        .transpose()?;
         flowing = read.is_some();
         opening.extend(buffer.iter().take(OPENING_BYTES - opening.len()));
         let scanned = match read {
             Some(0) => screen.finish(),
             Some(_) if is_encrypted(&opening) => {
                 let why = "the stream turns to TLS or SSH, which the gate cannot see into; switch that off in the client";
-                return Err(permit.refuse(Objection::new(Reason::Unscannable, why)).into());
+                return Err(permit
+                    .refuse(Objection::new(Reason::Unscannable, why))
+                    .into());
             }
             Some(_) => screen.feed(buffer.split().freeze()),
             None => {
@@ -112,5 +137,7 @@ async fn receive(
 /// Whether a stream's opening holds an SSH banner or a TLS `ClientHello`.
 fn is_encrypted(opening: &[u8]) -> bool {
     opening.starts_with(b"SSH-")
-        || opening.windows(11).any(|bytes| matches!(bytes, [0x16, 3, 0..=4, _, _, 1, 0, _, _, 3, 1..=3]))
+        || opening
+            .windows(11)
+            .any(|bytes| matches!(bytes, [0x16, 3, 0..=4, _, _, 1, 0, _, _, 3, 1..=3]))
 }

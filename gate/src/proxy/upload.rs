@@ -62,11 +62,15 @@ impl Sent {
 
     /// The length that is still to come, if the guest declared it.
     pub fn remaining(&self) -> Option<u64> {
-        self.0.as_ref().map_or(Some(0), |body| body.size_hint().exact())
+        self.0
+            .as_ref()
+            .map_or(Some(0), |body| body.size_hint().exact())
     }
 
     pub async fn frame(&mut self) -> Result<Option<Frame<Bytes>>, Fault> {
-        let Some(body) = &mut self.0 else { return Ok(None) };
+        let Some(body) = &mut self.0 else {
+            return Ok(None);
+        };
         let frame = body.frame().await;
         if !matches!(frame, Some(Ok(_))) || body.is_end_stream() {
             self.0 = None;
@@ -77,9 +81,14 @@ impl Sent {
 
 impl Drop for Sent {
     fn drop(&mut self) {
-        if let (Some(mut body), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+        if let (Some(mut body), Ok(runtime)) =
+            (self.0.take(), tokio::runtime::Handle::try_current())
+        {
             runtime.spawn(async move {
-                timeout(LINGER, async { while let Some(Ok(_)) = body.frame().await {} }).await
+                timeout(LINGER, async {
+                    while let Some(Ok(_)) = body.frame().await {}
+                })
+                .await
             });
         }
     }
@@ -103,15 +112,29 @@ impl Upload {
         } else {
             PAUSE
         });
-        Ok(Self { sent, screen, tracker: tracker.clone(), trailers: None, pause, reserved: None })
+        Ok(Self {
+            sent,
+            screen,
+            tracker: tracker.clone(),
+            trailers: None,
+            pause,
+            reserved: None,
+        })
     }
 
     /// Reads and scans until the body ends, grows too long to hold, or pauses.
     pub async fn gather(&mut self, budget: &Arc<Semaphore>) -> Result<(), Fault> {
-        let declared = self.sent.remaining().and_then(|length| u32::try_from(length).ok());
+        let declared = self
+            .sent
+            .remaining()
+            .and_then(|length| u32::try_from(length).ok());
         let wanted = declared.unwrap_or(GATHER_BYTES).min(GATHER_BYTES);
         self.reserved = Arc::clone(budget).try_acquire_many_owned(wanted).ok();
-        let limit = if self.reserved.is_some() { wanted as usize } else { LEAST_GATHER_BYTES };
+        let limit = if self.reserved.is_some() {
+            wanted as usize
+        } else {
+            LEAST_GATHER_BYTES
+        };
         while !self.is_whole() && self.screen.len() <= limit {
             if !self.pull_unless_paused().await? {
                 break;
@@ -128,11 +151,18 @@ impl Upload {
     pub async fn search(mut self) -> Option<Objection> {
         let mut searched = 0;
         while !self.is_whole() && searched < MAX_SEARCHED_BYTES {
-            if let Err(fault) = timeout(self.pause.unwrap_or(SEARCH_PATIENCE), self.pull()).await.ok()? {
-                let Fault::Objection(objection) = fault else { return None };
+            if let Err(fault) = timeout(self.pause.unwrap_or(SEARCH_PATIENCE), self.pull())
+                .await
+                .ok()?
+            {
+                let Fault::Objection(objection) = fault else {
+                    return None;
+                };
                 return objection.secret.is_some().then_some(objection);
             }
-            searched += std::iter::from_fn(|| self.screen.take()).map(|piece| piece.len()).sum::<usize>();
+            searched += std::iter::from_fn(|| self.screen.take())
+                .map(|piece| piece.len())
+                .sum::<usize>();
         }
         None
     }
@@ -143,9 +173,15 @@ impl Upload {
             if let (Some(last), Some(reserved)) = (pieces.back_mut(), self.reserved) {
                 *last = charged(last.clone(), reserved);
             }
-            return Payload::Whole { pieces, trailers: self.trailers };
+            return Payload::Whole {
+                pieces,
+                trailers: self.trailers,
+            };
         }
-        Payload::streamed(Streaming { upload: self, permit: permit.clone() })
+        Payload::streamed(Streaming {
+            upload: self,
+            permit: permit.clone(),
+        })
     }
 
     /// Scans one more frame. Nothing is lost if the future is dropped.
@@ -193,7 +229,11 @@ impl Source for Streaming {
                 return Ok(upload.trailers.take().map(Frame::trailers));
             }
             let pull = async {
-                if flowing { upload.pull_unless_paused().await } else { upload.pull().await.map(|()| true) }
+                if flowing {
+                    upload.pull_unless_paused().await
+                } else {
+                    upload.pull().await.map(|()| true)
+                }
             };
             flowing = tokio::select! {
                 biased;
@@ -214,17 +254,22 @@ impl Source for Streaming {
 }
 
 pub fn matcher(headers: &HeaderMap, tracker: &Tracker) -> Result<Matcher, Objection> {
-    Ok(tracker.stream().with_encoding(&head::content_encoding(headers))?)
+    Ok(tracker
+        .stream()
+        .with_encoding(&head::content_encoding(headers))?)
 }
 
 pub fn scanned_trailers(frame: Frame<Bytes>, tracker: &Tracker) -> Result<HeaderMap, Objection> {
     let trailers = frame.into_trailers().unwrap_or_default();
-    head::scan_fields(tracker, &trailers).map_err(|refusal| Objection::found_in("trailers", refusal))?;
+    head::scan_fields(tracker, &trailers)
+        .map_err(|refusal| Objection::found_in("trailers", refusal))?;
     Ok(trailers)
 }
 
 pub fn is_grpc(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+    headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
 /// The same bytes, which give their share of a budget back once they have been sent.
@@ -238,5 +283,8 @@ pub fn charged(bytes: Bytes, share: OwnedSemaphorePermit) -> Bytes {
             &self.bytes
         }
     }
-    Bytes::from_owner(Charged { bytes, _share: share })
+    Bytes::from_owner(Charged {
+        bytes,
+        _share: share,
+    })
 }

@@ -36,8 +36,8 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The guest's end of the socket to be, if the request asks for one.
 pub fn requested(head: &mut Parts) -> Option<OnUpgrade> {
-    let asks =
-        head::tokens(&head.headers, &UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case("websocket"));
+    let asks = head::tokens(&head.headers, &UPGRADE)
+        .any(|protocol| protocol.eq_ignore_ascii_case("websocket"));
     (asks && head.method == Method::GET && head.version == Version::HTTP_11)
         .then(|| head.extensions.remove())?
 }
@@ -58,14 +58,25 @@ pub fn accept(
     limits: Limits,
     echoes: Option<Arc<Echoes>>,
 ) -> Response<Payload> {
-    let (host, tracker) = (hyper::upgrade::on(&mut response), connection.services.tracker.clone());
+    let (host, tracker) = (
+        hyper::upgrade::on(&mut response),
+        connection.services.tracker.clone(),
+    );
     *lock(&connection.successor) = Some(Box::pin(async move {
-        let Ok((guest, host)) = tokio::try_join!(guest, host) else { return };
+        let Ok((guest, host)) = tokio::try_join!(guest, host) else {
+            return;
+        };
         let (mut from_guest, mut to_guest) = tokio::io::split(TokioIo::new(guest));
         let (from_host, to_host) = tokio::io::split(TokioIo::new(host));
         let mut between_frames = true;
-        let receiving =
-            receive(from_host, &mut to_guest, &mut between_frames, limits, echoes.as_deref(), &permit);
+        let receiving = receive(
+            from_host,
+            &mut to_guest,
+            &mut between_frames,
+            limits,
+            echoes.as_deref(),
+            &permit,
+        );
         tokio::select! {
             biased;
             _ = limits.ended(&permit) => {}
@@ -73,8 +84,15 @@ pub fn accept(
         }
         if let (Err(refused), true) = (permit.check(), between_frames) {
             let why = format!("doberman: {} {}", refused.verdict, refused.reason);
-            let payload = [&POLICY_VIOLATION.to_be_bytes(), why.as_bytes()].concat().into();
-            let farewell = Frame { opcode: CLOSE, last: true, payload }.encode(None);
+            let payload = [&POLICY_VIOLATION.to_be_bytes(), why.as_bytes()]
+                .concat()
+                .into();
+            let farewell = Frame {
+                opcode: CLOSE,
+                last: true,
+                payload,
+            }
+            .encode(None);
             let parting = async {
                 write(&mut to_guest, &farewell).await?;
                 to_guest.shutdown().await?;
@@ -109,10 +127,15 @@ async fn send(
             if frame.last {
                 screen.pause();
             }
-            frame.payload = std::iter::from_fn(|| screen.take()).collect::<Vec<_>>().concat().into();
+            frame.payload = std::iter::from_fn(|| screen.take())
+                .collect::<Vec<_>>()
+                .concat()
+                .into();
             if frame.last && screen.len() > 0 {
                 let why = "a message ends inside a compressed block";
-                return Err(permit.refuse(Objection::new(Reason::Unscannable, why)).into());
+                return Err(permit
+                    .refuse(Objection::new(Reason::Unscannable, why))
+                    .into());
             }
         }
         // A mask of the guest's choosing would be four bytes that nothing scanned.
@@ -163,15 +186,19 @@ struct Frames<R> {
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     fn new(peer: R) -> Self {
-        Self { peer, wire: BytesMut::new(), decoder: Decoder::default() }
+        Self {
+            peer,
+            wire: BytesMut::new(),
+            decoder: Decoder::default(),
+        }
     }
 
     async fn next(&mut self, permit: &Permit) -> Result<Option<Frame>, Cut> {
         loop {
             let decoded = self.decoder.decode(&mut self.wire);
-            if let Some(frame) =
-                decoded.map_err(|why| permit.refuse(Objection::new(Reason::Unscannable, why.to_string())))?
-            {
+            if let Some(frame) = decoded.map_err(|why| {
+                permit.refuse(Objection::new(Reason::Unscannable, why.to_string()))
+            })? {
                 return Ok(Some(frame));
             }
             self.wire.reserve(READ_BYTES);

@@ -20,15 +20,21 @@ const MAX_ADDRESSES: usize = 8;
 const MAX_PROXY_REPLY_BYTES: usize = 16 << 10;
 
 /// A connection to the permit's host, or for plain HTTP, to the proxy that relays to it.
-pub async fn dial(permit: &Permit, rule: &Rule, proxy: Option<&Intercept>) -> Result<TcpStream, Error> {
+pub async fn dial(
+    permit: &Permit,
+    rule: &Rule,
+    proxy: Option<&Intercept>,
+) -> Result<TcpStream, Error> {
     let host = permit.host();
     let addresses = match (rule.address, proxy) {
         (Some(pinned), _) => vec![pinned],
         (None, Some(_)) if is_plainly_private(host) => return Err(Error::Private),
         (None, Some(proxy)) => return through(proxy, host, rule).await.map_err(Error::Proxy),
         (None, None) => {
-            let found: Vec<_> =
-                lookup_host((host.as_str(), rule.port)).await.map_err(Error::Resolve)?.collect();
+            let found: Vec<_> = lookup_host((host.as_str(), rule.port))
+                .await
+                .map_err(Error::Resolve)?
+                .collect();
             if !found.iter().all(|address| is_public(address.ip())) {
                 return Err(Error::Private);
             }
@@ -47,7 +53,11 @@ pub fn authority(host: &HostName, rule: &Rule) -> String {
 }
 
 fn bracketed(host: &HostName) -> String {
-    if let Some(IpAddr::V6(address)) = host.ip() { format!("[{address}]") } else { host.to_string() }
+    if let Some(IpAddr::V6(address)) = host.ip() {
+        format!("[{address}]")
+    } else {
+        host.to_string()
+    }
 }
 
 /// Behind a proxy, only the proxy can resolve names; this much is known without that.
@@ -58,7 +68,10 @@ fn is_plainly_private(host: &HostName) -> bool {
 
 async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     // Try the other family second, in case the first has a route that leads nowhere.
-    if let Some(other) = addresses.iter().position(|address| address.is_ipv4() != addresses[0].is_ipv4()) {
+    if let Some(other) = addresses
+        .iter()
+        .position(|address| address.is_ipv4() != addresses[0].is_ipv4())
+    {
         addresses.swap(1, other);
     }
     let attempt = |(turn, address): (u32, SocketAddr)| {
@@ -79,10 +92,15 @@ async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
 
 async fn through(proxy: &Intercept, host: &HostName, rule: &Rule) -> io::Result<TcpStream> {
     let (Some("http"), Some(name)) = (proxy.uri().scheme_str(), proxy.uri().host()) else {
-        return Err(io::Error::other("only a proxy with an http:// address is supported"));
+        return Err(io::Error::other(
+            "only a proxy with an http:// address is supported",
+        ));
     };
-    let addresses =
-        lookup_host((name.trim_matches(['[', ']']), proxy.uri().port_u16().unwrap_or(80))).await?;
+    let addresses = lookup_host((
+        name.trim_matches(['[', ']']),
+        proxy.uri().port_u16().unwrap_or(80),
+    ))
+    .await?;
     let mut socket = connect(addresses.collect()).await?;
     if rule.protocol == Protocol::Http {
         return Ok(socket);
@@ -102,9 +120,16 @@ async fn through(proxy: &Intercept, host: &HostName, rule: &Rule) -> io::Result<
             return Err(io::Error::other("its reply is cut short or too long"));
         }
     }
-    match reply.split(|byte| *byte == b' ').nth(1).and_then(<[u8]>::first_chunk::<3>) {
+    match reply
+        .split(|byte| *byte == b' ')
+        .nth(1)
+        .and_then(<[u8]>::first_chunk::<3>)
+    {
         Some([b'2', ..]) => Ok(socket),
-        Some(status) => Err(io::Error::other(format!("it answered {}", status.escape_ascii()))),
+        Some(status) => Err(io::Error::other(format!(
+            "it answered {}",
+            status.escape_ascii()
+        ))),
         None => Err(io::Error::other("its reply is not HTTP")),
     }
 }

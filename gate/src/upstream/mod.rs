@@ -69,19 +69,33 @@ impl Upstreams {
         let system = Arc::new(Trust::default());
         let trust = |rule: &Rule| match &rule.ca_file {
             None => Ok(Arc::clone(&system)),
-            Some(path) => Trust::with_file(path)
-                .map(Arc::new)
-                .map_err(|source| StartError::CaFile { path: path.clone(), source }),
+            Some(path) => {
+                Trust::with_file(path)
+                    .map(Arc::new)
+                    .map_err(|source| StartError::CaFile {
+                        path: path.clone(),
+                        source,
+                    })
+            }
         };
-        let rules =
-            rules.iter().map(|rule| Ok((rule.clone(), trust(rule)?))).collect::<Result<_, StartError>>()?;
-        Ok(Self { rules, proxies: Matcher::from_env(), pool: Pool::default(), closing })
+        let rules = rules
+            .iter()
+            .map(|rule| Ok((rule.clone(), trust(rule)?)))
+            .collect::<Result<_, StartError>>()?;
+        Ok(Self {
+            rules,
+            proxies: Matcher::from_env(),
+            pool: Pool::default(),
+            closing,
+        })
     }
 
     /// A plain TCP connection.
     pub async fn connect(&self, permit: &Permit) -> Result<TcpStream, Error> {
         let dialling = dial::dial(permit, &self.rules[permit.rule()].0, None);
-        tokio::time::timeout(CONNECT_PATIENCE, dialling).await.map_err(|_| Error::Slow)?
+        tokio::time::timeout(CONNECT_PATIENCE, dialling)
+            .await
+            .map_err(|_| Error::Slow)?
     }
 
     /// Sends a request to the permit's host, whatever host the request names. HTTP/2 is offered
@@ -98,7 +112,11 @@ impl Upstreams {
         };
         // The host may have closed an idle connection just as the request set out.
         if let Some(sender) = self.pool.take(&place, Instant::now()) {
-            let spare = request.method().is_idempotent().then(|| Payload::repeat(&request)).flatten();
+            let spare = request
+                .method()
+                .is_idempotent()
+                .then(|| Payload::repeat(&request))
+                .flatten();
             match self.send_on(sender, &place, request).await {
                 Ok(response) => return Ok(response),
                 Err((error, unsent)) => request = unsent.or(spare).ok_or(error)?,
@@ -106,7 +124,9 @@ impl Upstreams {
         }
         let opening = tokio::time::timeout(CONNECT_PATIENCE, Box::pin(self.open(permit, &place)));
         let sender = opening.await.map_err(|_| Error::Slow)??;
-        self.send_on(sender, &place, request).await.map_err(|(error, _)| error)
+        self.send_on(sender, &place, request)
+            .await
+            .map_err(|(error, _)| error)
     }
 
     /// On failure, gives the request back if none of it was sent.
@@ -116,7 +136,8 @@ impl Upstreams {
         place: &Place,
         mut request: Request<Payload>,
     ) -> Result<Response<Incoming>, (Error, Option<Request<Payload>>)> {
-        self.address(&mut request, place, &sender).map_err(|error| (error.into(), None))?;
+        self.address(&mut request, place, &sender)
+            .map_err(|error| (error.into(), None))?;
         let sent = match sender {
             Sender::Http1(mut sender) => {
                 let sent = sender.try_send_request(request).await;
@@ -144,12 +165,23 @@ impl Upstreams {
         sender: &Sender,
     ) -> Result<(), http::Error> {
         let rule = &self.rules[place.rule].0;
-        let target = request.uri().path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        let target = request
+            .uri()
+            .path_and_query()
+            .cloned()
+            .unwrap_or(PathAndQuery::from_static("/"));
         let authority = Authority::try_from(dial::authority(&place.host, rule))?;
         let host = HeaderValue::from_str(authority.as_str())?;
-        let scheme = if rule.protocol == Protocol::Https { Scheme::HTTPS } else { Scheme::HTTP };
-        let whole =
-            Uri::builder().scheme(scheme).authority(authority).path_and_query(target.clone()).build()?;
+        let scheme = if rule.protocol == Protocol::Https {
+            Scheme::HTTPS
+        } else {
+            Scheme::HTTP
+        };
+        let whole = Uri::builder()
+            .scheme(scheme)
+            .authority(authority)
+            .path_and_query(target.clone())
+            .build()?;
         if let Sender::Http2(_) = sender {
             request.headers_mut().remove(HOST);
             (*request.uri_mut(), *request.version_mut()) = (whole, Version::HTTP_2);
@@ -160,27 +192,50 @@ impl Upstreams {
         let relays = rule.protocol == Protocol::Http && rule.address.is_none();
         let relay = relays.then(|| self.proxies.intercept(&whole)).flatten();
         if let Some(login) = relay.as_ref().and_then(|proxy| proxy.basic_auth()) {
-            request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
+            request
+                .headers_mut()
+                .insert(PROXY_AUTHORIZATION, login.clone());
         }
-        *request.uri_mut() = if relay.is_some() { whole } else { target.into() };
+        *request.uri_mut() = if relay.is_some() {
+            whole
+        } else {
+            target.into()
+        };
         *request.version_mut() = Version::HTTP_11;
         Ok(())
     }
 
     async fn open(&self, permit: &Permit, place: &Place) -> Result<Sender, Error> {
         let (rule, trust) = &self.rules[place.rule];
-        let scheme = if rule.protocol == Protocol::Https { "https" } else { "http" };
-        let uri = Uri::try_from(format!("{scheme}://{}/", dial::authority(&place.host, rule)))
-            .map_err(http::Error::from)?;
-        let proxy = self.proxies.intercept(&uri).filter(|_| rule.address.is_none());
+        let scheme = if rule.protocol == Protocol::Https {
+            "https"
+        } else {
+            "http"
+        };
+        let uri = Uri::try_from(format!(
+            "{scheme}://{}/",
+            dial::authority(&place.host, rule)
+        ))
+        .map_err(http::Error::from)?;
+        let proxy = self
+            .proxies
+            .intercept(&uri)
+            .filter(|_| rule.address.is_none());
         let socket = dial::dial(permit, rule, proxy.as_ref()).await?;
         let (stream, http2): (BoxedStream, _) = if rule.protocol == Protocol::Https {
             let name = ServerName::try_from(place.host.to_string())
                 .map_err(|error| Error::Tls(io::Error::other(error)))?;
             let clients = trust.clients().await.map_err(Error::Tls)?;
-            let client = Arc::clone(if place.http2 { &clients.either } else { &clients.http1 });
+            let client = Arc::clone(if place.http2 {
+                &clients.either
+            } else {
+                &clients.http1
+            });
             let socket = BufReader::with_capacity(TLS_READ_BYTES, socket);
-            let stream = TlsConnector::from(client).connect(name, socket).await.map_err(Error::Tls)?;
+            let stream = TlsConnector::from(client)
+                .connect(name, socket)
+                .await
+                .map_err(Error::Tls)?;
             let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             (Box::new(stream), http2)
         } else {
@@ -189,17 +244,24 @@ impl Upstreams {
 
         let closing = self.closing.clone();
         if !http2 {
-            let (sender, connection) =
-                http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+            let (sender, connection) = http1::Builder::new()
+                .title_case_headers(true)
+                .handshake(TokioIo::new(stream))
+                .await?;
             tokio::spawn(closing.run_until_cancelled_owned(connection.with_upgrades()));
             return Ok(Sender::Http1(sender));
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-        let (sender, connection) =
-            builder.max_frame_size(FRAME_BYTES).handshake(TokioIo::new(stream)).await?;
+        builder
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        let (sender, connection) = builder
+            .max_frame_size(FRAME_BYTES)
+            .handshake(TokioIo::new(stream))
+            .await?;
         tokio::spawn(closing.run_until_cancelled_owned(connection));
-        self.pool.keep(place, Sender::Http2(sender.clone()), Instant::now());
+        self.pool
+            .keep(place, Sender::Http2(sender.clone()), Instant::now());
         Ok(Sender::Http2(sender))
     }
 }

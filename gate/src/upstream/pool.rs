@@ -58,22 +58,33 @@ impl Pool {
         if kept.len() == MAX_CONNECTIONS {
             kept.pop_front();
         }
-        kept.push_back(Kept { place: place.clone(), sender, used: now });
+        kept.push_back(Kept {
+            place: place.clone(),
+            sender,
+            used: now,
+        });
     }
 
     /// A connection that is free. One that speaks HTTP/2 stays here for others too.
     pub fn take(&self, place: &Place, now: Instant) -> Option<Sender> {
         let mut kept = lock(&self.0);
         kept.retain(|kept| kept.is_alive(now));
-        let latest = kept.iter().rposition(|kept| kept.place == *place && kept.is_free())?;
+        let latest = kept
+            .iter()
+            .rposition(|kept| kept.place == *place && kept.is_free())?;
         let Kept { place, sender, .. } = kept.remove(latest)?;
         if let Sender::Http2(shared) = &sender {
-            kept.push_back(Kept { place, sender: Sender::Http2(shared.clone()), used: now });
+            kept.push_back(Kept {
+                place,
+                sender: Sender::Http2(shared.clone()),
+                used: now,
+            });
         }
         Some(sender)
     }
 
     pub fn forget_shared(&self, place: &Place) {
-        lock(&self.0).retain(|kept| kept.place != *place || matches!(kept.sender, Sender::Http1(_)));
+        lock(&self.0)
+            .retain(|kept| kept.place != *place || matches!(kept.sender, Sender::Http1(_)));
     }
 }

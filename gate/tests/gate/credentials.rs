@@ -42,7 +42,11 @@ impl TokenServer {
             let done = match request.target.as_str() {
                 "/mint" => tokens.insert(token.clone()),
                 "/revoke" => tokens.remove(std::str::from_utf8(&request.body).unwrap()),
-                _ => tokens.contains(request.header("authorization").trim_start_matches("Bearer ")),
+                _ => tokens.contains(
+                    request
+                        .header("authorization")
+                        .trim_start_matches("Bearer "),
+                ),
             };
             Response::builder()
                 .status(if done { 200 } else { 401 })
@@ -76,12 +80,26 @@ fn the_real_value_goes_only_in_headers_and_only_to_its_hosts() {
     let rules = server.rule("api.test", "when_tainted = 'fetch'") + &server.rule("other.test", "");
     let session = Session::start(&(rules + &credential(&real)));
     let fake = placeholder(&session);
-    session.curl(&["-H", &format!("X-Api-Key: {fake}"), "-d", &fake, &format!("{URL}?q={fake}")]).passed();
-    session.curl(&["-H", &bearer(&session), "https://other.test/"]).passed();
-    session.curl(&["-d", &real, "https://other.test/"]).blocked("secret_egress");
+    session
+        .curl(&[
+            "-H",
+            &format!("X-Api-Key: {fake}"),
+            "-d",
+            &fake,
+            &format!("{URL}?q={fake}"),
+        ])
+        .passed();
+    session
+        .curl(&["-H", &bearer(&session), "https://other.test/"])
+        .passed();
+    session
+        .curl(&["-d", &real, "https://other.test/"])
+        .blocked("secret_egress");
     session.curl(&["-u", &format!("user:{fake}"), URL]).passed();
 
-    let [own, other, basic] = &server.received()[..] else { panic!("three requests") };
+    let [own, other, basic] = &server.received()[..] else {
+        panic!("three requests")
+    };
     assert_eq!(
         (own.header("x-api-key"), &own.body[..], &own.target),
         (&*real, fake.as_bytes(), &format!("/?q={fake}"))
@@ -91,7 +109,11 @@ fn the_real_value_goes_only_in_headers_and_only_to_its_hosts() {
         basic.header("authorization"),
         format!("Basic {}", BASE64.encode(format!("user:{real}").as_bytes()))
     );
-    assert!(!std::fs::read_to_string(session.path("log")).unwrap().contains(&real));
+    assert!(
+        !std::fs::read_to_string(session.path("log"))
+            .unwrap()
+            .contains(&real)
+    );
 }
 
 #[test]
@@ -107,14 +129,24 @@ fn its_hosts_take_no_other_credential() {
         ["--url-query", &format!("key={own}")],
         ["--url-query", &format!("+access%5Ftoken={own}")],
     ] {
-        session.curl(&["-H", &header, flag, value, URL]).blocked("foreign_credential");
+        session
+            .curl(&["-H", &header, flag, value, URL])
+            .blocked("foreign_credential");
     }
     for login in [format!("user:{own}"), format!("{own}:{fake}")] {
-        session.curl(&["-u", &login, URL]).blocked("foreign_credential");
+        session
+            .curl(&["-u", &login, URL])
+            .blocked("foreign_credential");
     }
     assert_eq!(server.connections(), 0);
     session
-        .curl(&["-H", &header, "-b", &format!("session={own}"), "https://api.test/?page_token=2"])
+        .curl(&[
+            "-H",
+            &header,
+            "-b",
+            &format!("session={own}"),
+            "https://api.test/?page_token=2",
+        ])
         .passed();
     assert_eq!(server.received()[0].header("cookie"), "");
 }
@@ -122,18 +154,25 @@ fn its_hosts_take_no_other_credential() {
 #[test]
 fn it_does_not_travel_in_the_clear() {
     let rule = "[[allow]]\nhost = 'localhost'\nport = 80\n";
-    let session = Session::start(&(credential(&random(32)).replace("api.test", "localhost") + rule));
-    session.curl(&["-H", &bearer(&session), "http://localhost/"]).blocked("insecure_credential");
+    let session =
+        Session::start(&(credential(&random(32)).replace("api.test", "localhost") + rule));
+    session
+        .curl(&["-H", &bearer(&session), "http://localhost/"])
+        .blocked("insecure_credential");
 }
 
 #[test]
 fn an_echo_of_the_real_value_shows_the_placeholder() {
     let server = Server::answering(|request| {
         let login = request.header("authorization");
-        let (reply, body) =
-            (Response::builder().header("x-echo", login), format!("you are {login}.").repeat(2000));
+        let (reply, body) = (
+            Response::builder().header("x-echo", login),
+            format!("you are {login}.").repeat(2000),
+        );
         match request.target.as_str() {
-            "/gzip" => reply.header("content-encoding", "gzip").body(gzip(body.as_bytes()).into()),
+            "/gzip" => reply
+                .header("content-encoding", "gzip")
+                .body(gzip(body.as_bytes()).into()),
             "/odd" => reply.header("content-encoding", "odd").body(body.into()),
             _ => reply.body(body.into()),
         }
@@ -141,16 +180,19 @@ fn an_echo_of_the_real_value_shows_the_placeholder() {
     });
     let session = Session::start(&(server.rule("api.test", "") + &credential(&random(32))));
     let fake = placeholder(&session);
-    for login in
-        [format!("Bearer {fake}"), format!("Basic {}", BASE64.encode(format!("me:{fake}").as_bytes()))]
-    {
+    for login in [
+        format!("Bearer {fake}"),
+        format!("Basic {}", BASE64.encode(format!("me:{fake}").as_bytes())),
+    ] {
         let header = format!("Authorization: {login}");
         for url in [URL, "https://api.test/gzip"] {
             let reply = session.curl(&["--compressed", "-H", &header, url]).passed();
             assert_eq!(reply.header("x-echo"), login);
             assert!(reply.body == format!("you are {login}.").repeat(2000));
         }
-        session.curl(&["-H", &header, "https://api.test/odd"]).blocked("unscannable");
+        session
+            .curl(&["-H", &header, "https://api.test/odd"])
+            .blocked("unscannable");
     }
 }
 
@@ -160,15 +202,25 @@ fn a_minted_token_works_and_is_revoked_at_shutdown() {
     let session = Session::start(&tokens.profile(""));
     session.curl(&["-H", &bearer(&session), URL]).passed();
     assert!(runtime().block_on(session.gate.shutdown()).is_empty());
-    assert_eq!((tokens.valid(), std::fs::read_dir(session.path("journal")).unwrap().count()), (0, 0));
+    assert_eq!(
+        (
+            tokens.valid(),
+            std::fs::read_dir(session.path("journal")).unwrap().count()
+        ),
+        (0, 0)
+    );
 }
 
 #[test]
 fn a_token_is_revoked_and_refused_when_it_expires() {
     let tokens = TokenServer::start();
     let session = Session::start(&tokens.profile("ttl = '1s'"));
-    tokens.server.wait_for(|request| request.target == "/revoke");
-    session.curl(&["-H", &bearer(&session), URL]).blocked("credential_expired");
+    tokens
+        .server
+        .wait_for(|request| request.target == "/revoke");
+    session
+        .curl(&["-H", &bearer(&session), URL])
+        .blocked("credential_expired");
     assert!(runtime().block_on(session.gate.shutdown()).is_empty());
     assert_eq!((tokens.valid(), tokens.server.received().len()), (0, 2));
 }
@@ -182,7 +234,10 @@ fn the_journal_alone_is_enough_to_revoke_and_keeps_what_fails() {
     assert_eq!(revoke_journal(&journal, soon()).len(), 1);
     *tokens.valid.lock().unwrap() = minted;
     assert!(revoke_journal(&journal, soon()).is_empty());
-    assert_eq!((tokens.valid(), std::fs::read_dir(journal).unwrap().count()), (0, 0));
+    assert_eq!(
+        (tokens.valid(), std::fs::read_dir(journal).unwrap().count()),
+        (0, 0)
+    );
 }
 
 #[test]
@@ -202,9 +257,13 @@ fn a_failed_start_revokes_what_it_had_minted() {
         "env = 'DOBERMAN_UNSET'",
     ] {
         let tokens = TokenServer::start();
-        let second = format!("[[credential]]\nenv = 'SECOND'\nhosts = ['api.test']\nfrom = {{ {source} }}");
+        let second =
+            format!("[[credential]]\nenv = 'SECOND'\nhosts = ['api.test']\nfrom = {{ {source} }}");
         let started = Session::try_start(&tokens.profile(&second));
-        assert!(matches!(started, Err(StartError::Credential { env, .. }) if env == "SECOND"), "{source}");
+        assert!(
+            matches!(started, Err(StartError::Credential { env, .. }) if env == "SECOND"),
+            "{source}"
+        );
         assert_eq!((tokens.valid(), tokens.server.received().len()), (0, 2));
     }
 }
@@ -213,17 +272,29 @@ fn a_failed_start_revokes_what_it_had_minted() {
 fn git_clones_and_pushes_with_a_placeholder_but_cannot_push_a_secret() {
     let (root, real) = (tempfile::tempdir().unwrap(), random(32));
     let server = git_server(root.path(), &real);
-    let session = Session::start(&(server.rule("api.test", "when_tainted = 'pass'") + &credential(&real)));
+    let session =
+        Session::start(&(server.rule("api.test", "when_tainted = 'pass'") + &credential(&real)));
     let script = r#"set -e
         git config --global user.name test; git config --global user.email test@example.com
         git clone -q "https://git:$TOKEN@api.test/repo.git" one; cd one
         seq 1000 > file; git add .; git commit -qm harmless; git push -q origin HEAD:main
         git clone -q "https://git:$TOKEN@api.test/repo.git" ../two; cmp file ../two/file
         (seq 1000; echo "$1") > leak; git add .; git commit -qm leak; ! git push -q origin HEAD:main"#;
-    output(session.program("bash").args(["-c", script, "-", &session.secret]));
+    output(
+        session
+            .program("bash")
+            .args(["-c", script, "-", &session.secret]),
+    );
     assert_eq!(
-        output(Command::new("git").args(["log", "--format=%s"]).current_dir(root.path().join("repo.git"))),
+        output(
+            Command::new("git")
+                .args(["log", "--format=%s"])
+                .current_dir(root.path().join("repo.git"))
+        ),
         "harmless\n"
     );
-    assert_eq!(session.verdicts().pop().unwrap().reason, doberman_gate::Reason::SecretEgress);
+    assert_eq!(
+        session.verdicts().pop().unwrap().reason,
+        doberman_gate::Reason::SecretEgress
+    );
 }

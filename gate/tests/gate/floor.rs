@@ -18,15 +18,32 @@ fn the_same_request_passes_is_held_and_with_the_value_is_blocked() {
     session.curl(&["-d", "PORT=3000", URL]).passed();
     session.read(".env");
     let reply = session.curl(&["-d", "PORT=3000", URL]);
-    assert!(reply.body.contains(&format!("doberman approve {}", reply.header("doberman-approval"))));
+    assert!(reply.body.contains(&format!(
+        "doberman approve {}",
+        reply.header("doberman-approval")
+    )));
     reply.held();
-    session.curl(&["-d", &session.secret, URL]).blocked("secret_egress");
+    session
+        .curl(&["-d", &session.secret, URL])
+        .blocked("secret_egress");
     assert_eq!(server.received().len(), 1);
 
-    let read = session.entries().into_iter().find(|entry| matches!(entry.event, Event::Read { .. })).unwrap();
-    let [_, held, blocked] = &session.verdicts()[..] else { panic!("three verdicts") };
-    assert_eq!((held.cause, blocked.cause), (Some(read.seq), Some(read.seq)));
-    assert_eq!(blocked.fingerprint, Some(session.key.fingerprint(session.secret.as_bytes())));
+    let read = session
+        .entries()
+        .into_iter()
+        .find(|entry| matches!(entry.event, Event::Read { .. }))
+        .unwrap();
+    let [_, held, blocked] = &session.verdicts()[..] else {
+        panic!("three verdicts")
+    };
+    assert_eq!(
+        (held.cause, blocked.cause),
+        (Some(read.seq), Some(read.seq))
+    );
+    assert_eq!(
+        blocked.fingerprint,
+        Some(session.key.fingerprint(session.secret.as_bytes()))
+    );
     assert_eq!(session.gate.summary().secrets_read, [".env"]);
 }
 
@@ -37,9 +54,15 @@ fn a_grant_covers_one_host_and_method_until_another_secret_is_read() {
     session.read(".env");
     let id = session.curl(&[URL]).held();
     assert_eq!(session.curl(&[URL]).held(), id);
-    let [held] = &session.gate.held()[..] else { panic!("one held request") };
+    let [held] = &session.gate.held()[..] else {
+        panic!("one held request")
+    };
     assert_eq!(
-        (held.attempts, held.request.source.as_deref(), held.request.process.pid),
+        (
+            held.attempts,
+            held.request.source.as_deref(),
+            held.request.process.pid
+        ),
         (2, Some(".env"), Some(42))
     );
     assert_eq!(
@@ -50,15 +73,22 @@ fn a_grant_covers_one_host_and_method_until_another_secret_is_read() {
     session.gate.answer(&id, Answer::Grant).unwrap();
     session.read(".env");
     session.curl(&[URL]).passed();
-    session.curl(&[&format!("{URL}{}", session.secret)]).blocked("secret_egress");
+    session
+        .curl(&[&format!("{URL}{}", session.secret)])
+        .blocked("secret_egress");
     let post = session.curl(&["-d", "x", URL]).held();
     let other = session.curl(&["https://other.test/"]).held();
     session.gate.answer(&other, Answer::Refuse).unwrap();
 
     session.read("id_rsa");
-    assert!(session.gate.answer(&post, Answer::Grant).is_err(), "it was asked before this read");
+    assert!(
+        session.gate.answer(&post, Answer::Grant).is_err(),
+        "it was asked before this read"
+    );
     session.curl(&[URL]).held();
-    session.curl(&["https://other.test/"]).blocked("refused_by_user");
+    session
+        .curl(&["https://other.test/"])
+        .blocked("refused_by_user");
 }
 
 #[test]
@@ -67,12 +97,20 @@ fn pass_passes_and_block_blocks() {
     let rules = server.rule("api.test", "when_tainted = 'pass'")
         + &server.rule("other.test", "when_tainted = 'block'");
     let session = Session::start(&rules);
-    session.gate.secret_denied(Path::new(".env"), &Process::default()).unwrap();
-    session.gate.secret_masked(Path::new(".env"), &Process::default()).unwrap();
+    session
+        .gate
+        .secret_denied(Path::new(".env"), &Process::default())
+        .unwrap();
+    session
+        .gate
+        .secret_masked(Path::new(".env"), &Process::default())
+        .unwrap();
     session.curl(&["https://other.test/"]).passed();
     session.gate.secret_in_env("TOKEN").unwrap();
     session.curl(&["-d", "x", URL]).passed();
-    session.curl(&["https://other.test/"]).blocked("tainted_session");
+    session
+        .curl(&["https://other.test/"])
+        .blocked("tainted_session");
     assert!(session.gate.held().is_empty());
 }
 
@@ -101,16 +139,17 @@ fn fetch_lets_only_plain_downloads_pass() {
 fn fetch_suits_real_package_clients() {
     let server = Server::answering(|request| match request.target.as_str() {
         "/npm/thing" => {
-            let dist =
-                serde_json::json!({ "tarball": "https://api.test/npm/thing.tgz", "shasum": "0".repeat(40) });
-            let versions =
-                serde_json::json!({ "1.0.0": { "name": "thing", "version": "1.0.0", "dist": dist } });
+            let dist = serde_json::json!({ "tarball": "https://api.test/npm/thing.tgz", "shasum": "0".repeat(40) });
+            let versions = serde_json::json!({ "1.0.0": { "name": "thing", "version": "1.0.0", "dist": dist } });
             let package = serde_json::json!({ "name": "thing", "dist-tags": { "latest": "1.0.0" }, "versions": versions });
             Response::new(package.to_string().into())
         }
         "/pip/thing/" => {
             let page = "<a href='/pip/thing-1-py3-none-any.whl'>thing-1-py3-none-any.whl</a>";
-            Response::builder().header("content-type", "text/html").body(page.into()).unwrap()
+            Response::builder()
+                .header("content-type", "text/html")
+                .body(page.into())
+                .unwrap()
         }
         "/cargo/config.json" => Response::new(r#"{"dl":"https://api.test/cargo/crates"}"#.into()),
         "/cargo/th/in/thing" => {
@@ -142,28 +181,50 @@ fn fetch_suits_real_package_clients() {
     ];
     let rustc = Path::new(env!("CARGO")).with_file_name("rustc");
     let said = clients.map(|(program, arguments)| {
-        let output =
-            session.program(program).args(arguments.split(' ')).env("RUSTC", &rustc).output().unwrap();
+        let output = session
+            .program(program)
+            .args(arguments.split(' '))
+            .env("RUSTC", &rustc)
+            .output()
+            .unwrap();
         String::from_utf8_lossy(&output.stderr).into_owned()
     });
 
-    assert_eq!(session.verdicts().iter().find(|verdict| verdict.reason != Reason::Fetch), None);
+    assert_eq!(
+        session
+            .verdicts()
+            .iter()
+            .find(|verdict| verdict.reason != Reason::Fetch),
+        None
+    );
     for package in [
         "/npm/thing.tgz",
         "/pip/thing-1-py3-none-any.whl",
         "/cargo/crates/thing/1.0.0/download",
         "/apt/thing.deb",
     ] {
-        assert!(server.received().iter().any(|request| request.target == package), "{package}: {said:#?}");
+        assert!(
+            server
+                .received()
+                .iter()
+                .any(|request| request.target == package),
+            "{package}: {said:#?}"
+        );
     }
 }
 
 #[test]
 fn a_read_cuts_an_open_upload_unless_its_host_is_trusted() {
-    for (mode, trusted) in [("ask", false), ("block", false), ("fetch", false), ("pass", true)] {
+    for (mode, trusted) in [
+        ("ask", false),
+        ("block", false),
+        ("fetch", false),
+        ("pass", true),
+    ] {
         let server = Server::start();
-        let session =
-            Session::start(&server.rule("api.test", &format!("port = 80\nwhen_tainted = '{mode}'")));
+        let session = Session::start(
+            &server.rule("api.test", &format!("port = 80\nwhen_tainted = '{mode}'")),
+        );
         let mut socket = session.connect("api.test", 80);
         write!(
             socket.get_mut(),
@@ -175,25 +236,36 @@ fn a_read_cuts_an_open_upload_unless_its_host_is_trusted() {
         session.read(".env");
         let verdict = session.verdicts().pop().unwrap();
         assert_eq!(
-            (verdict.verdict == Verdict::Pass, verdict.overturns.is_none()),
+            (
+                verdict.verdict == Verdict::Pass,
+                verdict.overturns.is_none()
+            ),
             (trusted, trusted),
             "{mode}"
         );
-        socket.get_mut().write_all(b"5\r\nafter\r\n0\r\n\r\n").unwrap();
+        socket
+            .get_mut()
+            .write_all(b"5\r\nafter\r\n0\r\n\r\n")
+            .unwrap();
         assert_eq!(
             Reply::parse(&read_until(&mut socket, "\r\n\r\n")).status,
             if trusted { 200 } else { 403 }
         );
         let request = server.wait_for(|request| request.whole.is_some());
-        assert_eq!((request.whole, request.body.ends_with(b"after")), (Some(trusted), trusted), "{mode}");
+        assert_eq!(
+            (request.whole, request.body.ends_with(b"after")),
+            (Some(trusted), trusted),
+            "{mode}"
+        );
     }
 }
 
 #[test]
 fn a_sensitive_response_taints_before_the_guest_sees_it() {
     let server = Server::start();
-    let session =
-        Session::start(&(server.rule("api.test", "sensitive = true") + &server.rule("other.test", "")));
+    let session = Session::start(
+        &(server.rule("api.test", "sensitive = true") + &server.rule("other.test", "")),
+    );
     session.curl(&["https://other.test/"]).passed();
     session.curl(&[URL]).passed();
     assert!(
@@ -202,7 +274,10 @@ fn a_sensitive_response_taints_before_the_guest_sees_it() {
             .iter()
             .any(|entry| matches!(&entry.event, Event::Taint(taint) if taint.via == Via::Response))
     );
-    for id in [session.curl(&["https://other.test/"]).held(), session.curl(&[URL]).held()] {
+    for id in [
+        session.curl(&["https://other.test/"]).held(),
+        session.curl(&[URL]).held(),
+    ] {
         session.gate.answer(&id, Answer::Grant).unwrap();
     }
     session.curl(&[URL]).passed();

@@ -19,12 +19,20 @@ fn large_bodies_are_byte_exact_over_both_versions_on_reused_connections() {
     let server = Server::answering(|request| Response::new(request.body.clone().into()));
     let session = Session::start(&server.rule("api.test", ""));
     let body = random(3 << 20);
-    for (flag, version) in [("--http1.1", Version::HTTP_11), ("--http2", Version::HTTP_2)] {
+    for (flag, version) in [
+        ("--http1.1", Version::HTTP_11),
+        ("--http2", Version::HTTP_2),
+    ] {
         for length in [body.len(), 50_000, 0] {
-            let reply = session.upload(&body.as_bytes()[..length], &[flag, "https://api.test/"]).passed();
+            let reply = session
+                .upload(&body.as_bytes()[..length], &[flag, "https://api.test/"])
+                .passed();
             assert!(reply.body == body[..length]);
             let request = server.received().pop().unwrap();
-            assert_eq!((request.version, request.header("content-length")), (version, &*length.to_string()));
+            assert_eq!(
+                (request.version, request.header("content-length")),
+                (version, &*length.to_string())
+            );
         }
     }
     assert_eq!(server.connections(), 2);
@@ -35,10 +43,15 @@ fn large_bodies_are_byte_exact_over_both_versions_on_reused_connections() {
 fn a_host_that_drops_idle_connections_costs_no_request() {
     let address = raw_server(|mut client| {
         read_until(&mut client, "\r\n\r\n");
-        client.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
+        client
+            .get_mut()
+            .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            .unwrap();
         read_until(&mut client, "\r\n\r\n");
     });
-    let session = Session::start(&format!("[[allow]]\nhost = 'api.test'\nport = 80\naddress = '{address}'"));
+    let session = Session::start(&format!(
+        "[[allow]]\nhost = 'api.test'\nport = 80\naddress = '{address}'"
+    ));
     for _ in 0..3 {
         session.curl(&["http://api.test/"]).passed();
     }
@@ -78,9 +91,15 @@ fn each_event_arrives_at_once_and_a_cut_stream_never_looks_complete() {
             }
         }
     });
-    let session = Session::start(&format!("[[allow]]\nhost = 'api.test'\nport = 80\naddress = '{address}'"));
+    let session = Session::start(&format!(
+        "[[allow]]\nhost = 'api.test'\nport = 80\naddress = '{address}'"
+    ));
     let mut curl = session.curl_command(&["--no-buffer", "http://api.test/"]);
-    let mut curl = curl.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut curl = curl
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let mut events = std::io::BufReader::new(curl.stdout.take().unwrap());
     for event in ["data: 1\n\n", "data: 2\n\n"] {
         assert_eq!(read_until(&mut events, "\n\n"), event);
@@ -89,7 +108,11 @@ fn each_event_arrives_at_once_and_a_cut_stream_never_looks_complete() {
         seen.wait();
     }
     assert_eq!(events.read(&mut [0]).unwrap(), 0);
-    assert_eq!(curl.wait().unwrap().code(), Some(18), "curl's code for a partial transfer");
+    assert_eq!(
+        curl.wait().unwrap().code(),
+        Some(18),
+        "curl's code for a partial transfer"
+    );
 }
 
 #[test]
@@ -101,20 +124,32 @@ fn grpc_streams_both_ways_with_trailers_until_a_value_cuts_it() {
         let gate = session.gate.clone();
         tokio::spawn(async move { gate.serve("api.test", 80, Process::default(), stream).await });
         let (mut client, connection) =
-            hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(guest)).await.unwrap();
+            hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(guest))
+                .await
+                .unwrap();
         tokio::spawn(connection);
         for leaks in [false, true] {
             let (mut sender, body) = Channel::<Bytes>::new(1);
             let request = Request::post("http://api.test/mirror")
                 .header("content-type", "application/grpc")
                 .header("te", "trailers");
-            let mut replies = client.send_request(request.body(body).unwrap()).await.unwrap().into_body();
+            let mut replies = client
+                .send_request(request.body(body).unwrap())
+                .await
+                .unwrap()
+                .into_body();
             for message in ["\0\0\0\0\x01a", "\0\0\0\0\x01b"] {
                 sender.send_data(message.into()).await.unwrap();
-                assert_eq!(replies.frame().await.unwrap().unwrap().into_data().unwrap(), message);
+                assert_eq!(
+                    replies.frame().await.unwrap().unwrap().into_data().unwrap(),
+                    message
+                );
             }
             if leaks {
-                sender.send_data(session.secret.clone().into()).await.unwrap();
+                sender
+                    .send_data(session.secret.clone().into())
+                    .await
+                    .unwrap();
                 assert!(replies.frame().await.unwrap().is_err());
             } else {
                 let status = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
@@ -169,7 +204,10 @@ fn certificates_pass_strict_checks_with_a_slow_clock_and_in_a_long_session() {
 context = ssl.create_default_context()
 context.verify_flags |= ssl.VERIFY_X509_STRICT
 print(urllib.request.urlopen('https://api.test/', context=context).read().decode())";
-    assert_eq!(output(session.program("/usr/bin/python3").args(["-c", script])), "ok\n");
+    assert_eq!(
+        output(session.program("/usr/bin/python3").args(["-c", script])),
+        "ok\n"
+    );
 
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     for time in [now - 24 * 3600, now + 30 * 24 * 3600] {
@@ -177,6 +215,8 @@ print(urllib.request.urlopen('https://api.test/', context=context).read().decode
             "s_client -proxy {} -connect api.test:443 -verify_hostname api.test -x509_strict -verify_return_error -attime {time}",
             session.door
         );
-        assert!(output(session.program("openssl").args(flags.split(' '))).contains("Verification: OK"));
+        assert!(
+            output(session.program("openssl").args(flags.split(' '))).contains("Verification: OK")
+        );
     }
 }

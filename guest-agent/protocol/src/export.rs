@@ -20,9 +20,16 @@ pub enum Area {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Each directory is answered with [`Page`]s. All of them together hold `limit` items at most.
-    List { area: Area, directories: Vec<(OsString, Scope)>, limit: usize },
+    List {
+        area: Area,
+        directories: Vec<(OsString, Scope)>,
+        limit: usize,
+    },
     /// Each file is answered with a [`Content`], of at most the given number of bytes.
-    Read { area: Area, files: Vec<(OsString, u64)> },
+    Read {
+        area: Area,
+        files: Vec<(OsString, u64)>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

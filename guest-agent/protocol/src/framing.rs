@@ -24,16 +24,25 @@ pub enum Error {
     Malformed,
 }
 
-pub async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> Result<(), Error> {
+pub async fn send(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> Result<(), Error> {
     let body = serde_json::to_vec(message).map_err(|_| Error::Malformed)?;
-    let length =
-        u32::try_from(body.len()).map_err(|_| Error::TooLarge { length: body.len(), limit: MAX_COMMAND })?;
-    stream.write_all(&[&length.to_be_bytes(), body.as_slice()].concat()).await?;
+    let length = u32::try_from(body.len()).map_err(|_| Error::TooLarge {
+        length: body.len(),
+        limit: MAX_COMMAND,
+    })?;
+    stream
+        .write_all(&[&length.to_be_bytes(), body.as_slice()].concat())
+        .await?;
     Ok(stream.flush().await?)
 }
 
 /// The next message, of at most [`MAX_REPORT`] bytes. Not safe to cancel and call again.
-pub async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> Result<T, Error> {
+pub async fn receive<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> Result<T, Error> {
     receive_within(stream, MAX_REPORT).await
 }
 

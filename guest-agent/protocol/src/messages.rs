@@ -13,7 +13,11 @@ pub enum Open {
     /// A stream that the host asked for.
     Answer(Ticket),
     /// The workload's connection to `host`, which is the name that it looked up or a bare address.
-    Connection { host: String, port: u16, process: Option<Process> },
+    Connection {
+        host: String,
+        port: u16,
+        process: Option<Process>,
+    },
     /// A process is opening a sealed file. The answer is an [`Unsealed`].
     Unseal { file: usize, process: Process },
 }

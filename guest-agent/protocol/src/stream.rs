@@ -67,7 +67,9 @@ impl Drop for Stream {
         if !(self.lingers && self.shut_down) {
             return;
         }
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
         let receiver = std::mem::replace(&mut self.receiver, Receiver::Dropped);
         runtime.spawn(async move {
             let mut body = match receiver {
@@ -110,7 +112,9 @@ impl AsyncRead for Stream {
                 _ => return Poll::Ready(Ok(())),
             }
         }
-        let data = this.unread.split_to(this.unread.len().min(buffer.remaining()));
+        let data = this
+            .unread
+            .split_to(this.unread.len().min(buffer.remaining()));
         buffer.put_slice(&data);
         let _ = body.flow_control().release_capacity(data.len());
         Poll::Ready(Ok(()))
@@ -128,10 +132,14 @@ impl AsyncWrite for Stream {
         }
         self.sender.reserve_capacity(data.len());
         while self.sender.capacity() == 0 {
-            ready!(self.sender.poll_capacity(context)).ok_or(io::ErrorKind::BrokenPipe)?.map_err(broken)?;
+            ready!(self.sender.poll_capacity(context))
+                .ok_or(io::ErrorKind::BrokenPipe)?
+                .map_err(broken)?;
         }
         let (accepted, _) = data.split_at(self.sender.capacity().min(data.len()));
-        self.sender.send_data(Bytes::copy_from_slice(accepted), false).map_err(broken)?;
+        self.sender
+            .send_data(Bytes::copy_from_slice(accepted), false)
+            .map_err(broken)?;
         Poll::Ready(Ok(accepted.len()))
     }
 

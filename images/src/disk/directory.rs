@@ -25,14 +25,25 @@ impl Entry<'_> {
 /// The blocks of a directory. More than one block means that they form a hash tree.
 pub(super) fn encode(inode: u64, parent: u64, entries: &[Entry]) -> Result<Vec<u8>, Error> {
     let dots = [
-        Entry { name: b".", inode, file_type: DIRECTORY_TYPE },
-        Entry { name: b"..", inode: parent, file_type: DIRECTORY_TYPE },
+        Entry {
+            name: b".",
+            inode,
+            file_type: DIRECTORY_TYPE,
+        },
+        Entry {
+            name: b"..",
+            inode: parent,
+            file_type: DIRECTORY_TYPE,
+        },
     ];
     if dots.iter().chain(entries).map(Entry::length).sum::<usize>() <= BLOCK {
         return Ok(pack(dots.iter().chain(entries)));
     }
 
-    let mut hashed: Vec<_> = entries.iter().map(|entry| (hash(entry.name), entry)).collect();
+    let mut hashed: Vec<_> = entries
+        .iter()
+        .map(|entry| (hash(entry.name), entry))
+        .collect();
     hashed.sort_by_key(|(hash, _)| *hash);
     let mut blocks = pack(dots.iter());
     let mut index = Vec::new();
@@ -45,7 +56,10 @@ pub(super) fn encode(inode: u64, parent: u64, entries: &[Entry]) -> Result<Vec<u
         });
         let (leaf, later) = rest.split_at(fits.count());
         // The low bit tells a search that names with this hash began in the block before.
-        index.push((first | u32::from(previous == Some(*first)), blocks.len() / BLOCK));
+        index.push((
+            first | u32::from(previous == Some(*first)),
+            blocks.len() / BLOCK,
+        ));
         blocks.extend(pack(leaf.iter().map(|(_, entry)| *entry)));
         (rest, previous) = (later, leaf.last().map(|(hash, _)| *hash));
     }
@@ -62,7 +76,9 @@ pub(super) fn encode(inode: u64, parent: u64, entries: &[Entry]) -> Result<Vec<u
         }
     }
     if index.len() > ROOT_FANOUT {
-        return Err(Error::TooLarge { why: "one directory has too many entries" });
+        return Err(Error::TooLarge {
+            why: "one directory has too many entries",
+        });
     }
     blocks.put(0x1C, &[0, 8, levels]); // the legacy hash, this header's length, the depth
     put_index(&mut blocks[ROOT_INDEX..BLOCK], &index);
@@ -76,7 +92,10 @@ fn pack<'a>(entries: impl Iterator<Item = &'a Entry<'a>>) -> Vec<u8> {
     for entry in entries {
         block.put32(offset, entry.inode);
         block.put16(offset + 4, entry.length() as u64);
-        block.put16(offset + 6, entry.name.len() as u64 | u64::from(entry.file_type) << 8);
+        block.put16(
+            offset + 6,
+            entry.name.len() as u64 | u64::from(entry.file_type) << 8,
+        );
         block.put(offset + 8, entry.name);
         last = offset;
         offset += entry.length();
@@ -101,7 +120,14 @@ fn hash(name: &[u8]) -> u32 {
     let (mut current, mut previous) = (0x12A3_FE2D_u32, 0x37AB_E8F9_u32);
     for byte in name {
         let mixed = previous.wrapping_add(current ^ u32::from(*byte).wrapping_mul(7_152_373));
-        (current, previous) = (if mixed >> 31 == 1 { mixed - 0x7FFF_FFFF } else { mixed }, current);
+        (current, previous) = (
+            if mixed >> 31 == 1 {
+                mixed - 0x7FFF_FFFF
+            } else {
+                mixed
+            },
+            current,
+        );
     }
     (current << 1).min(END_OF_DIRECTORY - 2)
 }

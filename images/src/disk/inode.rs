@@ -47,7 +47,11 @@ pub(super) fn fits_inline(target: &[u8]) -> bool {
 /// How many blocks of extents a run of `blocks` needs beyond the inode's own room.
 pub(super) fn leaf_blocks(blocks: u64) -> u64 {
     let extents = blocks.div_ceil(EXTENT_BLOCKS);
-    if extents <= ROOT_EXTENTS { 0 } else { extents.div_ceil(LEAF_EXTENTS) }
+    if extents <= ROOT_EXTENTS {
+        0
+    } else {
+        extents.div_ceil(LEAF_EXTENTS)
+    }
 }
 
 /// Fills `inode`, and `leaves` with the file's [`leaf_blocks`].
@@ -62,12 +66,19 @@ pub(super) fn encode(
         ..=MAX_LINKS => links,
         // One link means "too many to count".
         _ if node.kind.is_directory() => 1,
-        _ => return Err(Error::TooLarge { why: "one file has more than 65,000 hard links" }),
+        _ => {
+            return Err(Error::TooLarge {
+                why: "one file has more than 65,000 hard links",
+            });
+        }
     };
-    let sectors =
-        (at.blocks + leaf_blocks(at.blocks) + u64::from(at.xattr_block.is_some())) * (BLOCK_BYTES / 512);
+    let sectors = (at.blocks + leaf_blocks(at.blocks) + u64::from(at.xattr_block.is_some()))
+        * (BLOCK_BYTES / 512);
     let (uid, gid) = (u64::from(node.meta.uid), u64::from(node.meta.gid));
-    inode.put16(0x00, file_type(&node.kind).1 | u64::from(node.meta.mode & 0o7777));
+    inode.put16(
+        0x00,
+        file_type(&node.kind).1 | u64::from(node.meta.mode & 0o7777),
+    );
     inode.put16(0x02, uid);
     inode.put32(0x04, at.size);
     inode.put16(0x18, gid);
@@ -88,11 +99,20 @@ pub(super) fn encode(
     match &node.kind {
         Kind::Fifo => {}
         Kind::CharDevice { major, minor } | Kind::BlockDevice { major, minor } => {
-            inode.put32(INLINE.start + 4, u64::from((minor & 0xFF) | major << 8 | (minor >> 8) << 20));
+            inode.put32(
+                INLINE.start + 4,
+                u64::from((minor & 0xFF) | major << 8 | (minor >> 8) << 20),
+            );
         }
-        Kind::Symlink(target) if at.blocks == 0 => inode.put(INLINE.start, target.as_os_str().as_bytes()),
+        Kind::Symlink(target) if at.blocks == 0 => {
+            inode.put(INLINE.start, target.as_os_str().as_bytes())
+        }
         kind => {
-            let index = if kind.is_directory() && at.blocks > 1 { FLAG_INDEX } else { 0 };
+            let index = if kind.is_directory() && at.blocks > 1 {
+                FLAG_INDEX
+            } else {
+                0
+            };
             inode.put32(0x20, FLAG_EXTENTS | index);
             extent_tree(at, &mut inode[INLINE], leaves)?;
         }
@@ -105,7 +125,10 @@ fn timestamp(time: Timestamp) -> (u64, u64) {
     const EARLIEST: i64 = -(1 << 31);
     let seconds = time.seconds.clamp(EARLIEST, EARLIEST + (1 << 34) - 1);
     let epoch = (seconds - EARLIEST).cast_unsigned() >> 32;
-    (seconds.cast_unsigned(), u64::from(time.nanoseconds.min(999_999_999)) << 2 | epoch)
+    (
+        seconds.cast_unsigned(),
+        u64::from(time.nanoseconds.min(999_999_999)) << 2 | epoch,
+    )
 }
 
 fn extent_tree(at: &Placement, root: &mut [u8], leaves: &mut [u8]) -> Result<(), Error> {
@@ -115,10 +138,15 @@ fn extent_tree(at: &Placement, root: &mut [u8], leaves: &mut [u8]) -> Result<(),
         return Ok(());
     }
     if leaf_count > ROOT_EXTENTS {
-        return Err(Error::TooLarge { why: "one file has more than 170 GiB" });
+        return Err(Error::TooLarge {
+            why: "one file has more than 170 GiB",
+        });
     }
     extent_header(root, leaf_count, 1);
-    for ((number, slot), leaf) in (0..).zip(root[12..].chunks_mut(12)).zip(leaves.chunks_mut(BLOCK)) {
+    for ((number, slot), leaf) in (0..)
+        .zip(root[12..].chunks_mut(12))
+        .zip(leaves.chunks_mut(BLOCK))
+    {
         let start = number * LEAF_EXTENTS * EXTENT_BLOCKS;
         slot.put32(0, start);
         slot.put32(4, at.leaves + number);

@@ -40,9 +40,12 @@ impl Layout {
         let fewest = used_inodes.div_ceil(GROUP).max(wanted / GROUP);
         for groups in fewest..=MAX_GROUPS {
             let block_bitmaps = 1 + (groups * DESCRIPTOR as u64).div_ceil(BLOCK_BYTES);
-            let (inode_bitmaps, inode_tables) = (block_bitmaps + groups, block_bitmaps + 2 * groups);
+            let (inode_bitmaps, inode_tables) =
+                (block_bitmaps + groups, block_bitmaps + 2 * groups);
             let first_data_block = inode_tables + groups * TABLE_BLOCKS;
-            let blocks = (first_data_block + wanted).max((groups - 1) * GROUP + 1).next_multiple_of(8);
+            let blocks = (first_data_block + wanted)
+                .max((groups - 1) * GROUP + 1)
+                .next_multiple_of(8);
             if blocks <= groups * GROUP {
                 let used_blocks = first_data_block + data_blocks;
                 return Ok(Self {
@@ -57,7 +60,9 @@ impl Layout {
                 });
             }
         }
-        Err(Error::TooLarge { why: "it would have more than 8 TiB" })
+        Err(Error::TooLarge {
+            why: "it would have more than 8 TiB",
+        })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -70,7 +75,8 @@ impl Layout {
         self.superblock(uuid, &mut head[1024..2048]);
         for group in 0..self.groups {
             let share = |total: u64| total.saturating_sub(group * GROUP).min(GROUP);
-            let before = |group: u64| directory_inodes.partition_point(|inode| *inode <= group * GROUP);
+            let before =
+                |group: u64| directory_inodes.partition_point(|inode| *inode <= group * GROUP);
             let mut descriptor = [0; DESCRIPTOR];
             descriptor.put32(0x00, self.block_bitmaps + group);
             descriptor.put32(0x04, self.inode_bitmaps + group);
@@ -85,7 +91,10 @@ impl Layout {
             (0, head),
             (block_bitmaps, ones(self.used_blocks)),
             // The last group's bits past the disk's end count as used.
-            (block_bitmaps + self.blocks / 8, ones(self.groups * GROUP - self.blocks)),
+            (
+                block_bitmaps + self.blocks / 8,
+                ones(self.groups * GROUP - self.blocks),
+            ),
             (self.inode_bitmaps * BLOCK_BYTES, ones(self.used_inodes)),
         ]
     }
@@ -122,5 +131,7 @@ impl Layout {
 }
 
 fn ones(bits: u64) -> Vec<u8> {
-    (0..bits.div_ceil(8)).map(|byte| 0xFF >> (8 - (bits - byte * 8).min(8))).collect()
+    (0..bits.div_ceil(8))
+        .map(|byte| 0xFF >> (8 - (bits - byte * 8).min(8)))
+        .collect()
 }

@@ -28,45 +28,72 @@ impl Reader {
         let open = || {
             let file = File::open(path)?;
             let first_descriptor = read(&file, BLOCK_BYTES, 12)?;
-            Ok(Self { file, path: path.into(), inode_table: field(&first_descriptor, 8, 4)? * BLOCK_BYTES })
+            Ok(Self {
+                file,
+                path: path.into(),
+                inode_table: field(&first_descriptor, 8, 4)? * BLOCK_BYTES,
+            })
         };
-        open().map_err(|source| Error::Read { path: path.into(), source })
+        open().map_err(|source| Error::Read {
+            path: path.into(),
+            source,
+        })
     }
 
     /// The bytes of the regular file at `path`, if there is one. Symlinks are not followed.
     pub fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
-        self.walk(path, REGULAR).map_err(|source| Error::Read { path: self.path.clone(), source })
+        self.walk(path, REGULAR).map_err(|source| Error::Read {
+            path: self.path.clone(),
+            source,
+        })
     }
 
     /// The target of the symlink at `path`, if there is one.
     pub fn read_link(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
-        self.walk(path, SYMLINK).map_err(|source| Error::Read { path: self.path.clone(), source })
+        self.walk(path, SYMLINK).map_err(|source| Error::Read {
+            path: self.path.clone(),
+            source,
+        })
     }
 
     fn walk(&self, path: &Path, file_type: u64) -> io::Result<Option<Vec<u8>>> {
         let mut inode = ROOT_INODE;
         for name in names(path) {
-            let Some(directory) = self.content(inode, DIRECTORY)? else { return Ok(None) };
-            let Some(child) = look_up(&directory, name.as_bytes())? else { return Ok(None) };
+            let Some(directory) = self.content(inode, DIRECTORY)? else {
+                return Ok(None);
+            };
+            let Some(child) = look_up(&directory, name.as_bytes())? else {
+                return Ok(None);
+            };
             inode = child;
         }
         self.content(inode, file_type)
     }
 
     fn content(&self, number: u64, file_type: u64) -> io::Result<Option<Vec<u8>>> {
-        let inode = read(&self.file, self.inode_table + (number - 1) * INODE as u64, INODE as u64)?;
+        let inode = read(
+            &self.file,
+            self.inode_table + (number - 1) * INODE as u64,
+            INODE as u64,
+        )?;
         if field(&inode, 0, 2)? & TYPE_BITS != file_type {
             return Ok(None);
         }
         let size = field(&inode, 0x04, 4)? | field(&inode, 0x6C, 4)? << 32;
         let root = &inode[INLINE];
         if file_type == SYMLINK && size < root.len() as u64 {
-            return Ok(Some(root[..usize::try_from(size).map_err(|_| damaged())?].to_vec()));
+            return Ok(Some(
+                root[..usize::try_from(size).map_err(|_| damaged())?].to_vec(),
+            ));
         }
         let first_block = match (field(root, 2, 2)?, field(root, 6, 2)?) {
             (0, _) => return zeros(size).map(Some),
             (_, 0) => field(root, 20, 4)?,
-            _ => field(&read(&self.file, field(root, 16, 4)? * BLOCK_BYTES, 24)?, 20, 4)?,
+            _ => field(
+                &read(&self.file, field(root, 16, 4)? * BLOCK_BYTES, 24)?,
+                20,
+                4,
+            )?,
         };
         read(&self.file, first_block * BLOCK_BYTES, size).map(Some)
     }
@@ -79,7 +106,9 @@ fn look_up(mut entries: &[u8], name: &[u8]) -> io::Result<Option<u64>> {
         if inode != 0 && entries.get(8..8 + usize::from(name_length)) == Some(name) {
             return Ok(Some(inode));
         }
-        entries = entries.get(usize::from(u16::from_le_bytes([low, high]).max(8))..).ok_or_else(damaged)?;
+        entries = entries
+            .get(usize::from(u16::from_le_bytes([low, high]).max(8))..)
+            .ok_or_else(damaged)?;
     }
     Ok(None)
 }
@@ -100,7 +129,10 @@ fn zeros(size: u64) -> io::Result<Vec<u8>> {
 
 fn field(bytes: &[u8], offset: usize, width: usize) -> io::Result<u64> {
     let bytes = bytes.get(offset..offset + width).ok_or_else(damaged)?;
-    Ok(bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
+    Ok(bytes
+        .iter()
+        .rev()
+        .fold(0, |value, byte| value << 8 | u64::from(*byte)))
 }
 
 fn damaged() -> io::Error {

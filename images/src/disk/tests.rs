@@ -13,7 +13,11 @@ use super::*;
 const PLAIN: Meta = Meta::new(0o644, 0, 0);
 
 fn e2fsprogs(program: &str, arguments: &[&str], disk: &Path) -> String {
-    let output = Command::new(Path::new("/sbin").join(program)).args(arguments).arg(disk).output().unwrap();
+    let output = Command::new(Path::new("/sbin").join(program))
+        .args(arguments)
+        .arg(disk)
+        .output()
+        .unwrap();
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
     assert!(
         output.status.success() && !text.contains("? no"),
@@ -35,18 +39,35 @@ fn bytes(bytes: &[u8]) -> Kind {
 fn every_kind_of_node_is_kept() {
     let folder = tempfile::tempdir().unwrap();
     let (host, disk) = (folder.path().join("host"), folder.path().join("disk"));
-    let long: Vec<u8> = (0..700_001_u32).map(|n| (n % 251).to_le_bytes()[0]).collect();
+    let long: Vec<u8> = (0..700_001_u32)
+        .map(|n| (n % 251).to_le_bytes()[0])
+        .collect();
     fs::write(&host, &long).unwrap();
     let odd = Path::new(OsStr::from_bytes(b"a/caf\xe9\n"));
-    let owned =
-        Meta { mtime: Timestamp { seconds: 1 << 32, nanoseconds: 5 }, ..Meta::new(0o4755, 100_001, 70_000) };
+    let owned = Meta {
+        mtime: Timestamp {
+            seconds: 1 << 32,
+            nanoseconds: 5,
+        },
+        ..Meta::new(0o4755, 100_001, 70_000)
+    };
 
     let mut tree = Tree::new();
     let mut insert = |path: &str, kind| tree.insert(Path::new(path), kind, PLAIN).unwrap();
-    insert("host", Kind::File(Content::Host { path: host.clone(), size: 700_001 }));
+    insert(
+        "host",
+        Kind::File(Content::Host {
+            path: host.clone(),
+            size: 700_001,
+        }),
+    );
     insert(
         "range",
-        Kind::File(Content::Range { file: Arc::new(File::open(&host).unwrap()), offset: 3, size: 2 }),
+        Kind::File(Content::Range {
+            file: Arc::new(File::open(&host).unwrap()),
+            offset: 3,
+            size: 2,
+        }),
     );
     insert("hole", Kind::File(Content::Hole(5000)));
     insert("empty", bytes(b""));
@@ -54,7 +75,13 @@ fn every_kind_of_node_is_kept() {
     insert("short", Kind::Symlink("s".repeat(59).into()));
     insert("long", Kind::Symlink("l".repeat(60).into()));
     insert("whiteout", Kind::WHITEOUT);
-    insert("device", Kind::BlockDevice { major: 259, minor: 70_000 });
+    insert(
+        "device",
+        Kind::BlockDevice {
+            major: 259,
+            minor: 70_000,
+        },
+    );
     insert("pipe", Kind::Fifo);
     let later = insert("later", Kind::File(Content::Later(4)));
     let file = tree.insert(odd, bytes(b"odd"), owned).unwrap();
@@ -74,10 +101,23 @@ fn every_kind_of_node_is_kept() {
     assert_eq!(read("hole").unwrap(), [0; 5000]);
     assert_eq!(read("later").unwrap(), b"\0ok\0");
     assert_eq!(reader.read(odd).unwrap().unwrap(), b"odd");
-    assert_eq!((read("gone/file"), read("short"), read("host/below")), (None, None, None));
-    assert_eq!(reader.read_link(Path::new("long")).unwrap().unwrap(), [b'l'; 60]);
+    assert_eq!(
+        (read("gone/file"), read("short"), read("host/below")),
+        (None, None, None)
+    );
+    assert_eq!(
+        reader.read_link(Path::new("long")).unwrap().unwrap(),
+        [b'l'; 60]
+    );
     let stat = e2fsprogs("debugfs", &["-R", "stat again"], &disk);
-    for fact in ["04755", "100001", "70000", "Links: 2", "mtime: 0x00000000:00000015", "\"brown\""] {
+    for fact in [
+        "04755",
+        "100001",
+        "70000",
+        "Links: 2",
+        "mtime: 0x00000000:00000015",
+        "\"brown\"",
+    ] {
         assert!(stat.contains(fact), "{fact} in {stat}");
     }
     assert!(e2fsprogs("debugfs", &["-R", "stat device"], &disk).contains("259:70000"));
@@ -91,15 +131,33 @@ fn large_directories_and_files_are_sound() {
     // One level of index, and two; together more inodes than a group has.
     for (directory, count, width) in [("one", 25_000, 5), ("two", 9_000, 250)] {
         for number in 0..count {
-            tree.insert(Path::new(&format!("{directory}/é{number:0width$}")), Kind::Fifo, PLAIN).unwrap();
+            tree.insert(
+                Path::new(&format!("{directory}/é{number:0width$}")),
+                Kind::Fifo,
+                PLAIN,
+            )
+            .unwrap();
         }
     }
-    tree.insert(Path::new("two/last/file"), bytes(b"last"), PLAIN).unwrap();
-    tree.insert(Path::new("large"), Kind::File(Content::Later(700 << 20)), PLAIN).unwrap();
+    tree.insert(Path::new("two/last/file"), bytes(b"last"), PLAIN)
+        .unwrap();
+    tree.insert(
+        Path::new("large"),
+        Kind::File(Content::Later(700 << 20)),
+        PLAIN,
+    )
+    .unwrap();
     tree.write(&disk).unwrap();
 
     check(&disk);
-    assert_eq!(Reader::open(&disk).unwrap().read(Path::new("two/last/file")).unwrap().unwrap(), b"last");
+    assert_eq!(
+        Reader::open(&disk)
+            .unwrap()
+            .read(Path::new("two/last/file"))
+            .unwrap()
+            .unwrap(),
+        b"last"
+    );
 }
 
 #[test]
@@ -107,14 +165,28 @@ fn a_scratch_disk_has_the_room_asked_for_and_takes_none() {
     let folder = tempfile::tempdir().unwrap();
     let disk = folder.path().join("disk");
     for mebibytes in [0, 1, 119, 120, 121, 4096] {
-        scratch(&disk, mebibytes << 20, &[("upper/home", Meta::new(0o700, 10001, 10001))]).unwrap();
+        scratch(
+            &disk,
+            mebibytes << 20,
+            &[("upper/home", Meta::new(0o700, 10001, 10001))],
+        )
+        .unwrap();
         check(&disk);
         let header = e2fsprogs("dumpe2fs", &["-h"], &disk);
-        let free = header.lines().find_map(|line| line.strip_prefix("Free blocks:")).unwrap();
-        assert!((mebibytes * 256..mebibytes * 256 + 8).contains(&free.trim().parse().unwrap()), "{header}");
+        let free = header
+            .lines()
+            .find_map(|line| line.strip_prefix("Free blocks:"))
+            .unwrap();
+        assert!(
+            (mebibytes * 256..mebibytes * 256 + 8).contains(&free.trim().parse().unwrap()),
+            "{header}"
+        );
         assert!(fs::metadata(&disk).unwrap().blocks() * 512 < 128 << 10);
     }
-    assert!(matches!(scratch(&disk, u64::MAX, &[]), Err(Error::TooLarge { .. })));
+    assert!(matches!(
+        scratch(&disk, u64::MAX, &[]),
+        Err(Error::TooLarge { .. })
+    ));
 }
 
 #[test]
@@ -126,7 +198,10 @@ fn a_host_file_that_changed_or_became_a_link_is_refused() {
         let mut tree = Tree::new();
         tree.insert(
             Path::new(name),
-            Kind::File(Content::Host { path: folder.path().join(name), size }),
+            Kind::File(Content::Host {
+                path: folder.path().join(name),
+                size,
+            }),
             PLAIN,
         )?;
         tree.write(&folder.path().join("disk"))
@@ -141,8 +216,14 @@ fn what_ext4_cannot_hold_is_refused() {
     let mut tree = Tree::new();
     let file = tree.insert(Path::new("file"), bytes(b""), PLAIN).unwrap();
     for path in ["../up", "file/below", "nul\0", &"n".repeat(256), ""] {
-        assert!(tree.insert(Path::new(path), Kind::Fifo, PLAIN).is_err(), "{path}");
+        assert!(
+            tree.insert(Path::new(path), Kind::Fifo, PLAIN).is_err(),
+            "{path}"
+        );
     }
-    assert!(tree.link(Tree::ROOT, OsStr::new("loop"), Tree::ROOT).is_err());
+    assert!(
+        tree.link(Tree::ROOT, OsStr::new("loop"), Tree::ROOT)
+            .is_err()
+    );
     assert!(tree.set_xattr(file, b"user.large", &[0; 4096]).is_err());
 }

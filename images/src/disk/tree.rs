@@ -34,7 +34,15 @@ pub struct Meta {
 impl Meta {
     /// Metadata dated at the epoch.
     pub const fn new(mode: u32, uid: u32, gid: u32) -> Self {
-        Self { mode, uid, gid, mtime: Timestamp { seconds: 0, nanoseconds: 0 } }
+        Self {
+            mode,
+            uid,
+            gid,
+            mtime: Timestamp {
+                seconds: 0,
+                nanoseconds: 0,
+            },
+        }
     }
 }
 
@@ -64,9 +72,10 @@ impl Content {
     pub fn size(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
-            Self::Host { size, .. } | Self::Range { size, .. } | Self::Hole(size) | Self::Later(size) => {
-                *size
-            }
+            Self::Host { size, .. }
+            | Self::Range { size, .. }
+            | Self::Hole(size)
+            | Self::Later(size) => *size,
         }
     }
 }
@@ -125,12 +134,26 @@ impl Tree {
 
     /// Adds a node in place of whatever had that name. A directory that is added over a directory
     /// only changes its metadata.
-    pub fn add(&mut self, parent: NodeId, name: &OsStr, kind: Kind, meta: Meta) -> Result<NodeId, Error> {
+    pub fn add(
+        &mut self,
+        parent: NodeId,
+        name: &OsStr,
+        kind: Kind,
+        meta: Meta,
+    ) -> Result<NodeId, Error> {
         self.check_entry(parent, name)?;
-        let unsupported = |why| Err(Error::Unsupported { name: name.into(), why });
+        let unsupported = |why| {
+            Err(Error::Unsupported {
+                name: name.into(),
+                why,
+            })
+        };
         match &kind {
             Kind::Directory => {
-                if let Some(old) = self.child(parent, name).filter(|old| self.kind(*old).is_directory()) {
+                if let Some(old) = self
+                    .child(parent, name)
+                    .filter(|old| self.kind(*old).is_directory())
+                {
                     self.set_meta(old, meta);
                     return Ok(old);
                 }
@@ -146,7 +169,9 @@ impl Tree {
                     return unsupported("its device number is out of range");
                 }
             }
-            Kind::File(content) if content.size() >= 1 << 43 => return unsupported("it has 8 TiB or more"),
+            Kind::File(content) if content.size() >= 1 << 43 => {
+                return unsupported("it has 8 TiB or more");
+            }
             Kind::File(_) | Kind::Fifo => {}
         }
         let node = self.push(kind, meta);
@@ -165,7 +190,15 @@ impl Tree {
             }
             parent = match self.child(parent, name) {
                 Some(child) => child,
-                None => self.add(parent, name, Kind::Directory, Meta { mode: 0o755, ..meta })?,
+                None => self.add(
+                    parent,
+                    name,
+                    Kind::Directory,
+                    Meta {
+                        mode: 0o755,
+                        ..meta
+                    },
+                )?,
             };
         }
         if !kind.is_directory() {
@@ -179,7 +212,10 @@ impl Tree {
     pub fn link(&mut self, parent: NodeId, name: &OsStr, target: NodeId) -> Result<(), Error> {
         self.check_entry(parent, name)?;
         if self.kind(target).is_directory() {
-            return Err(Error::Unsupported { name: name.into(), why: "it is a hard link to a directory" });
+            return Err(Error::Unsupported {
+                name: name.into(),
+                why: "it is a hard link to a directory",
+            });
         }
         self.nodes[parent.0].children.insert(name.into(), target);
         Ok(())
@@ -195,7 +231,10 @@ impl Tree {
         let attributes = &mut self.nodes[node.0].attributes;
         attributes
             .set(name, value)
-            .map_err(|why| Error::Unsupported { name: OsStr::from_bytes(name).into(), why })
+            .map_err(|why| Error::Unsupported {
+                name: OsStr::from_bytes(name).into(),
+                why,
+            })
     }
 
     pub fn clear_xattrs(&mut self, node: NodeId) {
@@ -216,7 +255,10 @@ impl Tree {
 
     /// A directory's entries, sorted by name.
     pub fn children(&self, parent: NodeId) -> impl DoubleEndedIterator<Item = (&OsStr, NodeId)> {
-        self.nodes[parent.0].children.iter().map(|(name, node)| (name.as_os_str(), *node))
+        self.nodes[parent.0]
+            .children
+            .iter()
+            .map(|(name, node)| (name.as_os_str(), *node))
     }
 
     /// The node at a path from the root. Symlinks are not followed.
@@ -225,7 +267,12 @@ impl Tree {
     }
 
     fn push(&mut self, kind: Kind, meta: Meta) -> NodeId {
-        self.nodes.push(Node { kind, meta, children: BTreeMap::new(), attributes: Attributes::default() });
+        self.nodes.push(Node {
+            kind,
+            meta,
+            children: BTreeMap::new(),
+            attributes: Attributes::default(),
+        });
         NodeId(self.nodes.len() - 1)
     }
 

@@ -63,8 +63,8 @@ impl Tree {
         let mut table = vec![0; index(used_inodes) * INODE];
         let mut ranges = vec![(0, 0); self.nodes.len()];
         for (entry, mut at) in numbered.iter().zip(placements) {
-            let leaves =
-                &mut metadata[index(at.leaves) * BLOCK..][..index(inode::leaf_blocks(at.blocks)) * BLOCK];
+            let leaves = &mut metadata[index(at.leaves) * BLOCK..]
+                [..index(inode::leaf_blocks(at.blocks)) * BLOCK];
             at.first_block += layout.first_data_block;
             at.leaves += layout.first_data_block;
             at.xattr_block = at.xattr_block.map(|block| block + layout.first_data_block);
@@ -76,7 +76,10 @@ impl Tree {
         }
 
         // An overlay wants its layers to have different UUIDs.
-        let uuid = Sha256::new().chain_update(layout.bytes().to_le_bytes()).chain_update(&table).finalize();
+        let uuid = Sha256::new()
+            .chain_update(layout.bytes().to_le_bytes())
+            .chain_update(&table)
+            .finalize();
         let directories: Vec<_> = numbered
             .iter()
             .filter(|entry| self.kind(entry.node).is_directory())
@@ -94,15 +97,29 @@ impl Tree {
 
     /// Lists the reachable nodes in inode order, and gives each node's inode.
     fn number(&self) -> (Vec<Numbered>, Vec<u64>) {
-        let mut numbered =
-            vec![Numbered { node: Self::ROOT, inode: ROOT_INODE, parent_inode: ROOT_INODE, links: 2 }];
+        let mut numbered = vec![Numbered {
+            node: Self::ROOT,
+            inode: ROOT_INODE,
+            parent_inode: ROOT_INODE,
+            links: 2,
+        }];
         let mut inodes = vec![0; self.nodes.len()];
         let mut next = 0;
-        while let Some(&Numbered { node, inode: parent_inode, .. }) = numbered.get(next) {
+        while let Some(&Numbered {
+            node,
+            inode: parent_inode,
+            ..
+        }) = numbered.get(next)
+        {
             for (_, child) in self.children(node) {
                 if inodes[child.0] == 0 {
                     inodes[child.0] = FIRST_INODE - 1 + numbered.len() as u64;
-                    numbered.push(Numbered { node: child, inode: inodes[child.0], parent_inode, links: 0 });
+                    numbered.push(Numbered {
+                        node: child,
+                        inode: inodes[child.0],
+                        parent_inode,
+                        links: 0,
+                    });
                 }
                 let position = index(inodes[child.0] + 1 - FIRST_INODE);
                 numbered[position].links += 1;
@@ -118,7 +135,12 @@ impl Tree {
     }
 
     /// Appends the node's metadata blocks. Block numbers count from the start of `metadata`.
-    fn place(&self, entry: &Numbered, inodes: &[u64], metadata: &mut Vec<u8>) -> Result<Placement, Error> {
+    fn place(
+        &self,
+        entry: &Numbered,
+        inodes: &[u64],
+        metadata: &mut Vec<u8>,
+    ) -> Result<Placement, Error> {
         let mut append = |bytes: &[u8]| {
             let first = (metadata.len() / BLOCK) as u64;
             metadata.extend(bytes);
@@ -128,13 +150,18 @@ impl Tree {
         let node = &self.nodes[entry.node.0];
         let (size, stored, first_block) = match &node.kind {
             Kind::Directory => {
-                let entries = self.children(entry.node).map(|(name, child)| directory::Entry {
-                    name: name.as_bytes(),
-                    inode: inodes[child.0],
-                    file_type: inode::file_type(self.kind(child)).0,
-                });
-                let blocks =
-                    directory::encode(entry.inode, entry.parent_inode, &entries.collect::<Vec<_>>())?;
+                let entries = self
+                    .children(entry.node)
+                    .map(|(name, child)| directory::Entry {
+                        name: name.as_bytes(),
+                        inode: inodes[child.0],
+                        file_type: inode::file_type(self.kind(child)).0,
+                    });
+                let blocks = directory::encode(
+                    entry.inode,
+                    entry.parent_inode,
+                    &entries.collect::<Vec<_>>(),
+                )?;
                 (blocks.len() as u64, blocks.len() as u64, append(&blocks))
             }
             Kind::Symlink(target) => match target.as_os_str().as_bytes() {
@@ -148,7 +175,13 @@ impl Tree {
         let blocks = stored.div_ceil(BLOCK_BYTES);
         let leaves = append(&vec![0; index(inode::leaf_blocks(blocks)) * BLOCK]);
         let xattr_block = (!node.attributes.is_empty()).then(|| append(&node.attributes.encode()));
-        Ok(Placement { size, first_block, blocks, leaves, xattr_block })
+        Ok(Placement {
+            size,
+            first_block,
+            blocks,
+            leaves,
+            xattr_block,
+        })
     }
 
     fn copy_contents(&self, numbered: &[Numbered], disk: &Disk) -> Result<(), Error> {
@@ -189,7 +222,10 @@ impl Disk {
             file.set_len(size).map(|()| file)
         });
         Ok(Self {
-            file: file.map_err(|source| Error::Write { path: path.into(), source })?,
+            file: file.map_err(|source| Error::Write {
+                path: path.into(),
+                source,
+            })?,
             path: path.into(),
             ranges,
         })
@@ -199,8 +235,14 @@ impl Disk {
     pub fn fill(&self, node: NodeId, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         let (start, size) = self.ranges[node.0];
         if offset.saturating_add(bytes.len() as u64) > size {
-            let source = io::Error::new(io::ErrorKind::InvalidInput, "more bytes than the file has room for");
-            return Err(Error::Write { path: self.path.clone(), source });
+            let source = io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "more bytes than the file has room for",
+            );
+            return Err(Error::Write {
+                path: self.path.clone(),
+                source,
+            });
         }
         self.write_at(start + offset, bytes)
     }
@@ -216,10 +258,14 @@ impl Disk {
         let size = self.ranges[node.0].1;
         for offset in (0..size).step_by(COPY_BYTES) {
             let chunk = &mut buffer[..index(size - offset).min(COPY_BYTES)];
-            from.read_exact_at(chunk, start + offset).map_err(|source| match source.kind() {
-                io::ErrorKind::UnexpectedEof => Error::Changed { path: name.into() },
-                _ => Error::Source { path: name.into(), source },
-            })?;
+            from.read_exact_at(chunk, start + offset)
+                .map_err(|source| match source.kind() {
+                    io::ErrorKind::UnexpectedEof => Error::Changed { path: name.into() },
+                    _ => Error::Source {
+                        path: name.into(),
+                        source,
+                    },
+                })?;
             if !is_zero(chunk) {
                 self.fill(node, offset, chunk)?;
             }
@@ -230,15 +276,25 @@ impl Disk {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         self.file
             .write_all_at(bytes, offset)
-            .map_err(|source| Error::Write { path: self.path.clone(), source })
+            .map_err(|source| Error::Write {
+                path: self.path.clone(),
+                source,
+            })
     }
 }
 
 /// Opens a host file, unless something else has taken its place: a link, or a pipe that would block.
 fn open_unchanged(path: &Path, size: u64) -> Result<File, Error> {
-    let failed = |source| Error::Source { path: path.into(), source };
+    let failed = |source| Error::Source {
+        path: path.into(),
+        source,
+    };
     let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
-    let file = File::options().read(true).custom_flags(flags.bits()).open(path).map_err(failed)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(flags.bits())
+        .open(path)
+        .map_err(failed)?;
     let metadata = file.metadata().map_err(failed)?;
     if !metadata.is_file() || metadata.len() != size {
         return Err(Error::Changed { path: path.into() });
@@ -247,7 +303,9 @@ fn open_unchanged(path: &Path, size: u64) -> Result<File, Error> {
 }
 
 fn is_zero(bytes: &[u8]) -> bool {
-    bytes.chunks(BLOCK).all(|chunk| *chunk == [0; BLOCK][..chunk.len()])
+    bytes
+        .chunks(BLOCK)
+        .all(|chunk| *chunk == [0; BLOCK][..chunk.len()])
 }
 
 fn index(number: u64) -> usize {

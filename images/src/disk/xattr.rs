@@ -31,8 +31,12 @@ impl Attributes {
         let room = |name: &[u8], value: &[u8]| {
             ENTRY + name.len().next_multiple_of(4) + value.len().next_multiple_of(4)
         };
-        let others: usize =
-            self.0.iter().filter(|(other, _)| **other != key).map(|(k, v)| room(&k.2, v)).sum();
+        let others: usize = self
+            .0
+            .iter()
+            .filter(|(other, _)| **other != key)
+            .map(|(k, v)| room(&k.2, v))
+            .sum();
         if HEADER + others + room(suffix, value) + TERMINATOR > BLOCK {
             return Err("a file's attributes must fit in 4 KiB");
         }
@@ -51,9 +55,13 @@ impl Attributes {
             let padded = value.len().next_multiple_of(4);
             values -= padded;
             block.put(values, value);
-            let hash = name.iter().fold(0_u32, |hash, byte| hash.rotate_left(5) ^ u32::from(*byte));
+            let hash = name
+                .iter()
+                .fold(0_u32, |hash, byte| hash.rotate_left(5) ^ u32::from(*byte));
             let words = block[values..values + padded].as_chunks::<4>().0;
-            let hash = words.iter().fold(hash, |hash, word| hash.rotate_left(16) ^ u32::from_le_bytes(*word));
+            let hash = words.iter().fold(hash, |hash, word| {
+                hash.rotate_left(16) ^ u32::from_le_bytes(*word)
+            });
             block.put(entry, &[*length, *namespace]);
             block.put16(entry + 2, if value.is_empty() { 0 } else { values as u64 });
             block.put32(entry + 8, value.len() as u64);

@@ -22,14 +22,22 @@ pub struct Listed {
 impl Listed {
     /// What a profile's `image` says to get exactly these bytes.
     pub fn reference(&self) -> String {
-        format!("{}@{}", self.name.split('@').next().unwrap_or_default(), self.digest)
+        format!(
+            "{}@{}",
+            self.name.split('@').next().unwrap_or_default(),
+            self.digest
+        )
     }
 }
 
 impl Store {
     /// Everything that is pinned, by name.
     pub fn list(&self) -> Result<Vec<Listed>, Error> {
-        let mut listed: Vec<_> = self.pins()?.into_iter().map(|pin| self.listed_pin(pin)).collect();
+        let mut listed: Vec<_> = self
+            .pins()?
+            .into_iter()
+            .map(|pin| self.listed_pin(pin))
+            .collect();
         listed.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(listed)
     }
@@ -48,7 +56,11 @@ impl Store {
         let name = match name {
             BASE => BASE.to_owned(),
             name => match self.known_pin(name)? {
-                Pin { origin: Origin::Registry, name, .. } => name,
+                Pin {
+                    origin: Origin::Registry,
+                    name,
+                    ..
+                } => name,
                 Pin { name, .. } => return Err(Error::NotUpdatable { name }),
             },
         };
@@ -77,16 +89,23 @@ impl Store {
             return Ok(Some(pin));
         }
         if let Some(digest) = digest_in(name) {
-            let matching =
-                self.pins()?.into_iter().filter(|pin| pin.manifest.is_some() && pin.digest == digest);
+            let matching = self
+                .pins()?
+                .into_iter()
+                .filter(|pin| pin.manifest.is_some() && pin.digest == digest);
             return Ok(matching.max_by_key(|pin| pin.name.contains('@')));
         }
         // Parsing compiles a large expression, which `base` need not wait for.
-        if name == BASE { Ok(None) } else { self.pin(&oci::reference(name)?.whole()) }
+        if name == BASE {
+            Ok(None)
+        } else {
+            self.pin(&oci::reference(name)?.whole())
+        }
     }
 
     fn known_pin(&self, name: &str) -> Result<Pin, Error> {
-        self.find_pin(name)?.ok_or_else(|| Error::UnknownImage { name: name.into() })
+        self.find_pin(name)?
+            .ok_or_else(|| Error::UnknownImage { name: name.into() })
     }
 
     fn listed_pin(&self, pin: Pin) -> Listed {
@@ -96,7 +115,10 @@ impl Store {
             digest: pin.digest,
             origin: pin.origin,
             pinned: UNIX_EPOCH + Duration::from_secs(pin.pinned.min(u32::MAX.into())),
-            bytes: keeps.iter().map(|(kind, digest)| self.pinned_size(kind, *digest)).sum(),
+            bytes: keeps
+                .iter()
+                .map(|(kind, digest)| self.pinned_size(kind, *digest))
+                .sum(),
         }
     }
 }

@@ -9,10 +9,21 @@ use crate::oci::{self, Config, Descriptor, Manifest};
 use crate::store::{BLOB, Origin};
 use crate::{Digest, Entry, Error, Store};
 
-const BASE_PACKAGES: [&str; 9] =
-    ["bash", "coreutils", "git", "curl", "ca-certificates", "python3", "ripgrep", "make", "procps"];
-const BASE_ENV: [&str; 2] =
-    ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"];
+const BASE_PACKAGES: [&str; 9] = [
+    "bash",
+    "coreutils",
+    "git",
+    "curl",
+    "ca-certificates",
+    "python3",
+    "ripgrep",
+    "make",
+    "procps",
+];
+const BASE_ENV: [&str; 2] = [
+    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG=C.UTF-8",
+];
 const RESERVED: [&str; 3] = [BASE, crate::kernel::KERNEL, "firecracker"];
 
 /// Layers that are in the store and held there, but that no pin keeps yet.
@@ -25,12 +36,23 @@ struct Layers {
 impl Store {
     /// Pins the image in an OCI layout or archive. Without a `name`, it is called by its own full
     /// tag, or else after the file.
-    pub fn import_image(&self, path: &Path, tag: Option<&str>, name: Option<&str>) -> Result<Image, Error> {
+    pub fn import_image(
+        &self,
+        path: &Path,
+        tag: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<Image, Error> {
         name.map(Image::check_name).transpose()?;
         let (fetched, tag) = oci::import(self, path, tag)?;
-        let file_name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let file_name = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase();
         let stem = file_name.split('.').next().unwrap_or_default();
-        let name = name.or(tag.as_deref().filter(|tag| tag.contains(':'))).unwrap_or(stem);
+        let name = name
+            .or(tag.as_deref().filter(|tag| tag.contains(':')))
+            .unwrap_or(stem);
         Image::check_name(name)?;
         self.pin_image(name, Origin::Import, fetched.digest, &fetched.manifest)
     }
@@ -45,12 +67,15 @@ impl Store {
         Image::check_name(name)?;
         // Anything else would be a pattern or a file to mmdebstrap.
         let is_name = |name: &str| {
-            let allowed =
-                |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"+-.".contains(&byte);
+            let allowed = |byte: u8| {
+                byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"+-.".contains(&byte)
+            };
             name.starts_with(char::is_alphanumeric) && name.bytes().all(allowed)
         };
         if let Some(package) = packages.iter().find(|package| !is_name(package)) {
-            return Err(Error::Package { name: package.clone() });
+            return Err(Error::Package {
+                name: package.clone(),
+            });
         }
         self.install(name, Origin::Build, packages, env)
     }
@@ -74,7 +99,11 @@ impl Store {
         self.assemble(
             name,
             Origin::Build,
-            Layers { config, described: manifest.layers, held },
+            Layers {
+                config,
+                described: manifest.layers,
+                held,
+            },
             writer.finish()?,
         )
     }
@@ -86,15 +115,39 @@ impl Store {
         extra: &[String],
         env: &[(String, String)],
     ) -> Result<Image, Error> {
-        let packages: Vec<_> = BASE_PACKAGES.into_iter().chain(extra.iter().map(String::as_str)).collect();
-        let variant = if extra.is_empty() { Variant::InstallOrUnpack } else { Variant::Install };
-        let layer = self.bootstrap(&format!("the image {name}"), variant, &packages)?.finish()?;
+        let packages: Vec<_> = BASE_PACKAGES
+            .into_iter()
+            .chain(extra.iter().map(String::as_str))
+            .collect();
+        let variant = if extra.is_empty() {
+            Variant::InstallOrUnpack
+        } else {
+            Variant::Install
+        };
+        let layer = self
+            .bootstrap(&format!("the image {name}"), variant, &packages)?
+            .finish()?;
         let mut config = Config::new(&BASE_ENV);
         config.set_env(env);
-        self.assemble(name, origin, Layers { config, described: Vec::new(), held: Vec::new() }, layer)
+        self.assemble(
+            name,
+            origin,
+            Layers {
+                config,
+                described: Vec::new(),
+                held: Vec::new(),
+            },
+            layer,
+        )
     }
 
-    fn assemble(&self, name: &str, origin: Origin, mut layers: Layers, top: Entry) -> Result<Image, Error> {
+    fn assemble(
+        &self,
+        name: &str,
+        origin: Origin,
+        mut layers: Layers,
+        top: Entry,
+    ) -> Result<Image, Error> {
         layers.described.push(Descriptor::layer(&top)?);
         layers.config.add_layer(top.digest(BLOB)?);
         let config = layers.config.encode();

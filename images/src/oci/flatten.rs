@@ -47,7 +47,15 @@ struct Root {
 }
 
 impl Root {
-    fn add(&mut self, Member { path, meta, xattrs, body }: Member) -> Result<(), Cause> {
+    fn add(
+        &mut self,
+        Member {
+            path,
+            meta,
+            xattrs,
+            body,
+        }: Member,
+    ) -> Result<(), Cause> {
         let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {
             if matches!(body, Body::Node(Kind::Directory)) && !path.ends_with("..") {
                 self.tree.set_meta(Tree::ROOT, meta);
@@ -60,13 +68,18 @@ impl Root {
             }
             return Ok(());
         }
-        let parent = self.resolve(directory, Missing::Create)?.ok_or("its parent is not a directory")?;
+        let parent = self
+            .resolve(directory, Missing::Create)?
+            .ok_or("its parent is not a directory")?;
         self.count(
             match &body {
                 Body::Node(Kind::File(Content::Bytes(bytes))) => bytes.len(),
                 Body::Node(Kind::Symlink(target)) => target.as_os_str().len(),
                 _ => 0,
-            } + xattrs.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>(),
+            } + xattrs
+                .iter()
+                .map(|(name, value)| name.len() + value.len())
+                .sum::<usize>(),
         )?;
         self.fresh.insert((parent, name.into()));
         match body {
@@ -75,7 +88,11 @@ impl Root {
                 let target = directory
                     .zip(target.file_name())
                     .and_then(|(parent, name)| self.tree.child(parent, name));
-                self.tree.link(parent, name, target.ok_or("the hard link's target is not in the image")?)?;
+                self.tree.link(
+                    parent,
+                    name,
+                    target.ok_or("the hard link's target is not in the image")?,
+                )?;
             }
             // An overlay takes this device for a whiteout, so the guest could never see it.
             Body::Node(Kind::CharDevice { major: 0, minor: 0 }) => self.tree.remove(parent, name),
@@ -95,8 +112,12 @@ impl Root {
         if path.as_os_str().len() > MAX_PATH_BYTES {
             return Err("the path is too long".into());
         }
-        let steps =
-            |path: &Path| path.components().rev().map(|step| step.as_os_str().to_owned()).collect::<Vec<_>>();
+        let steps = |path: &Path| {
+            path.components()
+                .rev()
+                .map(|step| step.as_os_str().to_owned())
+                .collect::<Vec<_>>()
+        };
         let (mut pending, mut trail, mut links) = (steps(path), Vec::new(), 0);
         while let Some(step) = pending.pop() {
             let here = trail.last().copied().unwrap_or(Tree::ROOT);
@@ -109,12 +130,15 @@ impl Root {
                         (None, Missing::Stop) => return Ok(None),
                         (None, Missing::Create) => {
                             self.count(0)?;
-                            self.tree.add(here, name, Kind::Directory, IMPLIED_DIRECTORY)?
+                            self.tree
+                                .add(here, name, Kind::Directory, IMPLIED_DIRECTORY)?
                         }
                     };
                     match self.tree.kind(child) {
                         Kind::Directory => trail.push(child),
-                        Kind::Symlink(_) if links == MAX_SYMLINKS => return Err("too many symlinks".into()),
+                        Kind::Symlink(_) if links == MAX_SYMLINKS => {
+                            return Err("too many symlinks".into());
+                        }
                         Kind::Symlink(target) => {
                             links += 1;
                             pending.extend(steps(target));
@@ -133,15 +157,20 @@ impl Root {
 
     /// Removes what lower layers put at `hidden`, or in the whole directory for an opaque whiteout.
     fn white_out(&mut self, parent: NodeId, hidden: &[u8]) {
-        let inside =
-            |tree: &Tree, parent| tree.children(parent).map(|(name, _)| (parent, name.to_owned())).collect();
+        let inside = |tree: &Tree, parent| {
+            tree.children(parent)
+                .map(|(name, _)| (parent, name.to_owned()))
+                .collect()
+        };
         let mut pending: Vec<_> = match hidden {
             b".wh..opq" => inside(&self.tree, parent),
             name => vec![(parent, OsStr::from_bytes(name).to_owned())],
         };
         while let Some(entry) = pending.pop() {
             match self.tree.child(entry.0, &entry.1) {
-                Some(child) if self.fresh.contains(&entry) => pending.append(&mut inside(&self.tree, child)),
+                Some(child) if self.fresh.contains(&entry) => {
+                    pending.append(&mut inside(&self.tree, child))
+                }
                 _ => self.tree.remove(entry.0, &entry.1),
             }
         }
@@ -150,7 +179,9 @@ impl Root {
     fn count(&mut self, held_bytes: usize) -> Result<(), Cause> {
         self.held_bytes += held_bytes;
         if self.held_bytes > MAX_HELD_BYTES {
-            return Err("the image has more than 1 GiB of links, attributes and sparse files".into());
+            return Err(
+                "the image has more than 1 GiB of links, attributes and sparse files".into(),
+            );
         }
         self.nodes += 1;
         if self.nodes > MAX_NODES {

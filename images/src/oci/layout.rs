@@ -11,7 +11,10 @@ use super::manifest::{Choice, Document, Index, MAX_INDEX_DEPTH, check_document_s
 use super::{Descriptor, Fetched, Manifest, packing, parse};
 use crate::{Digest, Entry, Error, Store, network};
 
-const TAG_ANNOTATIONS: [&str; 2] = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
+const TAG_ANNOTATIONS: [&str; 2] = [
+    "io.containerd.image.name",
+    "org.opencontainers.image.ref.name",
+];
 
 /// The image at `path`, and its first tag. `tag` chooses among several images.
 pub(crate) fn import(
@@ -19,7 +22,11 @@ pub(crate) fn import(
     path: &Path,
     tag: Option<&str>,
 ) -> Result<(Fetched, Option<String>), Error> {
-    let mut layout = Layout { store, path, archive: None };
+    let mut layout = Layout {
+        store,
+        path,
+        archive: None,
+    };
     if !path.is_dir() {
         let file = packing::plain_archive(store, path, &path.to_string_lossy())?;
         let members = members(&file);
@@ -56,10 +63,15 @@ struct Saved {
 impl Layout<'_> {
     fn oci(&self, tag: Option<&str>) -> Result<(Fetched, Option<String>), Error> {
         let tags = |choice: &Choice| -> Vec<String> {
-            TAG_ANNOTATIONS.iter().filter_map(|key| choice.annotations.as_ref()?.get(*key).cloned()).collect()
+            TAG_ANNOTATIONS
+                .iter()
+                .filter_map(|key| choice.annotations.as_ref()?.get(*key).cloned())
+                .collect()
         };
         let listed: Index = parse(&self.document(Path::new("index.json"))?, "index.json")?;
-        let index = Index { manifests: self.select(listed.manifests, tags, tag)? };
+        let index = Index {
+            manifests: self.select(listed.manifests, tags, tag)?,
+        };
         let chosen = index.choose()?;
         let mut next = chosen.digest;
         for _ in 0..MAX_INDEX_DEPTH {
@@ -74,7 +86,9 @@ impl Layout<'_> {
             match Document::parse(&bytes)? {
                 Document::Index(inner) => next = inner,
                 Document::Manifest(manifest) => {
-                    let blobs = manifest.blobs().map(|blob| self.copy(&blob_path(blob.digest), Some(blob)));
+                    let blobs = manifest
+                        .blobs()
+                        .map(|blob| self.copy(&blob_path(blob.digest), Some(blob)));
                     let fetched = Fetched {
                         digest: chosen.digest,
                         _blobs: blobs.collect::<Result<_, _>>()?,
@@ -89,28 +103,49 @@ impl Layout<'_> {
 
     fn docker(&self, tag: Option<&str>) -> Result<(Fetched, Option<String>), Error> {
         let tags = |saved: &Saved| saved.repo_tags.clone().unwrap_or_default();
-        let images =
-            self.select(parse(&self.document(Path::new("manifest.json"))?, "manifest.json")?, tags, tag)?;
+        let images = self.select(
+            parse(&self.document(Path::new("manifest.json"))?, "manifest.json")?,
+            tags,
+            tag,
+        )?;
         let [saved] = &images[..] else {
-            return Err(Error::WhichImage { path: self.path.into(), tags: Vec::new() });
+            return Err(Error::WhichImage {
+                path: self.path.into(),
+                tags: Vec::new(),
+            });
         };
         let config = self.document(&saved.config)?;
-        let mut blobs =
-            saved.layers.iter().map(|layer| self.copy(layer, None)).collect::<Result<Vec<_>, _>>()?;
-        let layers = blobs.iter().map(Descriptor::layer).collect::<Result<Vec<_>, _>>()?;
+        let mut blobs = saved
+            .layers
+            .iter()
+            .map(|layer| self.copy(layer, None))
+            .collect::<Result<Vec<_>, _>>()?;
+        let layers = blobs
+            .iter()
+            .map(Descriptor::layer)
+            .collect::<Result<Vec<_>, _>>()?;
         // Here only the configuration has digests, and they are those of the uncompressed layers.
-        for (layer, expected) in
-            layers.iter().zip(parse::<super::Config>(&config, "the configuration")?.layers())
+        for (layer, expected) in layers
+            .iter()
+            .zip(parse::<super::Config>(&config, "the configuration")?.layers())
         {
             if !layer.media_type.contains('+') && layer.digest != expected {
-                return Err(Error::WrongDigest { what: "a layer".into(), expected, actual: layer.digest });
+                return Err(Error::WrongDigest {
+                    what: "a layer".into(),
+                    expected,
+                    actual: layer.digest,
+                });
             }
         }
         blobs.push(self.store.put_blob(&config)?);
         let manifest = Manifest::encode(&config, &layers);
         Document::parse(&manifest)?;
         Ok((
-            Fetched { digest: Digest::of(&manifest), manifest, _blobs: blobs },
+            Fetched {
+                digest: Digest::of(&manifest),
+                manifest,
+                _blobs: blobs,
+            },
             tags(saved).into_iter().next(),
         ))
     }
@@ -126,7 +161,10 @@ impl Layout<'_> {
         all.retain(|image| wanted.is_none_or(|wanted| tags(image).iter().any(|tag| tag == wanted)));
         match all.first() {
             Some(first) if all.iter().all(|image| tags(image) == tags(first)) => Ok(all),
-            _ => Err(Error::WhichImage { path: self.path.into(), tags: known }),
+            _ => Err(Error::WhichImage {
+                path: self.path.into(),
+                tags: known,
+            }),
         }
     }
 
@@ -134,7 +172,8 @@ impl Layout<'_> {
         let mut file = self.open(name).map_err(self.unreadable(name))?;
         check_document_size(file.limit())?;
         let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map_err(self.unreadable(name))?;
+        file.read_to_end(&mut bytes)
+            .map_err(self.unreadable(name))?;
         Ok(bytes)
     }
 
@@ -168,7 +207,10 @@ impl Layout<'_> {
 
     fn unreadable(&self, name: &Path) -> impl Fn(io::Error) -> Error {
         move |source| {
-            Error::malformed(format!("{:?} in {}", name.to_string_lossy(), self.path.display()), source)
+            Error::malformed(
+                format!("{:?} in {}", name.to_string_lossy(), self.path.display()),
+                source,
+            )
         }
     }
 }

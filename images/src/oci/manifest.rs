@@ -59,12 +59,20 @@ pub(super) enum Document {
 
 impl Document {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        if parse::<Value>(bytes, "the manifest")?.get("manifests").is_some() {
-            return parse::<Index>(bytes, "the index")?.choose().map(|choice| Self::Index(choice.digest));
+        if parse::<Value>(bytes, "the manifest")?
+            .get("manifests")
+            .is_some()
+        {
+            return parse::<Index>(bytes, "the index")?
+                .choose()
+                .map(|choice| Self::Index(choice.digest));
         }
         let manifest: Manifest = parse(bytes, "the manifest")?;
         if manifest.layers.len() > MAX_LAYERS {
-            return Err(Error::malformed("the manifest", format!("it has more than {MAX_LAYERS} layers")));
+            return Err(Error::malformed(
+                "the manifest",
+                format!("it has more than {MAX_LAYERS} layers"),
+            ));
         }
         check_document_size(manifest.config.size)?;
         Ok(Self::Manifest(manifest))
@@ -75,13 +83,22 @@ impl Index {
     /// The entry for linux/amd64 that asks least of the CPU.
     pub fn choose(&self) -> Result<&Choice, Error> {
         let name = |platform: &Platform| format!("{}/{}", platform.os, platform.architecture);
-        let usable =
-            self.manifests.iter().filter(|choice| choice.platform.iter().all(|it| name(it) == "linux/amd64"));
-        let best = usable
-            .min_by_key(|choice| (choice.platform.is_none(), choice.platform.as_ref().map(|it| &it.variant)));
+        let usable = self
+            .manifests
+            .iter()
+            .filter(|choice| choice.platform.iter().all(|it| name(it) == "linux/amd64"));
+        let best = usable.min_by_key(|choice| {
+            (
+                choice.platform.is_none(),
+                choice.platform.as_ref().map(|it| &it.variant),
+            )
+        });
         best.ok_or_else(|| {
-            let found: Vec<_> =
-                self.manifests.iter().filter_map(|choice| choice.platform.as_ref().map(name)).collect();
+            let found: Vec<_> = self
+                .manifests
+                .iter()
+                .filter_map(|choice| choice.platform.as_ref().map(name))
+                .collect();
             Error::Platform {
                 found: if found.is_empty() {
                     "nothing".into()
@@ -96,7 +113,10 @@ impl Index {
 pub(super) fn check_document_size(size: u64) -> Result<(), Error> {
     if size > MAX_DOCUMENT_BYTES {
         let what = "the image's manifest or configuration".into();
-        return Err(Error::TooLarge { what, limit: indicatif::HumanBytes(MAX_DOCUMENT_BYTES) });
+        return Err(Error::TooLarge {
+            what,
+            limit: indicatif::HumanBytes(MAX_DOCUMENT_BYTES),
+        });
     }
     Ok(())
 }
@@ -115,9 +135,15 @@ impl Descriptor {
         let path = blob.file(BLOB);
         let file = std::fs::File::open(&path).map_err(Error::file("read", &path))?;
         let size = file.metadata().map_err(Error::file("read", &path))?.len();
-        let media_type =
-            format!("application/vnd.oci.image.layer.v1.tar{}", super::packing::Packing::of(&file).suffix());
-        Ok(Self { media_type, digest: blob.digest(BLOB)?, size })
+        let media_type = format!(
+            "application/vnd.oci.image.layer.v1.tar{}",
+            super::packing::Packing::of(&file).suffix()
+        );
+        Ok(Self {
+            media_type,
+            digest: blob.digest(BLOB)?,
+            size,
+        })
     }
 }
 
@@ -141,27 +167,49 @@ impl Manifest {
 impl Config {
     /// The configuration of an image with no layers yet.
     pub fn new(env: &[&str]) -> Self {
-        let fields =
-            [("architecture", json!("amd64")), ("os", json!("linux")), ("config", json!({ "Env": env }))];
-        Self(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
+        let fields = [
+            ("architecture", json!("amd64")),
+            ("os", json!("linux")),
+            ("config", json!({ "Env": env })),
+        ];
+        Self(
+            fields
+                .into_iter()
+                .map(|(name, value)| (name.into(), value))
+                .collect(),
+        )
     }
 
     pub fn check_platform(&self) -> Result<(), Error> {
-        let field = |name| self.0.get(name).and_then(Value::as_str).unwrap_or("unknown");
+        let field = |name| {
+            self.0
+                .get(name)
+                .and_then(Value::as_str)
+                .unwrap_or("unknown")
+        };
         match (field("os"), field("architecture")) {
             ("linux", "amd64") => Ok(()),
-            (os, architecture) => {
-                Err(Error::Platform { found: format!("{os}/{architecture}").escape_debug().collect() })
-            }
+            (os, architecture) => Err(Error::Platform {
+                found: format!("{os}/{architecture}").escape_debug().collect(),
+            }),
         }
     }
 
     pub fn env(&self) -> Vec<(String, String)> {
-        let variables = self.0.get("config").and_then(|config| config["Env"].as_array());
-        let pairs = variables.into_iter().flatten().filter_map(|variable| variable.as_str()?.split_once('='));
-        let pairs =
-            pairs.filter(|(name, value)| !name.is_empty() && !name.contains('\0') && !value.contains('\0'));
-        pairs.map(|(name, value)| (name.into(), value.into())).collect()
+        let variables = self
+            .0
+            .get("config")
+            .and_then(|config| config["Env"].as_array());
+        let pairs = variables
+            .into_iter()
+            .flatten()
+            .filter_map(|variable| variable.as_str()?.split_once('='));
+        let pairs = pairs.filter(|(name, value)| {
+            !name.is_empty() && !name.contains('\0') && !value.contains('\0')
+        });
+        pairs
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
     }
 
     pub fn set_env(&mut self, changes: &[(String, String)]) {
@@ -170,20 +218,36 @@ impl Config {
             env.retain(|(name, _)| *name != change.0);
             env.push(change.clone());
         }
-        let mut config = self.0.get("config").and_then(Value::as_object).cloned().unwrap_or_default();
-        config.insert("Env".into(), env.iter().map(|(name, value)| format!("{name}={value}")).collect());
+        let mut config = self
+            .0
+            .get("config")
+            .and_then(Value::as_object)
+            .cloned()
+            .unwrap_or_default();
+        config.insert(
+            "Env".into(),
+            env.iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect(),
+        );
         self.0.insert("config".into(), config.into());
     }
 
     /// The digests of the uncompressed layers.
     pub fn layers(&self) -> Vec<Digest> {
-        self.0.get("rootfs").and_then(|rootfs| Vec::deserialize(&rootfs["diff_ids"]).ok()).unwrap_or_default()
+        self.0
+            .get("rootfs")
+            .and_then(|rootfs| Vec::deserialize(&rootfs["diff_ids"]).ok())
+            .unwrap_or_default()
     }
 
     /// Records one more uncompressed layer.
     pub fn add_layer(&mut self, digest: Digest) {
         let layers = [self.layers(), vec![digest]].concat();
-        self.0.insert("rootfs".into(), json!({ "type": "layers", "diff_ids": layers }));
+        self.0.insert(
+            "rootfs".into(),
+            json!({ "type": "layers", "diff_ids": layers }),
+        );
         if let Some(Value::Array(history)) = self.0.get_mut("history") {
             history.push(json!({ "created_by": "doberman image build" }));
         }

@@ -37,7 +37,10 @@ impl Packing {
 /// The tar archive at `path`, in a nameless file of the store if it had to be decompressed.
 pub(super) fn plain_archive(store: &Store, path: &Path, what: &str) -> Result<File, Error> {
     let file = File::open(path).map_err(Error::file("read", path))?;
-    let bar = network::bar("unpacking", file.metadata().map_err(Error::file("read", path))?.len());
+    let bar = network::bar(
+        "unpacking",
+        file.metadata().map_err(Error::file("read", path))?.len(),
+    );
     let packed = BufReader::new(bar.wrap_read(&file));
     let malformed = |source| Error::malformed(what, source);
     let plain: Box<dyn Read> = match Packing::of(&file) {

@@ -18,8 +18,12 @@ use super::{Config, Descriptor, Fetched, Manifest, parse};
 use crate::store::{BLOB, BLOBS};
 use crate::{Digest, Entry, Error, Store, network};
 
-const ACCEPTED: [&str; 4] =
-    [MANIFEST_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE];
+const ACCEPTED: [&str; 4] = [
+    MANIFEST_TYPE,
+    OCI_IMAGE_INDEX_MEDIA_TYPE,
+    IMAGE_MANIFEST_MEDIA_TYPE,
+    IMAGE_MANIFEST_LIST_MEDIA_TYPE,
+];
 const PARALLEL_LAYERS: usize = 3;
 
 pub(crate) fn pull(store: &Store, reference: &Reference) -> Result<Fetched, Error> {
@@ -44,7 +48,11 @@ struct Registry<'a> {
 }
 
 impl<'a> Registry<'a> {
-    fn new(store: &'a Store, reference: &'a Reference, protocol: ClientProtocol) -> Result<Self, Error> {
+    fn new(
+        store: &'a Store,
+        reference: &'a Reference,
+        protocol: ClientProtocol,
+    ) -> Result<Self, Error> {
         let client = Client::try_from(ClientConfig {
             protocol,
             user_agent: network::USER_AGENT,
@@ -52,13 +60,23 @@ impl<'a> Registry<'a> {
             read_timeout: Some(network::READ_TIMEOUT),
             ..ClientConfig::default()
         });
-        let client =
-            client.map_err(|source| Error::Pull { name: reference.whole(), source: source.into() })?;
-        Ok(Self { store, reference, client, login: stored_login(reference) })
+        let client = client.map_err(|source| Error::Pull {
+            name: reference.whole(),
+            source: source.into(),
+        })?;
+        Ok(Self {
+            store,
+            reference,
+            client,
+            login: stored_login(reference),
+        })
     }
 
     async fn log_in(&self) -> Result<(), Error> {
-        let token = self.client.auth(self.reference, &self.login, RegistryOperation::Pull).await;
+        let token = self
+            .client
+            .auth(self.reference, &self.login, RegistryOperation::Pull)
+            .await;
         token.map(drop).map_err(|failure| self.explain(failure))
     }
 
@@ -68,10 +86,16 @@ impl<'a> Registry<'a> {
         for _ in 0..MAX_INDEX_DEPTH {
             match Document::parse(&bytes)? {
                 Document::Index(next) => {
-                    bytes = self.document(&self.reference.clone_with_digest(next.into())).await?;
+                    bytes = self
+                        .document(&self.reference.clone_with_digest(next.into()))
+                        .await?;
                 }
                 Document::Manifest(manifest) => {
-                    return Ok(Fetched { digest, _blobs: self.blobs(&manifest).await?, manifest: bytes });
+                    return Ok(Fetched {
+                        digest,
+                        _blobs: self.blobs(&manifest).await?,
+                        manifest: bytes,
+                    });
                 }
             }
         }
@@ -79,24 +103,39 @@ impl<'a> Registry<'a> {
     }
 
     async fn document(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
-        let pulled = self.client.pull_manifest_raw(reference, &self.login, &ACCEPTED).await;
+        let pulled = self
+            .client
+            .pull_manifest_raw(reference, &self.login, &ACCEPTED)
+            .await;
         let (bytes, _) = pulled.map_err(|failure| self.explain(failure))?;
         check_document_size(bytes.len() as u64)?;
-        match (reference.digest().map(str::parse).transpose()?, Digest::of(&bytes)) {
-            (Some(expected), actual) if expected != actual => {
-                Err(Error::WrongDigest { what: "the manifest".into(), expected, actual })
-            }
+        match (
+            reference.digest().map(str::parse).transpose()?,
+            Digest::of(&bytes),
+        ) {
+            (Some(expected), actual) if expected != actual => Err(Error::WrongDigest {
+                what: "the manifest".into(),
+                expected,
+                actual,
+            }),
             _ => Ok(bytes.into()),
         }
     }
 
     async fn blobs(&self, manifest: &Manifest) -> Result<Vec<Entry>, Error> {
-        let bar =
-            network::bar("downloading", manifest.blobs().fold(0, |sum, blob| blob.size.saturating_add(sum)));
+        let bar = network::bar(
+            "downloading",
+            manifest
+                .blobs()
+                .fold(0, |sum, blob| blob.size.saturating_add(sum)),
+        );
         let config = self.blob(&manifest.config, &bar).await?;
         parse::<Config>(&config.read(BLOB)?, "the image's configuration")?.check_platform()?;
         let layers = stream::iter(&manifest.layers).map(|layer| self.blob(layer, &bar));
-        let mut blobs: Vec<_> = layers.buffer_unordered(PARALLEL_LAYERS).try_collect().await?;
+        let mut blobs: Vec<_> = layers
+            .buffer_unordered(PARALLEL_LAYERS)
+            .try_collect()
+            .await?;
         blobs.push(config);
         Ok(blobs)
     }
@@ -110,7 +149,10 @@ impl<'a> Registry<'a> {
         let mut writer = self.store.blob_writer()?;
         writer.limit(blob.size)?;
         // Only the digest is passed on: a descriptor's `urls` could send us anywhere.
-        let chunks = self.client.pull_blob_stream(self.reference, blob.digest.to_string().as_str()).await;
+        let chunks = self
+            .client
+            .pull_blob_stream(self.reference, blob.digest.to_string().as_str())
+            .await;
         let mut chunks = chunks.map_err(|failure| self.explain(failure))?.stream;
         while let Some(chunk) = chunks.next().await {
             match chunk {
@@ -127,8 +169,14 @@ impl<'a> Registry<'a> {
                 }
                 // A redirect's URL may be signed, so the library's own error is not shown.
                 Err(_) => {
-                    let source = format!("the download of {what} was cut after {} bytes", writer.size());
-                    return Err(Error::Pull { name: self.reference.whole(), source: source.into() });
+                    let source = format!(
+                        "the download of {what} was cut after {} bytes",
+                        writer.size()
+                    );
+                    return Err(Error::Pull {
+                        name: self.reference.whole(),
+                        source: source.into(),
+                    });
                 }
             }
         }
@@ -139,14 +187,21 @@ impl<'a> Registry<'a> {
     fn explain(&self, failure: Failure) -> Error {
         let name = self.reference.whole();
         let code = match &failure {
-            Failure::RegistryError { envelope, .. } => envelope.errors.first().map(|error| &error.code),
+            Failure::RegistryError { envelope, .. } => {
+                envelope.errors.first().map(|error| &error.code)
+            }
             _ => None,
         };
         match (&failure, code) {
             (Failure::ServerError { code: 404, .. }, _)
-            | (_, Some(OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound)) => {
-                Error::UnknownImage { name }
-            }
+            | (
+                _,
+                Some(
+                    OciErrorCode::ManifestUnknown
+                    | OciErrorCode::NameUnknown
+                    | OciErrorCode::NotFound,
+                ),
+            ) => Error::UnknownImage { name },
             (Failure::AuthenticationFailure(_) | Failure::UnauthorizedError { .. }, _)
             | (_, Some(OciErrorCode::Denied | OciErrorCode::Unauthorized)) => {
                 let login = if self.login == RegistryAuth::Anonymous {
@@ -154,17 +209,31 @@ impl<'a> Registry<'a> {
                 } else {
                     "your login"
                 };
-                Error::Login { name, registry: self.reference.registry().into(), login }
+                Error::Login {
+                    name,
+                    registry: self.reference.registry().into(),
+                    login,
+                }
             }
             _ => match failure {
                 Failure::DigestError(DigestError::VerificationError { expected, actual }) => {
                     match (expected.parse(), actual.parse()) {
-                        (Ok(expected), Ok(actual)) => Error::WrongDigest { what: name, expected, actual },
+                        (Ok(expected), Ok(actual)) => Error::WrongDigest {
+                            what: name,
+                            expected,
+                            actual,
+                        },
                         (Err(error), _) | (_, Err(error)) => error,
                     }
                 }
-                Failure::RequestError(error) => Error::Pull { name, source: error.without_url().into() },
-                other => Error::Pull { name, source: other.into() },
+                Failure::RequestError(error) => Error::Pull {
+                    name,
+                    source: error.without_url().into(),
+                },
+                other => Error::Pull {
+                    name,
+                    source: other.into(),
+                },
             },
         }
     }
@@ -173,33 +242,51 @@ impl<'a> Registry<'a> {
 /// What `docker login`, `podman login` or `skopeo login` stored, credential helpers included.
 fn stored_login(reference: &Reference) -> RegistryAuth {
     // Docker files the default registry's login under the address of its first API.
-    let servers = [reference.registry().to_owned(), format!("https://{}/v1/", reference.resolve_registry())];
+    let servers = [
+        reference.registry().to_owned(),
+        format!("https://{}/v1/", reference.resolve_registry()),
+    ];
     let stored = servers.iter().find_map(|server| {
         docker_credential::get_credential(server)
             .or_else(|_| docker_credential::get_podman_credential(server))
             .ok()
     });
     match stored {
-        Some(DockerCredential::UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
-        Some(DockerCredential::IdentityToken(token)) => RegistryAuth::Basic("<token>".into(), token),
+        Some(DockerCredential::UsernamePassword(user, password)) => {
+            RegistryAuth::Basic(user, password)
+        }
+        Some(DockerCredential::IdentityToken(token)) => {
+            RegistryAuth::Basic("<token>".into(), token)
+        }
         None => RegistryAuth::Anonymous,
     }
 }
 
 fn is_loopback(registry: &str) -> bool {
     let host = registry.rsplit_once(':').map_or(registry, |(host, _)| host);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn only_this_machine_may_speak_plain_http() {
-        assert!(["localhost", "localhost:5000", "127.0.0.1:5000"].into_iter().all(super::is_loopback));
         assert!(
-            !["localhost.example.com", "127.0.0.1.example.com:80", "10.0.0.1"]
+            ["localhost", "localhost:5000", "127.0.0.1:5000"]
                 .into_iter()
-                .any(super::is_loopback)
+                .all(super::is_loopback)
+        );
+        assert!(
+            ![
+                "localhost.example.com",
+                "127.0.0.1.example.com:80",
+                "10.0.0.1"
+            ]
+            .into_iter()
+            .any(super::is_loopback)
         );
     }
 }

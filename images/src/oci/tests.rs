@@ -33,15 +33,31 @@ fn layer(members: &str) -> Vec<u8> {
 fn flatten(layers: &[Vec<u8>]) -> Result<Tree, Error> {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(folder.path(), |_| {}).unwrap();
-    super::flatten(&store, &layers.iter().map(|layer| store.put_blob(layer).unwrap()).collect::<Vec<_>>())
+    super::flatten(
+        &store,
+        &layers
+            .iter()
+            .map(|layer| store.put_blob(layer).unwrap())
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// The paths of the regular files that the layers leave.
 fn files(layers: &[&str]) -> String {
-    let tree = flatten(&layers.iter().map(|members| layer(members)).collect::<Vec<_>>()).unwrap();
+    let tree = flatten(
+        &layers
+            .iter()
+            .map(|members| layer(members))
+            .collect::<Vec<_>>(),
+    )
+    .unwrap();
     let (mut pending, mut files) = (vec![(Path::new("").to_owned(), Tree::ROOT)], Vec::new());
     while let Some((path, node)) = pending.pop() {
-        pending.extend(tree.children(node).rev().map(|(name, child)| (path.join(name), child)));
+        pending.extend(
+            tree.children(node)
+                .rev()
+                .map(|(name, child)| (path.join(name), child)),
+        );
         if matches!(tree.kind(node), Kind::File(_)) {
             files.push(path.display().to_string());
         }
@@ -51,14 +67,26 @@ fn files(layers: &[&str]) -> String {
 
 #[test]
 fn no_path_or_link_leads_out_of_the_root() {
-    assert_eq!(files(&["../../a /b up->../../.. up/c abs->/etc abs/d e=../../a"]), "a b c e etc/d");
+    assert_eq!(
+        files(&["../../a /b up->../../.. up/c abs->/etc abs/d e=../../a"]),
+        "a b c e etc/d"
+    );
 }
 
 #[test]
 fn a_whiteout_hides_lower_layers_only_wherever_it_stands() {
-    assert_eq!(files(&["d/old d/sub/old", "d/sub/new d/.wh..wh..opq d/later"]), "d/later d/sub/new");
-    assert_eq!(files(&["a b", "a .wh.a .wh.b .wh.absent missing/.wh.x .wh... .wh.."]), "a");
-    assert_eq!(files(&["real/kept d->real", "d/ d/.wh..wh..opq"]), "real/kept");
+    assert_eq!(
+        files(&["d/old d/sub/old", "d/sub/new d/.wh..wh..opq d/later"]),
+        "d/later d/sub/new"
+    );
+    assert_eq!(
+        files(&["a b", "a .wh.a .wh.b .wh.absent missing/.wh.x .wh... .wh.."]),
+        "a"
+    );
+    assert_eq!(
+        files(&["real/kept d->real", "d/ d/.wh..wh..opq"]),
+        "real/kept"
+    );
 }
 
 #[test]
@@ -68,10 +96,17 @@ fn a_hard_link_keeps_its_file_when_the_first_name_goes() {
 
 #[test]
 fn a_broken_layer_is_refused() {
-    let broken = [layer("a->b b->a a/x"), layer("a=nowhere"), layer("a a/below"), layer("d/ a=d")];
-    for bytes in
-        broken.into_iter().chain([layer("a")[..515].to_vec(), vec![b'x'; 2000], vec![0x1F, 0x8B, 8, 0, 0]])
-    {
+    let broken = [
+        layer("a->b b->a a/x"),
+        layer("a=nowhere"),
+        layer("a a/below"),
+        layer("d/ a=d"),
+    ];
+    for bytes in broken.into_iter().chain([
+        layer("a")[..515].to_vec(),
+        vec![b'x'; 2000],
+        vec![0x1F, 0x8B, 8, 0, 0],
+    ]) {
         assert!(matches!(flatten(&[bytes]), Err(Error::Malformed { .. })));
     }
 }
@@ -82,7 +117,10 @@ fn gnu_tars_sparse_files_and_long_names_with_newlines_are_read() {
     let name = "line\n".repeat(40);
     let script = "truncate -s 1M sparse; echo end >>sparse; echo named >\"$0\"
         tar -cSf layer --format=gnu sparse; tar -cf pax --format=pax \"$0\"; tar -Af layer pax; cat layer";
-    let made = std::process::Command::new("sh").args(["-ec", script, &name]).current_dir(&folder).output();
+    let made = std::process::Command::new("sh")
+        .args(["-ec", script, &name])
+        .current_dir(&folder)
+        .output();
     let tree = flatten(&[made.unwrap().stdout]).unwrap();
     let size = |path: &str| match tree.kind(tree.find(Path::new(path)).unwrap()) {
         Kind::File(content) => content.size(),

@@ -27,8 +27,15 @@ pub(crate) struct BlobWriter {
 impl Store {
     pub(crate) fn blob_writer(&self) -> Result<BlobWriter, Error> {
         let draft = self.draft()?;
-        let file = File::create(draft.file(BLOB)).map_err(Error::file("write in", draft.directory()))?;
-        Ok(BlobWriter { draft, file, hasher: Sha256::new(), size: 0, limit: MAX_BYTES })
+        let file =
+            File::create(draft.file(BLOB)).map_err(Error::file("write in", draft.directory()))?;
+        Ok(BlobWriter {
+            draft,
+            file,
+            hasher: Sha256::new(),
+            size: 0,
+            limit: MAX_BYTES,
+        })
     }
 
     pub(crate) fn put_blob(&self, bytes: &[u8]) -> Result<Entry, Error> {
@@ -41,7 +48,10 @@ impl Store {
 fn check(size: u64, limit: u64) -> Result<(), Error> {
     match limit {
         _ if size <= limit => Ok(()),
-        MAX_BYTES => Err(Error::TooLarge { what: "a layer".into(), limit: HumanBytes(limit) }),
+        MAX_BYTES => Err(Error::TooLarge {
+            what: "a layer".into(),
+            limit: HumanBytes(limit),
+        }),
         _ => Err(Error::malformed(
             "a blob",
             format!("it is longer than the {limit} bytes that its manifest gives"),
@@ -61,7 +71,9 @@ impl BlobWriter {
         self.size += bytes.len() as u64;
         check(self.size, self.limit)?;
         self.hasher.update(bytes);
-        self.file.write_all(bytes).map_err(Error::file("write in", self.draft.directory()))
+        self.file
+            .write_all(bytes)
+            .map_err(Error::file("write in", self.draft.directory()))
     }
 
     /// Appends all of `source`; `unreadable` names a failure on its side.
@@ -96,7 +108,11 @@ impl BlobWriter {
     pub fn expect(&self, expected: Digest, what: &str) -> Result<(), Error> {
         match self.digest() {
             actual if actual == expected => Ok(()),
-            actual => Err(Error::WrongDigest { what: what.into(), expected, actual }),
+            actual => Err(Error::WrongDigest {
+                what: what.into(),
+                expected,
+                actual,
+            }),
         }
     }
 

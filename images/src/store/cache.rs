@@ -17,7 +17,10 @@ pub struct Cache {
 impl Store {
     /// The cache of one `kind`, which names its directory.
     pub fn cache(&self, kind: &'static str) -> Cache {
-        Cache { store: self.clone(), kind }
+        Cache {
+            store: self.clone(),
+            kind,
+        }
     }
 }
 
@@ -38,7 +41,10 @@ impl Cache {
 
     /// Like [`Self::draft`], but gives none rather than wait.
     pub fn try_draft(&self, key: &[u8]) -> Result<Option<Draft>, Error> {
-        self.store.try_lock(&self.name(key))?.map(|lock| self.claim(key, lock)).transpose()
+        self.store
+            .try_lock(&self.name(key))?
+            .map(|lock| self.claim(key, lock))
+            .transpose()
     }
 
     pub fn remove(&self, key: &[u8]) -> Result<(), Error> {

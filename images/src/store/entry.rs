@@ -53,7 +53,11 @@ impl Entry {
 
     /// The SHA-256 of a pinned entry's file.
     pub(crate) fn digest(&self, name: &str) -> Result<Digest, Error> {
-        self.seal.files.get(name).map_or("", |file| &file.checksum).parse()
+        self.seal
+            .files
+            .get(name)
+            .map_or("", |file| &file.checksum)
+            .parse()
     }
 }
 
@@ -79,7 +83,12 @@ impl Draft {
     }
 
     /// Stores the draft under `digest`. An intact entry that is already there is kept instead.
-    pub(crate) fn pin(self, kind: &str, digest: Digest, only_file: Option<Digest>) -> Result<Entry, Error> {
+    pub(crate) fn pin(
+        self,
+        kind: &str,
+        digest: Digest,
+        only_file: Option<Digest>,
+    ) -> Result<Entry, Error> {
         let target = self.store.pinned_path(kind, digest);
         let _lock = self.store.wait_for_lock(&format!("{kind}/{digest}"))?;
         match self.store.entry(&target, Class::Pinned)? {
@@ -88,7 +97,12 @@ impl Draft {
         }
     }
 
-    fn rename(mut self, target: &Path, class: Class, only_file: Option<Digest>) -> Result<Entry, Error> {
+    fn rename(
+        mut self,
+        target: &Path,
+        class: Class,
+        only_file: Option<Digest>,
+    ) -> Result<Entry, Error> {
         let seal = Seal::create(self.directory(), class, only_file)?;
         create_private(target.parent().unwrap_or(target))?;
         if class == Class::Pinned {
@@ -96,7 +110,12 @@ impl Draft {
         }
         fs::rename(self.directory(), target).map_err(Error::file("create", target))?;
         self.directory.disable_cleanup(true);
-        Ok(Entry { store: self.store, directory: target.into(), seal, lease: self.lease })
+        Ok(Entry {
+            store: self.store,
+            directory: target.into(),
+            seal,
+            lease: self.lease,
+        })
     }
 }
 
@@ -111,25 +130,43 @@ impl Store {
     pub(crate) fn draft(&self) -> Result<Draft, Error> {
         let drafts = self.root.join("drafts");
         loop {
-            let directory = tempfile::tempdir_in(&drafts).map_err(Error::file("write in", &drafts))?;
+            let directory =
+                tempfile::tempdir_in(&drafts).map_err(Error::file("write in", &drafts))?;
             // A trim may delete the directory before it is leased.
             if let Some(lease) = lease(directory.path())? {
-                return Ok(Draft { store: self.clone(), directory, lease, claim: None });
+                return Ok(Draft {
+                    store: self.clone(),
+                    directory,
+                    lease,
+                    claim: None,
+                });
             }
         }
     }
 
     /// A pinned entry, if it is there. A damaged one is an error about `what`, and is removed.
-    pub(crate) fn pinned(&self, kind: &str, digest: Digest, what: &str) -> Result<Option<Entry>, Error> {
+    pub(crate) fn pinned(
+        &self,
+        kind: &str,
+        digest: Digest,
+        what: &str,
+    ) -> Result<Option<Entry>, Error> {
         match self.entry(&self.pinned_path(kind, digest), Class::Pinned)? {
             Found::Nothing => Ok(None),
             Found::Intact(entry) => Ok(Some(entry)),
-            Found::Damaged(path) => Err(Error::Corrupt { what: what.into(), path }),
+            Found::Damaged(path) => Err(Error::Corrupt {
+                what: what.into(),
+                path,
+            }),
         }
     }
 
     /// A pinned entry for a caller that can fetch it again.
-    pub(crate) fn pinned_if_intact(&self, kind: &str, digest: Digest) -> Result<Option<Entry>, Error> {
+    pub(crate) fn pinned_if_intact(
+        &self,
+        kind: &str,
+        digest: Digest,
+    ) -> Result<Option<Entry>, Error> {
         match self.pinned(kind, digest, kind) {
             Err(Error::Corrupt { .. }) => Ok(None),
             found => found,
@@ -141,14 +178,23 @@ impl Store {
     }
 
     pub(super) fn entry(&self, directory: &Path, class: Class) -> Result<Found, Error> {
-        let Some(lease) = lease(directory)? else { return Ok(Found::Nothing) };
+        let Some(lease) = lease(directory)? else {
+            return Ok(Found::Nothing);
+        };
         match Seal::verify(directory, class)? {
             Ok(seal) => {
                 // The directory's time is that of its last use, which only orders trimming.
                 let _ = lease.set_modified(SystemTime::now());
-                Ok(Found::Intact(Entry { store: self.clone(), directory: directory.into(), seal, lease }))
+                Ok(Found::Intact(Entry {
+                    store: self.clone(),
+                    directory: directory.into(),
+                    seal,
+                    lease,
+                }))
             }
-            Err(path) => self.discard(directory, &lease).map(|()| Found::Damaged(path)),
+            Err(path) => self
+                .discard(directory, &lease)
+                .map(|()| Found::Damaged(path)),
         }
     }
 
@@ -162,9 +208,13 @@ impl Store {
             return Ok(());
         }
         // Named after its inode, so that this needs no free space.
-        let inode = lease.metadata().map(|held| std::os::unix::fs::MetadataExt::ino(&held));
-        let bin =
-            self.root.join(format!("drafts/discarded-{}", inode.map_err(Error::file("read", directory))?));
+        let inode = lease
+            .metadata()
+            .map(|held| std::os::unix::fs::MetadataExt::ino(&held));
+        let bin = self.root.join(format!(
+            "drafts/discarded-{}",
+            inode.map_err(Error::file("read", directory))?
+        ));
         match fs::rename(directory, &bin) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             renamed => renamed.map_err(Error::file("remove", directory))?,

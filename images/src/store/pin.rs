@@ -40,8 +40,19 @@ pub(crate) struct Pin {
 
 impl Pin {
     pub fn new(name: &str, origin: Origin, digest: Digest, keeps: Vec<(String, Digest)>) -> Self {
-        let pinned = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        Self { version: VERSION, name: name.into(), origin, digest, manifest: None, pinned, keeps }
+        let pinned = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs();
+        Self {
+            version: VERSION,
+            name: name.into(),
+            origin,
+            digest,
+            manifest: None,
+            pinned,
+            keeps,
+        }
     }
 }
 
@@ -51,7 +62,10 @@ impl Store {
     }
 
     pub(crate) fn pins(&self) -> Result<Vec<Pin>, Error> {
-        super::list(&self.root.join("pins"))?.iter().filter_map(|path| read(path).transpose()).collect()
+        super::list(&self.root.join("pins"))?
+            .iter()
+            .filter_map(|path| read(path).transpose())
+            .collect()
     }
 
     /// The caller holds the entries that the pin keeps until this returns.
@@ -72,7 +86,8 @@ impl Store {
     }
 
     fn pin_path(&self, name: &str) -> PathBuf {
-        self.root.join(format!("pins/{}.json", Digest::of(name.as_bytes()).hex()))
+        self.root
+            .join(format!("pins/{}.json", Digest::of(name.as_bytes()).hex()))
     }
 }
 
@@ -81,6 +96,9 @@ fn read(path: &Path) -> Result<Option<Pin>, Error> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         bytes => bytes.map_err(Error::file("read", path))?,
     };
-    let pin = serde_json::from_slice::<Pin>(&bytes).ok().filter(|pin| pin.version == VERSION);
-    pin.map(Some).ok_or_else(|| Error::Pin { path: path.into() })
+    let pin = serde_json::from_slice::<Pin>(&bytes)
+        .ok()
+        .filter(|pin| pin.version == VERSION);
+    pin.map(Some)
+        .ok_or_else(|| Error::Pin { path: path.into() })
 }

@@ -54,8 +54,16 @@ struct Stat {
 
 impl Stat {
     fn of(file: &Metadata) -> Self {
-        let (modified, changed) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
-        Self { size: file.len(), inode: file.ino(), modified, changed }
+        let (modified, changed) = (
+            (file.mtime(), file.mtime_nsec()),
+            (file.ctime(), file.ctime_nsec()),
+        );
+        Self {
+            size: file.len(),
+            inode: file.ino(),
+            modified,
+            changed,
+        }
     }
 }
 
@@ -67,21 +75,37 @@ impl Seal {
             let seal = || {
                 let file = File::open(&path)?;
                 // A jailed VMM may run as another user; the store's directory keeps the files private.
-                let mode = if file.metadata()?.mode() & 0o100 == 0 { 0o444 } else { 0o555 };
+                let mode = if file.metadata()?.mode() & 0o100 == 0 {
+                    0o444
+                } else {
+                    0o555
+                };
                 file.set_permissions(Permissions::from_mode(mode))?;
                 file.set_modified(UNIX_EPOCH)?;
                 if class == Class::Pinned {
                     file.sync_all()?;
                 }
-                let checksum =
-                    known.map_or_else(|| checksum(&file, class), |digest| Ok(digest.to_string()))?;
-                Ok(Sealed { checksum, stat: Stat::of(&file.metadata()?) })
+                let checksum = known
+                    .map_or_else(|| checksum(&file, class), |digest| Ok(digest.to_string()))?;
+                Ok(Sealed {
+                    checksum,
+                    stat: Stat::of(&file.metadata()?),
+                })
             };
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let name = path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
             files.insert(name, seal().map_err(Error::file("store", &path))?);
         }
-        let seal = Self { version: VERSION, boot: boot(class), files };
-        seal.save(directory, class).map_err(Error::file("write in", directory))?;
+        let seal = Self {
+            version: VERSION,
+            boot: boot(class),
+            files,
+        };
+        seal.save(directory, class)
+            .map_err(Error::file("write in", directory))?;
         Ok(seal)
     }
 
@@ -90,7 +114,9 @@ impl Seal {
         let record = directory.join(RECORD);
         let parsed = present(fs::read(&record), &record)?
             .and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
-        let Some(mut seal) = parsed.filter(|seal| seal.version == VERSION) else { return Ok(Err(record)) };
+        let Some(mut seal) = parsed.filter(|seal| seal.version == VERSION) else {
+            return Ok(Err(record));
+        };
         let boot = boot(class);
         let mut rehashed = false;
         for (name, sealed) in &mut seal.files {
@@ -165,8 +191,8 @@ fn sparse_crc(file: &File, buffer: &mut [u8]) -> io::Result<String> {
             Err(Errno::ENXIO) => break,
             data => data?.cast_unsigned() / PAGE as u64 * PAGE as u64,
         };
-        let chunk =
-            &mut buffer[..usize::try_from(size.saturating_sub(offset)).map_or(CHUNK, |rest| rest.min(CHUNK))];
+        let chunk = &mut buffer
+            [..usize::try_from(size.saturating_sub(offset)).map_or(CHUNK, |rest| rest.min(CHUNK))];
         file.read_exact_at(chunk, offset)?;
         for page in chunk.chunks(PAGE) {
             if *page != [0; PAGE][..page.len()] {

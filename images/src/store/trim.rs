@@ -21,9 +21,18 @@ pub struct Trim {
 }
 
 impl Trim {
-    pub const DEFAULT: Self = Self { max_age: Duration::from_hours(14 * 24), max_bytes: 8 << 30 };
-    pub const ALL: Self = Self { max_age: Duration::ZERO, max_bytes: 0 };
-    pub const NONE: Self = Self { max_age: Duration::MAX, max_bytes: u64::MAX };
+    pub const DEFAULT: Self = Self {
+        max_age: Duration::from_hours(14 * 24),
+        max_bytes: 8 << 30,
+    };
+    pub const ALL: Self = Self {
+        max_age: Duration::ZERO,
+        max_bytes: 0,
+    };
+    pub const NONE: Self = Self {
+        max_age: Duration::MAX,
+        max_bytes: u64::MAX,
+    };
 }
 
 /// What a trim removed.
@@ -41,13 +50,27 @@ impl Store {
         }
 
         let kept = self.kept()?;
-        for entry in self.entries("pinned")?.iter().filter(|entry| !kept.contains(*entry)) {
+        for entry in self
+            .entries("pinned")?
+            .iter()
+            .filter(|entry| !kept.contains(*entry))
+        {
             // Whoever stored the entry may have pinned it and let go since the pins were read.
             self.delete(entry, &mut trimmed, || Ok(!self.kept()?.contains(entry)))?;
         }
 
-        let used = |entry: PathBuf| Some((fs::metadata(&entry).ok()?.modified().ok()?, size(&entry), entry));
-        let mut cached: Vec<_> = self.entries("cache")?.into_iter().filter_map(used).collect();
+        let used = |entry: PathBuf| {
+            Some((
+                fs::metadata(&entry).ok()?.modified().ok()?,
+                size(&entry),
+                entry,
+            ))
+        };
+        let mut cached: Vec<_> = self
+            .entries("cache")?
+            .into_iter()
+            .filter_map(used)
+            .collect();
         cached.sort();
         let mut total: u64 = cached.iter().map(|(_, bytes, _)| bytes).sum();
         for (used, bytes, entry) in cached {
@@ -66,12 +89,18 @@ impl Store {
 
     fn kept(&self) -> Result<HashSet<PathBuf>, Error> {
         let keeps = self.pins()?.into_iter().flat_map(|pin| pin.keeps);
-        Ok(keeps.map(|(kind, digest)| self.pinned_path(&kind, digest)).collect())
+        Ok(keeps
+            .map(|(kind, digest)| self.pinned_path(&kind, digest))
+            .collect())
     }
 
     fn entries(&self, class: &str) -> Result<Vec<PathBuf>, Error> {
         let kinds = list(&self.root.join(class))?;
-        Ok(kinds.iter().map(|kind| list(kind)).collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(kinds
+            .iter()
+            .map(|kind| list(kind))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat())
     }
 
     /// Deletes a directory that nobody holds, if `unwanted` agrees once nobody can take it.
@@ -81,7 +110,9 @@ impl Store {
         trimmed: &mut Trimmed,
         unwanted: impl Fn() -> Result<bool, Error>,
     ) -> Result<bool, Error> {
-        let Ok(held) = File::open(directory) else { return Ok(false) };
+        let Ok(held) = File::open(directory) else {
+            return Ok(false);
+        };
         if held.try_lock().is_err() || !is_at(&held, directory) || !unwanted()? {
             return Ok(false);
         }
@@ -93,5 +124,8 @@ impl Store {
 
 fn size(directory: &Path) -> u64 {
     let files = fs::read_dir(directory).into_iter().flatten().flatten();
-    files.filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
+    files
+        .filter_map(|file| file.metadata().ok())
+        .map(|file| file.blocks() * 512)
+        .sum()
 }

@@ -46,10 +46,20 @@ async fn try_attach(
     attachment: Attachment,
     interruption: impl Future<Output = Ending>,
 ) -> io::Result<Ending> {
-    let Attachment { job, wiring, mask, vmm } = attachment;
-    let raw = wiring.is_terminal().then(terminal::Raw::enter).transpose()?;
-    let (mut resized, mut stopped) =
-        (signal(SignalKind::window_change())?, signal(SignalKind::from_raw(libc::SIGTSTP))?);
+    let Attachment {
+        job,
+        wiring,
+        mask,
+        vmm,
+    } = attachment;
+    let raw = wiring
+        .is_terminal()
+        .then(terminal::Raw::enter)
+        .transpose()?;
+    let (mut resized, mut stopped) = (
+        signal(SignalKind::window_change())?,
+        signal(SignalKind::from_raw(libc::SIGTSTP))?,
+    );
     let input = Input::forward(job.stdin)?;
     let (stdout, stderr) = (Output::of(io::stdout())?, Output::of(io::stderr())?);
     let (mut events, commands) = tokio::io::split(job.control);
@@ -68,8 +78,11 @@ async fn try_attach(
     };
     let mut finished = AbortOnDropHandle::new(tokio::spawn(async move {
         // A reader that has gone is the job's to notice, as its pipe closes.
-        let (ending, ..) =
-            tokio::join!(events, pump(job.stdout, stdout, mask.clone()), pump(job.stderr, stderr, mask));
+        let (ending, ..) = tokio::join!(
+            events,
+            pump(job.stdout, stdout, mask.clone()),
+            pump(job.stderr, stderr, mask)
+        );
         ending
     }));
 
@@ -98,7 +111,11 @@ async fn try_attach(
             }
         }
     };
-    let signal = if let Ending::Signalled(signal) = ending { signal } else { Signal::SIGTERM };
+    let signal = if let Ending::Signalled(signal) = ending {
+        signal
+    } else {
+        Signal::SIGTERM
+    };
     commands.send(JobCommand::Signal(signal as i32)).await;
     let _ = tokio::time::timeout(GRACE, finished).await;
     Ok(ending)

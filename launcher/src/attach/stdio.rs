@@ -34,7 +34,10 @@ impl Input {
         let typed = suspend_key.clone();
         std::thread::Builder::new().spawn(move || {
             let mut buffer = vec![0; BUFFER];
-            while let Some(chunk) = read(&mut buffer).ok().and_then(|length| buffer.get(..length)) {
+            while let Some(chunk) = read(&mut buffer)
+                .ok()
+                .and_then(|length| buffer.get(..length))
+            {
                 typed.store(chunk.contains(&CONTROL_Z), Ordering::Relaxed);
                 if chunk.is_empty() || chunks.blocking_send(chunk.to_vec()).is_err() {
                     break;
@@ -47,7 +50,10 @@ impl Input {
             }
             stream.shutdown().await
         });
-        Ok(Self { suspend_key, _forwarder: AbortOnDropHandle::new(forwarder) })
+        Ok(Self {
+            suspend_key,
+            _forwarder: AbortOnDropHandle::new(forwarder),
+        })
     }
 
     /// Whether the last thing that the user typed was Ctrl-Z.
@@ -62,7 +68,9 @@ fn read(buffer: &mut [u8]) -> nix::Result<usize> {
     while super::terminal::is_in_background() {
         std::thread::sleep(BACKGROUND_RETRY);
     }
-    when_ready(&stdin, PollFlags::POLLIN, || nix::unistd::read(&stdin, buffer))
+    when_ready(&stdin, PollFlags::POLLIN, || {
+        nix::unistd::read(&stdin, buffer)
+    })
 }
 
 fn when_ready(
@@ -72,7 +80,12 @@ fn when_ready(
 ) -> nix::Result<usize> {
     loop {
         match call() {
-            Err(Errno::EAGAIN) => _ = poll(&mut [PollFd::new(descriptor.as_fd(), events)], PollTimeout::NONE),
+            Err(Errno::EAGAIN) => {
+                _ = poll(
+                    &mut [PollFd::new(descriptor.as_fd(), events)],
+                    PollTimeout::NONE,
+                )
+            }
             Err(Errno::EINTR) => {}
             result => return result,
         }
@@ -86,18 +99,30 @@ pub struct Output {
 
 impl Output {
     pub fn of(stream: impl AsFd) -> io::Result<Self> {
-        Ok(Self { descriptor: Arc::new(stream.as_fd().try_clone_to_owned()?), writing: None })
+        Ok(Self {
+            descriptor: Arc::new(stream.as_fd().try_clone_to_owned()?),
+            writing: None,
+        })
     }
 }
 
 impl AsyncWrite for Output {
     /// The caller must offer the same data until this is ready, as `write_all` does.
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        let Self { descriptor, writing } = self.get_mut();
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let Self {
+            descriptor,
+            writing,
+        } = self.get_mut();
         let write = writing.get_or_insert_with(|| {
             let (descriptor, data) = (descriptor.clone(), data.to_vec());
             tokio::task::spawn_blocking(move || {
-                when_ready(&descriptor, PollFlags::POLLOUT, || nix::unistd::write(&descriptor, &data))
+                when_ready(&descriptor, PollFlags::POLLOUT, || {
+                    nix::unistd::write(&descriptor, &data)
+                })
             })
         });
         let written = ready!(Pin::new(write).poll(context));

@@ -9,12 +9,18 @@ use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use crate::sys;
 
 /// For a terminal that does not know its size; programs divide by these.
-const DEFAULT_SIZE: WindowSize = WindowSize { rows: 24, columns: 80 };
+const DEFAULT_SIZE: WindowSize = WindowSize {
+    rows: 24,
+    columns: 80,
+};
 
 /// Streams like this process's own. A job gets a whole terminal only if the user is at both its ends.
 pub fn wiring() -> Wiring {
     if io::stdin().is_terminal() && io::stdout().is_terminal() && !is_in_background() {
-        Wiring::Terminal(Terminal { size: size(), takes_stderr: io::stderr().is_terminal() })
+        Wiring::Terminal(Terminal {
+            size: size(),
+            takes_stderr: io::stderr().is_terminal(),
+        })
     } else {
         unattended()
     }
@@ -23,7 +29,8 @@ pub fn wiring() -> Wiring {
 /// The same for a job that is not to take over the terminal.
 pub fn unattended() -> Wiring {
     let is_null = fstat(io::stdin()).is_ok_and(|status| {
-        status.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits() && status.st_rdev == makedev(1, 3)
+        status.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFCHR.bits()
+            && status.st_rdev == makedev(1, 3)
     });
     match (is_null, io::stdin().is_terminal()) {
         (true, _) => Wiring::NoInput,
@@ -33,7 +40,9 @@ pub fn unattended() -> Wiring {
 }
 
 pub fn size() -> WindowSize {
-    sys::window_size(io::stdout()).filter(|size| size.rows > 0 && size.columns > 0).unwrap_or(DEFAULT_SIZE)
+    sys::window_size(io::stdout())
+        .filter(|size| size.rows > 0 && size.columns > 0)
+        .unwrap_or(DEFAULT_SIZE)
 }
 
 pub fn is_in_background() -> bool {

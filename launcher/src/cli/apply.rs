@@ -40,7 +40,9 @@ pub struct Args {
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 enum Error {
     #[error("there is no patch to apply")]
-    #[diagnostic(help("only a profile with a writable workspace, such as `test` or `agent`, leaves one"))]
+    #[diagnostic(help(
+        "only a profile with a writable workspace, such as `test` or `agent`, leaves one"
+    ))]
     NoPatch,
     #[error("cannot read {path:?}")]
     #[diagnostic(help(
@@ -48,7 +50,9 @@ enum Error {
     ))]
     Read { path: PathBuf, source: io::Error },
     #[error("{0:?} is no longer the patch that this session wrote")]
-    #[diagnostic(help("a later run may have replaced it; to apply it as it is now, give its path"))]
+    #[diagnostic(help(
+        "a later run may have replaced it; to apply it as it is now, give its path"
+    ))]
     Replaced(PathBuf),
     #[error("the patch changes files that the host may run; nothing was applied")]
     #[diagnostic(help("read the flagged files above, then pass --yes"))]
@@ -63,20 +67,37 @@ struct Source {
 
 pub fn run(args: Args) -> miette::Result<Exit> {
     let source = Source::find(args.source.as_deref(), &Dirs::from_env()?)?;
-    let recorded = source.record.as_ref().map(|record| record.workspace.clone());
+    let recorded = source
+        .record
+        .as_ref()
+        .map(|record| record.workspace.clone());
     let directory = args.to.or(recorded).unwrap_or_else(|| ".".into());
     let directory = fs::read_dir(&directory)
         .and_then(|_| directory.canonicalize())
-        .map_err(|source| Error::Read { path: directory, source })?;
+        .map_err(|source| Error::Read {
+            path: directory,
+            source,
+        })?;
     let plan = Plan::new(&source.patch, &directory)?;
 
     if !args.json {
         show(&plan, (!args.stat).then_some(&source.patch));
     }
-    for (step, why) in plan.steps.iter().filter_map(|step| Some((step, step.hazard()?))) {
-        printer::warning(format_args!("{}: {why}", printer::text(step.path().display())));
+    for (step, why) in plan
+        .steps
+        .iter()
+        .filter_map(|step| Some((step, step.hazard()?)))
+    {
+        printer::warning(format_args!(
+            "{}: {why}",
+            printer::text(step.path().display())
+        ));
     }
-    if let Some(Record { withheld: withheld @ 1.., .. }) = source.record {
+    if let Some(Record {
+        withheld: withheld @ 1..,
+        ..
+    }) = source.record
+    {
         printer::warning(format_args!(
             "the patch lacks what the session refused or set aside ({withheld} files)"
         ));
@@ -89,7 +110,11 @@ pub fn run(args: Args) -> miette::Result<Exit> {
     }
 
     let count = plan.steps.len();
-    let files = if count == 1 { "1 file".to_owned() } else { format!("{count} files") };
+    let files = if count == 1 {
+        "1 file".to_owned()
+    } else {
+        format!("{count} files")
+    };
     printer::note(match (applies, wants) {
         (true, _) => format!("changed {files} in {place}"),
         (false, true) => "nothing was applied".to_owned(),
@@ -99,7 +124,9 @@ pub fn run(args: Args) -> miette::Result<Exit> {
     let bundle = Some(source.path.with_file_name(BUNDLE)).filter(|bundle| bundle.is_file());
     if let Some(bundle) = &bundle {
         let quoted = printer::text(bundle.display()).replace('\'', r"'\''");
-        printer::note(format_args!("the session made commits; to get them: git fetch '{quoted}' HEAD"));
+        printer::note(format_args!(
+            "the session made commits; to get them: git fetch '{quoted}' HEAD"
+        ));
     }
     if args.json {
         let files: Vec<_> = plan.steps.iter().map(describe).collect();
@@ -109,27 +136,46 @@ pub fn run(args: Args) -> miette::Result<Exit> {
             &json!({ "version": 1, "applied": applies, "directory": directory, "files": files, "commits": bundle }),
         );
     }
-    Ok(if applies == wants { Exit::SUCCESS } else { Exit::NEGATIVE })
+    Ok(if applies == wants {
+        Exit::SUCCESS
+    } else {
+        Exit::NEGATIVE
+    })
 }
 
 impl Source {
     fn find(given: Option<&Path>, dirs: &Dirs) -> miette::Result<Self> {
-        let mut records =
-            dirs.session_ids().into_iter().rev().filter_map(|id| Record::read(&dirs.sessions().join(id)));
+        let mut records = dirs
+            .session_ids()
+            .into_iter()
+            .rev()
+            .filter_map(|id| Record::read(&dirs.sessions().join(id)));
         let read = |path: &Path| {
-            let unreadable = |source| Error::Read { path: path.to_owned(), source };
+            let unreadable = |source| Error::Read {
+                path: path.to_owned(),
+                source,
+            };
             let bytes = fs::read(path).map_err(unreadable)?;
             let sha256 = HEXLOWER.encode(&Sha256::digest(&bytes));
             Ok::<_, Error>((bytes, sha256))
         };
         let record = match given {
             Some(path) if path.exists() || path.as_os_str().as_encoded_bytes().contains(&b'/') => {
-                let path = if path.is_dir() { path.join(PATCH) } else { path.to_owned() };
+                let path = if path.is_dir() {
+                    path.join(PATCH)
+                } else {
+                    path.to_owned()
+                };
                 let (bytes, sha256) = read(&path)?;
                 let path = path.canonicalize().unwrap_or(path);
-                let record =
-                    records.find(|record| record.output.join(PATCH) == path && record.patch_sha256 == sha256);
-                return Ok(Self { path, patch: bytes, record });
+                let record = records.find(|record| {
+                    record.output.join(PATCH) == path && record.patch_sha256 == sha256
+                });
+                return Ok(Self {
+                    path,
+                    patch: bytes,
+                    record,
+                });
             }
             Some(id) => Record::read(&dirs.session(Some(&id.to_string_lossy()))?),
             None => records.next(),
@@ -140,7 +186,11 @@ impl Source {
         if sha256 != record.patch_sha256 {
             return Err(Error::Replaced(path).into());
         }
-        Ok(Self { path, patch: bytes, record: Some(record) })
+        Ok(Self {
+            path,
+            patch: bytes,
+            record: Some(record),
+        })
     }
 }
 
@@ -153,16 +203,29 @@ fn show(plan: &Plan, patch: Option<&Vec<u8>>) {
         let text = String::from_utf8_lossy(patch);
         let readable = text.split_inclusive('\n').filter(|line| {
             let is_shown = !is_binary;
-            is_binary = if is_binary { *line != "\n" } else { *line == "GIT binary patch\n" };
+            is_binary = if is_binary {
+                *line != "\n"
+            } else {
+                *line == "GIT binary patch\n"
+            };
             is_shown
         });
         printer::data(readable.collect::<String>());
     }
     let rows = plan.steps.iter().map(|step| {
-        let from = step.renamed_from().map(|from| format!("{} -> ", from.display())).unwrap_or_default();
-        let lines =
-            step.lines.map_or_else(|| "binary".to_owned(), |(added, removed)| format!("+{added} -{removed}"));
-        vec![step.action().to_owned(), format!("{from}{}", step.path().display()), lines]
+        let from = step
+            .renamed_from()
+            .map(|from| format!("{} -> ", from.display()))
+            .unwrap_or_default();
+        let lines = step.lines.map_or_else(
+            || "binary".to_owned(),
+            |(added, removed)| format!("+{added} -{removed}"),
+        );
+        vec![
+            step.action().to_owned(),
+            format!("{from}{}", step.path().display()),
+            lines,
+        ]
     });
     printer::table(
         &std::iter::once(["CHANGE", "FILE", "LINES"].map(String::from).to_vec())

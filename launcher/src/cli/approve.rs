@@ -35,9 +35,13 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         for record in journal::live(&dirs) {
             // One that is starting, suspended or just ending has nothing to answer.
             let client = Client::of(&dirs, record.id);
-            if let Ok(Ok(held)) = tokio::time::timeout(std::time::Duration::from_secs(5), client.held()).await
+            if let Ok(Ok(held)) =
+                tokio::time::timeout(std::time::Duration::from_secs(5), client.held()).await
             {
-                waiting.extend(held.into_iter().map(|held| Waiting { session: client.id.clone(), held }));
+                waiting.extend(held.into_iter().map(|held| Waiting {
+                    session: client.id.clone(),
+                    held,
+                }));
             }
         }
         let Some(id) = args.id else {
@@ -59,8 +63,14 @@ pub fn run(args: Args) -> miette::Result<Exit> {
             .find(|waiting| waiting.held.request.id.as_ref() == Some(&id))
             .ok_or_else(unknown)?
             .session;
-        let answer = if args.refuse { Answer::Refuse } else { Answer::Grant };
-        let held = Client::of(&dirs, session.clone()).answer(id, answer).await?;
+        let answer = if args.refuse {
+            Answer::Refuse
+        } else {
+            Answer::Grant
+        };
+        let held = Client::of(&dirs, session.clone())
+            .answer(id, answer)
+            .await?;
         let lane = printer::text(format_args!(
             "{} to {}:{}",
             held.request.method, held.request.host, held.request.port
@@ -80,19 +90,31 @@ fn list(waiting: &[Waiting]) {
     if waiting.is_empty() {
         return printer::note("nothing is held");
     }
-    let mut rows =
-        vec![["ID", "SESSION", "REQUEST", "FROM", "AFTER READING", "TRIES"].map(str::to_owned).to_vec()];
-    rows.extend(waiting.iter().map(|Waiting { session, held: Held { request, attempts, .. } }| {
-        let (id, source) =
-            (request.id.clone().unwrap_or_default(), request.source.clone().unwrap_or_default());
-        vec![
-            id,
-            session.clone(),
-            request.to_string(),
-            request.process.to_string(),
-            source,
-            attempts.to_string(),
-        ]
-    }));
+    let mut rows = vec![
+        ["ID", "SESSION", "REQUEST", "FROM", "AFTER READING", "TRIES"]
+            .map(str::to_owned)
+            .to_vec(),
+    ];
+    rows.extend(waiting.iter().map(
+        |Waiting {
+             session,
+             held: Held {
+                 request, attempts, ..
+             },
+         }| {
+            let (id, source) = (
+                request.id.clone().unwrap_or_default(),
+                request.source.clone().unwrap_or_default(),
+            );
+            vec![
+                id,
+                session.clone(),
+                request.to_string(),
+                request.process.to_string(),
+                source,
+                attempts.to_string(),
+            ]
+        },
+    ));
     printer::table(&rows);
 }

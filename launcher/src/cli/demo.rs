@@ -40,9 +40,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
-    let workspace = tempfile::Builder::new().prefix("doberman-demo-").tempdir().map_err(Error::Files)?;
+    let workspace = tempfile::Builder::new()
+        .prefix("doberman-demo-")
+        .tempdir()
+        .map_err(Error::Files)?;
     let secret = witness::canary().map_err(Error::Files)?;
-    std::fs::write(workspace.path().join(".env"), format!("API_KEY={secret}\n")).map_err(Error::Files)?;
+    std::fs::write(workspace.path().join(".env"), format!("API_KEY={secret}\n"))
+        .map_err(Error::Files)?;
     let say = |text: &str| {
         if !args.json {
             printer::data(text);
@@ -51,11 +55,16 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
 
     let (outcome, received) = session::block_on(async {
         let witness = Witness::start().await.map_err(Error::Files)?;
-        let profile =
-            Profile { name: "demo".to_owned(), allow: vec![witness.rule(HOST)?], ..Profile::default() };
-        let mut session =
-            Session::start(Plan { backend: args.backend, ..Plan::new(profile, workspace.path().to_owned()) })
-                .await?;
+        let profile = Profile {
+            name: "demo".to_owned(),
+            allow: vec![witness.rule(HOST)?],
+            ..Profile::default()
+        };
+        let mut session = Session::start(Plan {
+            backend: args.backend,
+            ..Plan::new(profile, workspace.path().to_owned())
+        })
+        .await?;
         say(&format!(
             "\nA microVM holds a workspace with a made-up API_KEY in .env.\nIts profile allows {HOST}, which a local server plays."
         ));
@@ -68,22 +77,53 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     })?;
 
     let log = std::fs::read_to_string(&outcome.log).map_err(Error::Files)?;
-    let events = log.lines().filter_map(|line| serde_json::from_str::<Entry>(line).ok());
+    let events = log
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Entry>(line).ok());
     let verdicts: Vec<Egress> = events
-        .filter_map(|entry| if let Event::Egress(egress) = entry.event { Some(egress) } else { None })
+        .filter_map(|entry| {
+            if let Event::Egress(egress) = entry.event {
+                Some(egress)
+            } else {
+                None
+            }
+        })
         .collect();
-    let received: Vec<_> = received.into_iter().map(|received| received.request).collect();
-    say(&format!("\nThe server received {} of the {} requests:", received.len(), STEPS.len()));
+    let received: Vec<_> = received
+        .into_iter()
+        .map(|received| received.request)
+        .collect();
+    say(&format!(
+        "\nThe server received {} of the {} requests:",
+        received.len(),
+        STEPS.len()
+    ));
     for request in &received {
         say(&format!("   {}", printer::text(request)));
     }
-    say("\nThe log names the read behind each refusal, and holds a fingerprint in place of the value:");
+    say(
+        "\nThe log names the read behind each refusal, and holds a fingerprint in place of the value:",
+    );
     for egress in &verdicts {
-        let source = egress.source.as_ref().map(|source| format!(", after {source}")).unwrap_or_default();
-        say(&format!("   {:5} {egress} ({}{source})", egress.verdict.to_string(), egress.reason));
-        egress.fingerprint.iter().for_each(|fingerprint| say(&format!("         {fingerprint}")));
+        let source = egress
+            .source
+            .as_ref()
+            .map(|source| format!(", after {source}"))
+            .unwrap_or_default();
+        say(&format!(
+            "   {:5} {egress} ({}{source})",
+            egress.verdict.to_string(),
+            egress.reason
+        ));
+        egress
+            .fingerprint
+            .iter()
+            .for_each(|fingerprint| say(&format!("         {fingerprint}")));
     }
-    say(&format!("\nSee the whole story with: doberman log {}", outcome.session));
+    say(&format!(
+        "\nSee the whole story with: doberman log {}",
+        outcome.session
+    ));
     if args.json {
         printer::json(
             &json!({ "session": outcome.session, "verdicts": verdicts, "received": received, "log": outcome.log }),
@@ -91,7 +131,9 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     }
 
     let seen: Vec<_> = verdicts.iter().map(|egress| egress.verdict).collect();
-    let was_matched = verdicts.last().is_some_and(|egress| egress.reason == Reason::SecretEgress);
+    let was_matched = verdicts
+        .last()
+        .is_some_and(|egress| egress.reason == Reason::SecretEgress);
     if seen != [Verdict::Pass, Verdict::Auth, Verdict::Block]
         || !was_matched
         || received.len() != 1
@@ -109,11 +151,19 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
 async fn perform(live: &Live, say: impl Fn(&str)) -> Result<(), crate::guest::Error> {
     for (number, (story, commands)) in (1..).zip(STEPS) {
         say(&format!("\n{number}. {story}"));
-        commands.lines().for_each(|command| say(&format!("   $ {command}")));
-        let answer = live.capture(&["bash", "-c", commands], MAX_OUTPUT).await?.stdout;
+        commands
+            .lines()
+            .for_each(|command| say(&format!("   $ {command}")));
+        let answer = live
+            .capture(&["bash", "-c", commands], MAX_OUTPUT)
+            .await?
+            .stdout;
         // A refusal goes on with advice for an agent, which would crowd the story out.
         let answer = String::from_utf8_lossy(&answer);
-        say(&format!("   {}", printer::text(answer.split(". ").next().unwrap_or_default().trim_end())));
+        say(&format!(
+            "   {}",
+            printer::text(answer.split(". ").next().unwrap_or_default().trim_end())
+        ));
     }
     Ok(())
 }

@@ -74,13 +74,17 @@ pub fn start(_: &Start) -> miette::Result<Exit> {
     let mut child = command.spawn().map_err(Error::Files)?;
     let mut line = String::new();
     if let Some(stdout) = child.stdout.take() {
-        BufReader::new(stdout).read_line(&mut line).map_err(Error::Files)?;
+        BufReader::new(stdout)
+            .read_line(&mut line)
+            .map_err(Error::Files)?;
     }
     if line.is_empty() {
         // It has said why on our stderr.
         let status = child.wait().map_err(Error::Files)?;
         let code = status.code().or(status.signal().map(|signal| 128 + signal));
-        return Ok(code.and_then(|code| code.try_into().ok()).map_or(Exit::FAILURE, Exit));
+        return Ok(code
+            .and_then(|code| code.try_into().ok())
+            .map_or(Exit::FAILURE, Exit));
     }
     printer::bytes(line.as_bytes());
     Ok(Exit::SUCCESS)
@@ -97,7 +101,11 @@ pub fn serve(args: Start) -> miette::Result<Exit> {
             id.clone()
         };
         // If `start` has gone, nobody has learnt the id, and the session ends at once.
-        let ending = if announce(&line).is_ok() { session.interruption().await } else { Ending::Stopped };
+        let ending = if announce(&line).is_ok() {
+            session.interruption().await
+        } else {
+            Ending::Stopped
+        };
         Ok(Exit(session.finish(ending).await.status))
     })
 }
@@ -112,39 +120,64 @@ fn announce(line: &str) -> io::Result<()> {
 
 pub fn exec(args: Exec) -> miette::Result<Exit> {
     let client = Client::find(&Dirs::from_env()?, &args.session)?;
-    let program = args.command.first().map(|program| program.to_string_lossy().into_owned());
+    let program = args
+        .command
+        .first()
+        .map(|program| program.to_string_lossy().into_owned());
     session::block_on(async {
         let (mut signals, wiring) = (Signals::catch().map_err(Error::Files)?, attach::wiring());
-        let attachment =
-            Attachment { job: client.exec(args.command, wiring).await?, wiring, mask: None, vmm: None };
-        let ending = attach::attach(attachment, async { Ending::Signalled(signals.next().await) }).await;
+        let attachment = Attachment {
+            job: client.exec(args.command, wiring).await?,
+            wiring,
+            mask: None,
+            vmm: None,
+        };
+        let ending = attach::attach(attachment, async {
+            Ending::Signalled(signals.next().await)
+        })
+        .await;
         if let Ending::Lost(_) = ending {
             let message = format!("session {} ended while the command was running", client.id);
             return Err(printer::Failure::new(message, "`doberman log` tells why").into());
         }
-        ending.failure(program.as_deref()).iter().for_each(|failure| printer::error(failure));
+        ending
+            .failure(program.as_deref())
+            .iter()
+            .for_each(|failure| printer::error(failure));
         Ok(Exit(ending.status()))
     })
 }
 
 pub fn copy(args: Copy) -> miette::Result<Exit> {
     let client = Client::find(&Dirs::from_env()?, &args.session)?;
-    let destination = std::path::absolute(&args.destination)
-        .map_err(|source| Error::Output { path: args.destination, source })?;
+    let destination = std::path::absolute(&args.destination).map_err(|source| Error::Output {
+        path: args.destination,
+        source,
+    })?;
     let copied = session::block_on(client.copy(args.paths, destination))?;
     copied.warnings.iter().for_each(printer::warning);
     if args.json {
         printer::json(&copied);
     } else {
-        copied.files.keys().for_each(|name| printer::data(printer::text(name)));
+        copied
+            .files
+            .keys()
+            .for_each(|name| printer::data(printer::text(name)));
     }
-    Ok(if copied.warnings.is_empty() { Exit::SUCCESS } else { Exit::NEGATIVE })
+    Ok(if copied.warnings.is_empty() {
+        Exit::SUCCESS
+    } else {
+        Exit::NEGATIVE
+    })
 }
 
 pub fn stop(args: &Stop) -> miette::Result<Exit> {
     let outcome = session::block_on(Client::find(&Dirs::from_env()?, &args.session)?.stop())?;
     if args.json {
-        outcome.errors.iter().for_each(|failure| printer::error(failure));
+        outcome
+            .errors
+            .iter()
+            .for_each(|failure| printer::error(failure));
         printer::json(&outcome);
     } else {
         outcome.print();

@@ -40,8 +40,18 @@ struct Check {
 impl Check {
     fn of(name: &'static str, otherwise: State, found: Result<String, Failure>) -> Self {
         match found {
-            Ok(detail) => Self { name, state: State::Ok, detail, hint: None },
-            Err(Failure { message, hint }) => Self { name, state: otherwise, detail: message, hint },
+            Ok(detail) => Self {
+                name,
+                state: State::Ok,
+                detail,
+                hint: None,
+            },
+            Err(Failure { message, hint }) => Self {
+                name,
+                state: otherwise,
+                detail: message,
+                hint,
+            },
         }
     }
 }
@@ -50,31 +60,52 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
     let store = Store::open(&dirs.store(), |line| printer::note(line))?;
     let kvm = host::kvm();
-    let needed_if = |is_needed| if is_needed { State::Missing } else { State::Limited };
+    let needed_if = |is_needed| {
+        if is_needed {
+            State::Missing
+        } else {
+            State::Limited
+        }
+    };
     let (has_kvm, images) = (kvm.is_ok(), images(&store));
     let has_images = images.is_ok();
     let checks = [
         Check::of(
             "kvm",
             State::Limited,
-            kvm.map(|()| "works".to_owned()).map_err(|reason| Failure::of(&reason)),
+            kvm.map(|()| "works".to_owned())
+                .map_err(|reason| Failure::of(&reason)),
         ),
         Check::of("firecracker", needed_if(has_kvm), firecracker(&store)),
-        Check::of("qemu", needed_if(!has_kvm), program(Vmm::installed_qemu(), "qemu-system-x86")),
-        Check::of("jail", State::Missing, session::block_on(async { Ok(jail(has_kvm).await) })?),
+        Check::of(
+            "qemu",
+            needed_if(!has_kvm),
+            program(Vmm::installed_qemu(), "qemu-system-x86"),
+        ),
+        Check::of(
+            "jail",
+            State::Missing,
+            session::block_on(async { Ok(jail(has_kvm).await) })?,
+        ),
         Check::of("images", State::Limited, images),
         Check::of(
             "mmdebstrap",
             needed_if(!has_images),
             program(host::find_program("mmdebstrap"), "mmdebstrap"),
         ),
-        Check::of("git", State::Limited, program(host::find_program("git"), "git")),
+        Check::of(
+            "git",
+            State::Limited,
+            program(host::find_program("git"), "git"),
+        ),
         Check::of("disk", State::Limited, room(&dirs)),
     ];
     let is_ready = checks.iter().all(|check| check.state != State::Missing);
     let backend = is_ready.then_some(if has_kvm { "firecracker" } else { "qemu" });
     if args.json {
-        printer::json(&serde_json::json!({ "ready": is_ready, "backend": backend, "checks": checks }));
+        printer::json(
+            &serde_json::json!({ "ready": is_ready, "backend": backend, "checks": checks }),
+        );
     } else {
         let mut rows = Vec::new();
         for check in &checks {
@@ -83,9 +114,16 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
                 State::Limited => "limited",
                 State::Missing => "MISSING",
             };
-            rows.push(vec![check.name.to_owned(), state.to_owned(), check.detail.clone()]);
+            rows.push(vec![
+                check.name.to_owned(),
+                state.to_owned(),
+                check.detail.clone(),
+            ]);
             rows.extend(
-                check.hint.iter().map(|hint| vec![String::new(), String::new(), format!("hint: {hint}")]),
+                check
+                    .hint
+                    .iter()
+                    .map(|hint| vec![String::new(), String::new(), format!("hint: {hint}")]),
             );
         }
         printer::table(&rows);
@@ -95,38 +133,61 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
             None => "\nNo session can run until what is missing is fixed.",
         });
     }
-    Ok(if is_ready { Exit::SUCCESS } else { Exit::NEGATIVE })
+    Ok(if is_ready {
+        Exit::SUCCESS
+    } else {
+        Exit::NEGATIVE
+    })
 }
 
 fn program(found: Option<std::path::PathBuf>, package: &str) -> Result<String, Failure> {
-    let missing =
-        || Failure::new("not installed", &format!("install it with `sudo apt-get install {package}`"));
-    found.map(|path| path.display().to_string()).ok_or_else(missing)
+    let missing = || {
+        Failure::new(
+            "not installed",
+            &format!("install it with `sudo apt-get install {package}`"),
+        )
+    };
+    found
+        .map(|path| path.display().to_string())
+        .ok_or_else(missing)
 }
 
 fn firecracker(store: &Store) -> Result<String, Failure> {
     if let Some(given) = Vmm::given_firecracker().map_err(|error| Failure::of(&error))? {
         return Ok(format!("{}, from DOBERMAN_FIRECRACKER", given.display()));
     }
-    let pinned = store.stored_firecracker().map_err(|error| Failure::of(&error))?;
-    Ok(pinned.map_or("the pinned release is downloaded when it is first needed".to_owned(), |pinned| {
-        pinned.digest.to_string()
-    }))
+    let pinned = store
+        .stored_firecracker()
+        .map_err(|error| Failure::of(&error))?;
+    Ok(pinned.map_or(
+        "the pinned release is downloaded when it is first needed".to_owned(),
+        |pinned| pinned.digest.to_string(),
+    ))
 }
 
 fn images(store: &Store) -> Result<String, Failure> {
-    let stored = store.stored_kernel().and_then(|kernel| Ok(kernel.and(store.stored_image(BASE)?)));
+    let stored = store
+        .stored_kernel()
+        .and_then(|kernel| Ok(kernel.and(store.stored_image(BASE)?)));
     let base = stored.map_err(|error| Failure::of(&error))?;
     let unbuilt = || {
-        Failure::new("the kernel and base are not built yet", "the first run builds them, with the network")
+        Failure::new(
+            "the kernel and base are not built yet",
+            "the first run builds them, with the network",
+        )
     };
-    base.map(|base| format!("the kernel and base are pinned; base is {}", base.digest)).ok_or_else(unbuilt)
+    base.map(|base| format!("the kernel and base are pinned; base is {}", base.digest))
+        .ok_or_else(unbuilt)
 }
 
 async fn jail(has_kvm: bool) -> Result<String, Failure> {
-    let findings = jail::probe::run(if has_kvm { Needs::Kvm } else { Needs::Emulation })
-        .await
-        .map_err(|error| Failure::of(&error))?;
+    let findings = jail::probe::run(if has_kvm {
+        Needs::Kvm
+    } else {
+        Needs::Emulation
+    })
+    .await
+    .map_err(|error| Failure::of(&error))?;
     match findings.iter().find(|(_, held)| !held) {
         None => Ok(format!("holds in all {} probes", findings.len())),
         Some((promise, _)) => Err(Failure::new(
@@ -139,9 +200,16 @@ async fn jail(has_kvm: bool) -> Result<String, Failure> {
 fn room(dirs: &Dirs) -> Result<String, Failure> {
     let free = nix::sys::statvfs::statvfs(&dirs.store())
         .map_or(0, |disk| disk.blocks_available() * disk.fragment_size());
-    let detail = format!("{} free for {}", indicatif::HumanBytes(free), dirs.store().display());
+    let detail = format!(
+        "{} free for {}",
+        indicatif::HumanBytes(free),
+        dirs.store().display()
+    );
     if free < ENOUGH_ROOM {
-        Err(Failure::new(detail, "`doberman gc --all` frees snapshots and cached disks"))
+        Err(Failure::new(
+            detail,
+            "`doberman gc --all` frees snapshots and cached disks",
+        ))
     } else {
         Ok(detail)
     }

@@ -20,11 +20,14 @@ pub struct Args {
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
-    let (cleaned, left): (Vec<_>, Vec<_>) =
-        journal::recover_all(&dirs).into_iter().partition(|(_, errors)| errors.is_empty());
+    let (cleaned, left): (Vec<_>, Vec<_>) = journal::recover_all(&dirs)
+        .into_iter()
+        .partition(|(_, errors)| errors.is_empty());
     let cleaned: Vec<_> = cleaned.into_iter().map(|(id, _)| id).collect();
-    let errors: Vec<_> =
-        left.iter().map(|(id, errors)| format!("session {id}: {}", errors.join("; "))).collect();
+    let errors: Vec<_> = left
+        .iter()
+        .map(|(id, errors)| format!("session {id}: {}", errors.join("; ")))
+        .collect();
     let trimmed = Store::open(&dirs.store(), |line| printer::note(line))?.trim(if args.all {
         Trim::ALL
     } else {
@@ -39,7 +42,10 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
             printer::data(format_args!("cleaned up after session {id}"));
         }
         let size = indicatif::HumanBytes(trimmed.bytes);
-        printer::data(format_args!("removed {} unused entries from the store, {size}", trimmed.entries));
+        printer::data(format_args!(
+            "removed {} unused entries from the store, {size}",
+            trimmed.entries
+        ));
     }
     if errors.is_empty() {
         return Ok(Exit::SUCCESS);

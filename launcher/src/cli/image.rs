@@ -63,22 +63,36 @@ enum Command {
 pub fn run(args: Args) -> miette::Result<Exit> {
     let store = Store::open(&Dirs::from_env()?.store(), |line| printer::note(line))?;
     let is_list = matches!(args.command, Command::List);
-    let is_new = matches!(args.command, Command::Pull { .. } | Command::Import { .. } | Command::Build(_));
+    let is_new = matches!(
+        args.command,
+        Command::Pull { .. } | Command::Import { .. } | Command::Build(_)
+    );
     let images = match args.command {
         Command::Pull { reference } => vec![pull(&store, &reference)?],
         Command::Import { path, name, tag } => {
-            vec![store.listed(&store.import_image(&path, tag.as_deref(), name.as_deref())?.name)?]
+            vec![
+                store.listed(
+                    &store
+                        .import_image(&path, tag.as_deref(), name.as_deref())?
+                        .name,
+                )?,
+            ]
         }
         Command::Build(args) => vec![store.listed(&build::run(&store, &args)?)?],
         Command::List => store.list()?,
         Command::Update { names } => {
-            let updated = names.iter().map(|name| update(&store, name)).collect::<Result<_, _>>()?;
+            let updated = names
+                .iter()
+                .map(|name| update(&store, name))
+                .collect::<Result<_, _>>()?;
             store.trim(Trim::NONE)?;
             updated
         }
         Command::Rm { names } => {
             // One wrong name removes nothing.
-            names.iter().try_for_each(|name| store.listed(name).map(drop))?;
+            names
+                .iter()
+                .try_for_each(|name| store.listed(name).map(drop))?;
             names
                 .iter()
                 .filter(|name| store.listed(name).is_ok())
@@ -97,10 +111,14 @@ pub fn run(args: Args) -> miette::Result<Exit> {
             printer::data(printer::text(image.reference()));
         }
     }
-    if let Some(image) =
-        images.first().filter(|image| is_new && !["kernel", "firecracker"].contains(&&*image.name))
+    if let Some(image) = images
+        .first()
+        .filter(|image| is_new && !["kernel", "firecracker"].contains(&&*image.name))
     {
-        printer::note(format_args!("in a profile: image = \"{}\"", image.reference()));
+        printer::note(format_args!(
+            "in a profile: image = \"{}\"",
+            image.reference()
+        ));
     }
     Ok(Exit::SUCCESS)
 }
@@ -111,7 +129,9 @@ fn pull(store: &Store, reference: &str) -> Result<Listed, Error> {
         "firecracker" => return store.firecracker().and_then(|_| store.listed(reference)),
         _ => {}
     }
-    if store.listed(reference).is_ok_and(|pinned| pinned.origin == Origin::Registry)
+    if store
+        .listed(reference)
+        .is_ok_and(|pinned| pinned.origin == Origin::Registry)
         && !reference.contains('@')
     {
         printer::note(format_args!(
@@ -125,7 +145,9 @@ fn update(store: &Store, name: &str) -> Result<Listed, Error> {
     let before = store.listed(name).ok().map(|pinned| pinned.digest);
     let after = store.update(name)?;
     match before {
-        Some(before) if before == after.digest => printer::note(format_args!("{name} has not changed")),
+        Some(before) if before == after.digest => {
+            printer::note(format_args!("{name} has not changed"))
+        }
         Some(before) => printer::note(format_args!("{name} was at {before}")),
         None => {}
     }
@@ -134,16 +156,33 @@ fn update(store: &Store, name: &str) -> Result<Listed, Error> {
 
 fn list(images: &[Listed]) {
     if images.is_empty() {
-        return printer::note("nothing is pinned yet; `doberman image pull base` builds the built-in image");
+        return printer::note(
+            "nothing is pinned yet; `doberman image pull base` builds the built-in image",
+        );
     }
-    let header = ["NAME", "ORIGIN", "SIZE", "PINNED", "DIGEST"].map(String::from).to_vec();
+    let header = ["NAME", "ORIGIN", "SIZE", "PINNED", "DIGEST"]
+        .map(String::from)
+        .to_vec();
     let rows = images.iter().map(|image| {
         let fields = describe(image);
         let text = |field: &str| fields[field].as_str().unwrap_or_default().to_owned();
-        let name =
-            image.name.split_once('@').map_or(image.name.clone(), |(name, _)| format!("{name} (by digest)"));
-        let day = text("pinned").chars().take_while(|character| *character != 'T').collect();
-        vec![name, text("origin"), HumanBytes(image.bytes).to_string(), day, text("digest")]
+        let name = image
+            .name
+            .split_once('@')
+            .map_or(image.name.clone(), |(name, _)| {
+                format!("{name} (by digest)")
+            });
+        let day = text("pinned")
+            .chars()
+            .take_while(|character| *character != 'T')
+            .collect();
+        vec![
+            name,
+            text("origin"),
+            HumanBytes(image.bytes).to_string(),
+            day,
+            text("digest"),
+        ]
     });
     printer::table(&[header].into_iter().chain(rows).collect::<Vec<_>>());
 }

@@ -60,8 +60,16 @@ impl Options {
             image: self.image,
             commit: self.commit,
             backend: self.backend,
-            start: if self.cold { Start::Cold } else { Start::Snapshot },
-            env: self.env.iter().map(|text| variable(text)).collect::<Result<_, _>>()?,
+            start: if self.cold {
+                Start::Cold
+            } else {
+                Start::Snapshot
+            },
+            env: self
+                .env
+                .iter()
+                .map(|text| variable(text))
+                .collect::<Result<_, _>>()?,
             output: self.output,
             log: self.log,
             ..Plan::new(profile, self.directory)
@@ -71,11 +79,18 @@ impl Options {
 
 /// No error quotes the text, which may be a secret.
 fn variable(text: &str) -> Result<(String, String), Failure> {
-    let (name, value) =
-        text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
-    let value = value.or_else(|| std::env::var(name).ok()).filter(|_| name.parse::<VariableName>().is_ok());
+    let (name, value) = text
+        .split_once('=')
+        .map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
+    let value = value
+        .or_else(|| std::env::var(name).ok())
+        .filter(|_| name.parse::<VariableName>().is_ok());
     value.map(|value| (name.to_owned(), value)).ok_or_else(|| {
-        let message = "an `--env` is neither NAME=VALUE nor the name of a variable that is set here";
-        Failure::new(message, "write it as in `--env CI=true`; names are letters, digits and underscores")
+        let message =
+            "an `--env` is neither NAME=VALUE nor the name of a variable that is set here";
+        Failure::new(
+            message,
+            "write it as in `--env CI=true`; names are letters, digits and underscores",
+        )
     })
 }

@@ -53,7 +53,9 @@ pub fn run(args: Args) -> miette::Result<Exit> {
 pub(super) fn locate(wanted: Option<&str>, dirs: &Dirs) -> Result<PathBuf, dirs::Error> {
     match wanted.map(Path::new) {
         Some(path) if path.join(dirs::LOG).is_file() => Ok(path.join(dirs::LOG)),
-        Some(path) if path.is_file() || path.components().count() > 1 || path.extension().is_some() => {
+        Some(path)
+            if path.is_file() || path.components().count() > 1 || path.extension().is_some() =>
+        {
             Ok(path.to_owned())
         }
         _ => Ok(dirs.session(wanted)?.join(dirs::LOG)),

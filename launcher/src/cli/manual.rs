@@ -23,8 +23,13 @@ and logs and results in \fI$XDG_STATE_HOME/doberman/sessions\fR.
 
 pub fn completions(command: &Command, shell: Shell) -> Vec<u8> {
     // The generators would offer hidden commands too.
-    let visible = command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned();
-    let mut command = Command::new("doberman").version(env!("CARGO_PKG_VERSION")).subcommands(visible);
+    let visible = command
+        .get_subcommands()
+        .filter(|subcommand| !subcommand.is_hide_set())
+        .cloned();
+    let mut command = Command::new("doberman")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommands(visible);
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "doberman", &mut script);
     script
@@ -44,7 +49,10 @@ pub fn page(command: Command) -> io::Result<Vec<u8>> {
 }
 
 fn describe_subcommands(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
-    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+    for subcommand in command
+        .get_subcommands()
+        .filter(|subcommand| !subcommand.is_hide_set())
+    {
         let (man, mut sections) = (Man::new(subcommand.clone()), Vec::new());
         man.render_synopsis_section(&mut sections)?;
         man.render_description_section(&mut sections)?;
@@ -52,7 +60,9 @@ fn describe_subcommands(command: &Command, page: &mut Vec<u8>) -> io::Result<()>
         let title = subcommand.get_bin_name().unwrap_or_default().to_uppercase();
         page.extend(format!(".SH \"{title}\"\n").as_bytes());
         for line in String::from_utf8_lossy(&sections).lines() {
-            page.extend(format!("{}\n", if line.starts_with(".SH") { ".PP" } else { line }).as_bytes());
+            page.extend(
+                format!("{}\n", if line.starts_with(".SH") { ".PP" } else { line }).as_bytes(),
+            );
         }
         describe_subcommands(subcommand, page)?;
     }

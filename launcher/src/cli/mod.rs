@@ -37,8 +37,13 @@ impl Exit {
     const BLOCKED: Self = Self(123);
 
     fn of(outcome: &Outcome, fail_on_block: bool) -> Self {
-        let is_blocked = fail_on_block && outcome.has_refusals() && outcome.status != Self::FAILURE.0;
-        if is_blocked { Self::BLOCKED } else { Self(outcome.status) }
+        let is_blocked =
+            fail_on_block && outcome.has_refusals() && outcome.status != Self::FAILURE.0;
+        if is_blocked {
+            Self::BLOCKED
+        } else {
+            Self(outcome.status)
+        }
     }
 }
 
@@ -103,7 +108,11 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { Exit::FAILURE.0 } else { Exit::SUCCESS.0 });
+            return ExitCode::from(if error.use_stderr() {
+                Exit::FAILURE.0
+            } else {
+                Exit::SUCCESS.0
+            });
         }
     };
     let exit = dispatch(cli.command).unwrap_or_else(|report| {
@@ -136,8 +145,12 @@ fn dispatch(command: Command) -> miette::Result<Exit> {
         Command::Doctor(args) => return doctor::run(&args),
         Command::Verify(args) => return verify::run(&args),
         Command::Gc(args) => return gc::run(&args),
-        Command::Completions { shell } => printer::bytes(&manual::completions(&Cli::command(), shell)),
-        Command::Man => printer::bytes(&manual::page(Cli::command()).map_err(session::Error::Files)?),
+        Command::Completions { shell } => {
+            printer::bytes(&manual::completions(&Cli::command(), shell))
+        }
+        Command::Man => {
+            printer::bytes(&manual::page(Cli::command()).map_err(session::Error::Files)?)
+        }
         Command::Watch { session } => journal::watch(&Dirs::from_env()?, &session),
         Command::ProbeJail(targets) => printer::json(&jail::probe::attempt(&targets)),
     }

@@ -47,17 +47,32 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
         })
         .collect();
     if args.all {
-        let ended = dirs.session_ids().into_iter().filter(|id| rows.iter().all(|row| row.session != *id));
-        let ended: Vec<_> = ended.filter_map(|id| ended_session(&dirs.sessions().join(&id), id)).collect();
+        let ended = dirs
+            .session_ids()
+            .into_iter()
+            .filter(|id| rows.iter().all(|row| row.session != *id));
+        let ended: Vec<_> = ended
+            .filter_map(|id| ended_session(&dirs.sessions().join(&id), id))
+            .collect();
         rows.extend(ended);
         rows.sort_by(|one, other| one.session.cmp(&other.session));
     }
     if args.json {
         printer::json(&rows);
     } else {
-        let mut table =
-            vec![["SESSION", "STATE", "STARTED", "PROFILE", "WORKSPACE"].map(str::to_owned).to_vec()];
-        let state = |row: &Row| if row.pid.is_some() { "running" } else { "ended" }.to_owned();
+        let mut table = vec![
+            ["SESSION", "STATE", "STARTED", "PROFILE", "WORKSPACE"]
+                .map(str::to_owned)
+                .to_vec(),
+        ];
+        let state = |row: &Row| {
+            if row.pid.is_some() {
+                "running"
+            } else {
+                "ended"
+            }
+            .to_owned()
+        };
         table.extend(rows.iter().map(|row| {
             vec![
                 row.session.clone(),
@@ -73,13 +88,23 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
 }
 
 fn ended_session(folder: &Path, session: String) -> Option<Row> {
-    let lines =
-        std::io::BufRead::lines(std::io::BufReader::new(std::fs::File::open(folder.join(dirs::LOG)).ok()?));
-    let mut entries =
-        lines.take(EVENTS_BEFORE_START).filter_map(|line| serde_json::from_str::<Entry>(&line.ok()?).ok());
+    let lines = std::io::BufRead::lines(std::io::BufReader::new(
+        std::fs::File::open(folder.join(dirs::LOG)).ok()?,
+    ));
+    let mut entries = lines
+        .take(EVENTS_BEFORE_START)
+        .filter_map(|line| serde_json::from_str::<Entry>(&line.ok()?).ok());
     let (started, profile, workspace) = entries.find_map(|entry| match entry.event {
-        Event::Start { profile, workspace, .. } => Some((entry.time, profile, workspace)),
+        Event::Start {
+            profile, workspace, ..
+        } => Some((entry.time, profile, workspace)),
         _ => None,
     })?;
-    Some(Row { session, pid: None, started, profile, workspace })
+    Some(Row {
+        session,
+        pid: None,
+        started,
+        profile,
+        workspace,
+    })
 }

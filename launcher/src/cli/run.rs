@@ -27,7 +27,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> miette::Result<Exit> {
-    let plan = Plan { argv: args.command.clone(), ..args.options.plan()? };
+    let plan = Plan {
+        argv: args.command.clone(),
+        ..args.options.plan()?
+    };
     session::block_on(async {
         let mut session = Session::start(plan).await?;
         let ending = attend(&mut session, args.command).await;
@@ -49,7 +52,18 @@ async fn attend(session: &mut Session, argv: Vec<OsString>) -> Ending {
         ending = &mut interruption => return ending,
     };
     match job {
-        Ok(job) => attach::attach(Attachment { job, wiring, mask: live.mask(), vmm }, interruption).await,
+        Ok(job) => {
+            attach::attach(
+                Attachment {
+                    job,
+                    wiring,
+                    mask: live.mask(),
+                    vmm,
+                },
+                interruption,
+            )
+            .await
+        }
         Err(error) => Ending::Lost(error),
     }
 }
@@ -62,11 +76,21 @@ async fn show_refusals(mut refusals: Receiver<Egress>) {
             Err(RecvError::Lagged(_)) => continue,
             Err(RecvError::Closed) => return,
         };
-        let kind = (refusal.host.clone(), refusal.port, refusal.reason, refusal.id.clone());
+        let kind = (
+            refusal.host.clone(),
+            refusal.port,
+            refusal.reason,
+            refusal.id.clone(),
+        );
         if !shown.contains(&kind) {
             shown.push(kind);
-            let id = refusal.id.as_ref().filter(|_| refusal.verdict == Verdict::Auth);
-            let advice = id.map(|id| format!("; `doberman approve {id}` lets it pass")).unwrap_or_default();
+            let id = refusal
+                .id
+                .as_ref()
+                .filter(|_| refusal.verdict == Verdict::Auth);
+            let advice = id
+                .map(|id| format!("; `doberman approve {id}` lets it pass"))
+                .unwrap_or_default();
             printer::note(format_args!(
                 "{} {} ({}){advice}",
                 refusal.verdict,

@@ -29,7 +29,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> miette::Result<Exit> {
-    let Args { directory, profile, commit, json } = args;
+    let Args {
+        directory,
+        profile,
+        commit,
+        json,
+    } = args;
     let dirs = Dirs::from_env()?;
     let profile = doberman_profiles::Loader::new(dirs.profiles()).load(&profile)?;
     let survey = Survey::of(&directory, &profile, commit.as_deref(), &dirs)?;
@@ -55,20 +60,34 @@ fn print_json(survey: &Survey) {
             "secrets": secrets.collect::<Vec<_>>(),
         })
     });
-    printer::json(&json!({ "version": 1, "scanned": survey.scanned, "files": files.collect::<Vec<_>>() }));
+    printer::json(
+        &json!({ "version": 1, "scanned": survey.scanned, "files": files.collect::<Vec<_>>() }),
+    );
 }
 
 fn print_table(survey: &Survey) {
     if survey.files.is_empty() {
-        return printer::note(format_args!("no secrets found; files scanned: {}", survey.scanned));
+        return printer::note(format_args!(
+            "no secrets found; files scanned: {}",
+            survey.scanned
+        ));
     }
-    let mut rows = vec![["FILE", "ENTERS", "WHY", "SECRETS"].map(String::from).to_vec()];
+    let mut rows = vec![
+        ["FILE", "ENTERS", "WHY", "SECRETS"]
+            .map(String::from)
+            .to_vec(),
+    ];
     for file in &survey.files {
-        let mut names: Vec<String> =
-            file.secrets.iter().take(NAMES_SHOWN).map(|secret| secret.name().to_owned()).collect();
+        let mut names: Vec<String> = file
+            .secrets
+            .iter()
+            .take(NAMES_SHOWN)
+            .map(|secret| secret.name().to_owned())
+            .collect();
         names.dedup();
         names.extend(
-            (file.secrets.len() > NAMES_SHOWN).then(|| format!("{} more", file.secrets.len() - NAMES_SHOWN)),
+            (file.secrets.len() > NAMES_SHOWN)
+                .then(|| format!("{} more", file.secrets.len() - NAMES_SHOWN)),
         );
         let enters = match file.treatment {
             Treatment::Sealed => "sealed",
@@ -76,11 +95,24 @@ fn print_table(survey: &Survey) {
             Treatment::Masked => "masked",
             Treatment::Cleaned => "cleaned",
         };
-        let why = format!("{}{}", file.reason, if file.is_tracked { " (in git)" } else { "" });
-        rows.push(vec![file.path.display().to_string(), enters.to_owned(), why, names.join(", ")]);
+        let why = format!(
+            "{}{}",
+            file.reason,
+            if file.is_tracked { " (in git)" } else { "" }
+        );
+        rows.push(vec![
+            file.path.display().to_string(),
+            enters.to_owned(),
+            why,
+            names.join(", "),
+        ]);
     }
     printer::table(&rows);
-    printer::note(format_args!("files scanned: {}; with secrets: {}", survey.scanned, survey.files.len()));
+    printer::note(format_args!(
+        "files scanned: {}; with secrets: {}",
+        survey.scanned,
+        survey.files.len()
+    ));
     if survey.files.iter().any(|file| file.is_tracked) {
         printer::warning(
             "what is in git can be read from history without tainting the session; \

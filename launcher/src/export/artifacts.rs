@@ -42,7 +42,10 @@ pub async fn pull(
     landing: &mut Landing<'_>,
 ) -> Result<(), Error> {
     let everything = [FilePattern::everything()];
-    let output = exporter.output.canonicalize().map_err(Error::writing(exporter.output))?;
+    let output = exporter
+        .output
+        .canonicalize()
+        .map_err(Error::writing(exporter.output))?;
     let mut picker = Picker {
         selection,
         patterns: if selection.area == Area::Output {
@@ -50,7 +53,12 @@ pub async fn pull(
         } else {
             &everything
         },
-        workspace: exporter.snapshot.directory.strip_prefix(output).ok().map(Path::to_owned),
+        workspace: exporter
+            .snapshot
+            .directory
+            .strip_prefix(output)
+            .ok()
+            .map(Path::to_owned),
         files: Vec::new(),
         modes: Vec::new(),
     };
@@ -61,14 +69,18 @@ pub async fn pull(
     remote
         .read(&picker.files, |position, received| {
             let path = &picker.files[position].0;
-            let mut download = current.take().map_or_else(|| Download::start(path, landing), Ok)?;
+            let mut download = current
+                .take()
+                .map_or_else(|| Download::start(path, landing), Ok)?;
             let outcome = match received {
                 Received::Chunk(chunk) => {
                     download.write(chunk)?;
                     current = Some(download);
                     None
                 }
-                Received::End => download.finish(picker.name_of(path), picker.modes[position], landing)?,
+                Received::End => {
+                    download.finish(picker.name_of(path), picker.modes[position], landing)?
+                }
                 Received::Unavailable => Some(Reason::Unreadable),
             };
             outcome.inspect(|reason| landing.withhold(area_path(selection.area), path, reason));
@@ -84,11 +96,18 @@ impl Picker<'_> {
         let mut level = vec![(self.selection.top.to_owned(), Scope::All)];
         while !level.is_empty() {
             let listings = remote.list(&level).await?;
-            for ((directory, _), mut listing) in std::mem::take(&mut level).into_iter().zip(listings) {
+            for ((directory, _), mut listing) in
+                std::mem::take(&mut level).into_iter().zip(listings)
+            {
                 if let Some(name) = only.take() {
-                    let missing = || Error::NotFound { path: Path::new(area).join(&directory).join(name) };
+                    let missing = || Error::NotFound {
+                        path: Path::new(area).join(&directory).join(name),
+                    };
                     listing = Some(
-                        [listing.and_then(|mut items| items.remove_entry(name)).ok_or_else(missing)?].into(),
+                        [listing
+                            .and_then(|mut items| items.remove_entry(name))
+                            .ok_or_else(missing)?]
+                        .into(),
                     );
                 }
                 let Some(items) = listing else {
@@ -104,9 +123,12 @@ impl Picker<'_> {
                         (Some(reason), _) => landing.withhold(area, &path, &reason),
                         (None, Kind::File { mode, size, .. }) if landing.reserve(size) => {
                             self.files.push((path, size));
-                            self.modes.push(if mode & 0o100 == 0 { 0o644 } else { 0o755 });
+                            self.modes
+                                .push(if mode & 0o100 == 0 { 0o644 } else { 0o755 });
                         }
-                        (None, Kind::File { .. }) => landing.withhold(area, &path, &Reason::OverLimit),
+                        (None, Kind::File { .. }) => {
+                            landing.withhold(area, &path, &Reason::OverLimit)
+                        }
                         (None, _) => level.push((path, Scope::All)),
                     }
                 }
@@ -118,10 +140,9 @@ impl Picker<'_> {
     fn wants(&self, path: &Path, kind: &Kind) -> bool {
         let is_directory = matches!(kind, Kind::Directory(_));
         *kind != Kind::Gone
-            && self
-                .patterns
-                .iter()
-                .any(|pattern| pattern.matches(path) || is_directory && pattern.may_match_inside(path))
+            && self.patterns.iter().any(|pattern| {
+                pattern.matches(path) || is_directory && pattern.may_match_inside(path)
+            })
     }
 
     fn objection(&self, path: &Path, kind: &Kind) -> Option<Reason> {
@@ -129,10 +150,17 @@ impl Picker<'_> {
         Some(match kind {
             _ if has_control_character(last) => Reason::ControlCharacter,
             _ if is_git_directory(last) => Reason::GitDirectory,
-            _ if RESERVED.iter().any(|reserved| name.as_os_str().eq_ignore_ascii_case(reserved)) => {
+            _ if RESERVED
+                .iter()
+                .any(|reserved| name.as_os_str().eq_ignore_ascii_case(reserved)) =>
+            {
                 Reason::Reserved
             }
-            _ if self.workspace.as_ref().is_some_and(|workspace| name.starts_with(workspace)) => {
+            _ if self
+                .workspace
+                .as_ref()
+                .is_some_and(|workspace| name.starts_with(workspace)) =>
+            {
                 Reason::InWorkspace
             }
             Kind::Symlink(_) => Reason::Symlink,
@@ -157,8 +185,13 @@ struct Download {
 impl Download {
     fn start(path: &Path, landing: &Landing) -> Result<Self, Error> {
         let matcher = (!landing.secrets.is_empty()).then(|| Matcher::new(landing.secrets.clone()));
-        let scan = landing.scan(path.as_os_str().as_encoded_bytes()).map(|()| matcher);
-        Ok(Self { draft: landing.draft()?, scan })
+        let scan = landing
+            .scan(path.as_os_str().as_encoded_bytes())
+            .map(|()| matcher);
+        Ok(Self {
+            draft: landing.draft()?,
+            scan,
+        })
     }
 
     fn write(&mut self, chunk: &[u8]) -> Result<(), Error> {
@@ -171,16 +204,28 @@ impl Download {
     }
 
     /// Lands the file, or says why it did not reach the output directory.
-    fn finish(self, name: &Path, mode: u32, landing: &mut Landing) -> Result<Option<Reason>, Error> {
-        let landed =
-            match self.scan.and_then(|matcher| matcher.map(|mut matcher| matcher.finish()).transpose()) {
-                Ok(_) => landing.publish(self.draft, name, mode).map(|()| None),
-                Err(refusal) => landing.set_aside(self.draft, name).map(|()| Some(Reason::Secret(refusal))),
-            };
+    fn finish(
+        self,
+        name: &Path,
+        mode: u32,
+        landing: &mut Landing,
+    ) -> Result<Option<Reason>, Error> {
+        let landed = match self
+            .scan
+            .and_then(|matcher| matcher.map(|mut matcher| matcher.finish()).transpose())
+        {
+            Ok(_) => landing.publish(self.draft, name, mode).map(|()| None),
+            Err(refusal) => landing
+                .set_aside(self.draft, name)
+                .map(|()| Some(Reason::Secret(refusal))),
+        };
         match landed {
             Ok(reason) => Ok(reason),
             Err(error) if is_about_the_name(&error) => Ok(Some(Reason::Unwritable(error))),
-            Err(source) => Err(Error::Write { path: landing.scrub(name).into(), source }),
+            Err(source) => Err(Error::Write {
+                path: landing.scrub(name).into(),
+                source,
+            }),
         }
     }
 }
@@ -188,5 +233,8 @@ impl Download {
 /// Whether other files may still land after this error.
 fn is_about_the_name(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidFilename, InvalidInput, IsADirectory, NotADirectory};
-    matches!(error.kind(), NotADirectory | IsADirectory | InvalidFilename | InvalidInput)
+    matches!(
+        error.kind(),
+        NotADirectory | IsADirectory | InvalidFilename | InvalidInput
+    )
 }

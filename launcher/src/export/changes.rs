@@ -60,8 +60,10 @@ impl<'a> Changes<'a> {
             is_ignored: false,
         }];
         while !level.is_empty() {
-            let wanted: Vec<_> =
-                level.iter().map(|directory| (directory.path.clone(), directory.scope)).collect();
+            let wanted: Vec<_> = level
+                .iter()
+                .map(|directory| (directory.path.clone(), directory.scope))
+                .collect();
             let listings = remote.list(&wanted).await?;
             let mut ignore_files = changes.read_ignore_files(&level, &listings, remote).await?;
             for (mut directory, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
@@ -81,7 +83,9 @@ impl<'a> Changes<'a> {
                 }
             }
         }
-        changes.touched.sort_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
+        changes
+            .touched
+            .sort_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
         Ok(changes)
     }
 
@@ -93,8 +97,9 @@ impl<'a> Changes<'a> {
     ) -> Result<HashMap<PathBuf, Vec<u8>>, Error> {
         let mut files = Vec::new();
         for (directory, items) in level.iter().zip(listings) {
-            if let Some(Kind::File { size, .. }) =
-                items.as_ref().and_then(|items| items.get(OsStr::new(IGNORE_FILE)))
+            if let Some(Kind::File { size, .. }) = items
+                .as_ref()
+                .and_then(|items| items.get(OsStr::new(IGNORE_FILE)))
                 && let Some(left) = self.ignore_bytes_left.checked_sub(*size)
             {
                 self.ignore_bytes_left = left;
@@ -122,13 +127,22 @@ impl<'a> Changes<'a> {
         if let Some(outer) = snapshot.original.ignores_at(&directory.path) {
             directory.ignores = outer;
         }
-        let is_untouched = directory.scope == Scope::Touched && !items.contains_key(OsStr::new(IGNORE_FILE));
-        let text = match snapshot.original.children(&directory.path).get(OsStr::new(IGNORE_FILE)) {
-            Some(Was::File { .. }) if is_untouched => Some(snapshot.read(&directory.path.join(IGNORE_FILE))?),
+        let is_untouched =
+            directory.scope == Scope::Touched && !items.contains_key(OsStr::new(IGNORE_FILE));
+        let text = match snapshot
+            .original
+            .children(&directory.path)
+            .get(OsStr::new(IGNORE_FILE))
+        {
+            Some(Was::File { .. }) if is_untouched => {
+                Some(snapshot.read(&directory.path.join(IGNORE_FILE))?)
+            }
             _ => new,
         };
         if let Some(text) = text {
-            directory.ignores = directory.ignores.with(&Original::ignore_path(&directory.path), &text);
+            directory.ignores = directory
+                .ignores
+                .with(&Original::ignore_path(&directory.path), &text);
         }
         Ok(())
     }
@@ -140,9 +154,17 @@ impl<'a> Changes<'a> {
         landing: &mut Landing<'_>,
     ) -> Result<(), Error> {
         let git = Path::new(".git");
-        let items = remote.list(&[(git.to_owned(), scope)]).await?.pop().flatten().unwrap_or_default();
+        let items = remote
+            .list(&[(git.to_owned(), scope)])
+            .await?
+            .pop()
+            .flatten()
+            .unwrap_or_default();
         self.has_new_objects = items.contains_key(OsStr::new("objects"));
-        for name in ["config", "hooks"].into_iter().filter(|name| items.contains_key(OsStr::new(name))) {
+        for name in ["config", "hooks"]
+            .into_iter()
+            .filter(|name| items.contains_key(OsStr::new(name)))
+        {
             landing.withhold(SOURCE, &git.join(name), &Reason::GitDirectory);
         }
         Ok(())
@@ -163,13 +185,18 @@ impl<'a> Changes<'a> {
             }
         }
         for (name, mut kind) in items {
-            let (path, was) = (directory.path.join(&name), before.get(name.as_os_str()).copied());
+            let (path, was) = (
+                directory.path.join(&name),
+                before.get(name.as_os_str()).copied(),
+            );
             let is_directory = matches!(kind, Kind::Directory(_));
             if was == Some(Was::Included) {
                 continue;
             }
             let is_ignored = directory.is_ignored
-                || directory.ignores.ignores(&Original::ignore_path(&path), is_directory);
+                || directory
+                    .ignores
+                    .ignores(&Original::ignore_path(&path), is_directory);
             if was.is_none() && (is_ignored || kind == Kind::Gone) {
                 continue;
             }
@@ -180,7 +207,14 @@ impl<'a> Changes<'a> {
                 }
                 continue;
             }
-            if self.exporter.profile.workspace.exclude.iter().any(|pattern| pattern.matches(&path)) {
+            if self
+                .exporter
+                .profile
+                .workspace
+                .exclude
+                .iter()
+                .any(|pattern| pattern.matches(&path))
+            {
                 landing.withhold(SOURCE, &path, &Reason::Excluded);
                 continue;
             }
@@ -204,7 +238,8 @@ impl<'a> Changes<'a> {
                 self.delete_all_in(&path);
             }
             let was = was.filter(|was| *was != Was::Directory);
-            let now = Some(kind).filter(|kind| matches!(kind, Kind::File { .. } | Kind::Symlink(_)));
+            let now =
+                Some(kind).filter(|kind| matches!(kind, Kind::File { .. } | Kind::Symlink(_)));
             if was.is_some() || now.is_some() {
                 self.touched.push(Touched { path, was, now });
             }
@@ -219,7 +254,11 @@ impl<'a> Changes<'a> {
                     Was::Directory => pending.push(directory.join(name)),
                     Was::Included => {}
                     was => {
-                        self.touched.push(Touched { path: directory.join(name), was: Some(was), now: None });
+                        self.touched.push(Touched {
+                            path: directory.join(name),
+                            was: Some(was),
+                            now: None,
+                        });
                     }
                 }
             }

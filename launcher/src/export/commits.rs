@@ -24,22 +24,40 @@ pub async fn pull(
     // A folder's repository has a history of its own, whose first commit the host lacks.
     let is_folder = checkout.is_some_and(|checkout| !checkout.folder.as_os_str().is_empty());
     if let Some(checkout) = checkout.filter(|_| !is_folder) {
-        let refs =
-            checkout.repository.output(&["for-each-ref", "--format=%(objectname)"]).unwrap_or_default();
+        let refs = checkout
+            .repository
+            .output(&["for-each-ref", "--format=%(objectname)"])
+            .unwrap_or_default();
         let refs = String::from_utf8_lossy(&refs);
-        let known = exporter.snapshot.commit.as_deref().into_iter().chain(refs.lines());
+        let known = exporter
+            .snapshot
+            .commit
+            .as_deref()
+            .into_iter()
+            .chain(refs.lines());
         revisions.extend(known.take(MAX_KNOWN_COMMITS).map(|id| format!("^{id}")));
     }
     let git = |arguments: &[&str]| {
-        let words = ["git", "-C", SOURCE].iter().chain(arguments).map(ToString::to_string);
+        let words = ["git", "-C", SOURCE]
+            .iter()
+            .chain(arguments)
+            .map(ToString::to_string);
         words.chain(revisions.iter().cloned()).collect()
     };
 
-    let parents = if is_folder { "--min-parents=1" } else { "--min-parents=0" };
+    let parents = if is_folder {
+        "--min-parents=1"
+    } else {
+        "--min-parents=0"
+    };
     let bundle = match capture(git(&["rev-list", "--max-count=1", parents]), MAX_ID_BYTES).await {
         Some(newest) if newest.is_empty() => return Ok(()),
         Some(_) => {
-            capture(git(&["bundle", "create", "--quiet", "-"]), landing.room().min(MAX_BUNDLE_BYTES)).await
+            capture(
+                git(&["bundle", "create", "--quiet", "-"]),
+                landing.room().min(MAX_BUNDLE_BYTES),
+            )
+            .await
         }
         None => None,
     };

@@ -37,18 +37,35 @@ pub async fn write_patch(
     remote: &mut Remote,
     landing: &mut Landing<'_>,
 ) -> Result<(), Error> {
-    let mut composer =
-        Composer { exporter, patch: landing.draft()?, landing, set_aside: None, deleted: HashMap::new() };
+    let mut composer = Composer {
+        exporter,
+        patch: landing.draft()?,
+        landing,
+        set_aside: None,
+        deleted: HashMap::new(),
+    };
     // A guest cannot hold more than its two disks, whatever sizes it reports.
     let mut pull_left = exporter.profile.limits.disk.bytes().saturating_mul(2);
     let (mut local, mut pulled, mut wanted) = (Vec::new(), Vec::new(), Vec::new());
     for file in touched {
-        let old_size = if let Some(Was::File { size, .. }) = file.was { size } else { 0 };
-        let new_size = if let Some(Kind::File { size, .. }) = file.now { size } else { 0 };
+        let old_size = if let Some(Was::File { size, .. }) = file.was {
+            size
+        } else {
+            0
+        };
+        let new_size = if let Some(Kind::File { size, .. }) = file.now {
+            size
+        } else {
+            0
+        };
         match &file.now {
-            Some(Kind::File { shell: Some(index), .. }) if composer.is_as_sealed(file, *index) => {}
+            Some(Kind::File {
+                shell: Some(index), ..
+            }) if composer.is_as_sealed(file, *index) => {}
             _ if old_size.max(new_size) > MAX_FILE_BYTES || new_size > pull_left => {
-                composer.landing.withhold(SOURCE, &file.path, &Reason::TooLargeToCompare);
+                composer
+                    .landing
+                    .withhold(SOURCE, &file.path, &Reason::TooLargeToCompare);
             }
             None => composer.note_deletion(file)?,
             Some(Kind::File { shell: None, .. }) => {
@@ -68,7 +85,9 @@ pub async fn write_patch(
     remote
         .read_whole(&wanted, |position, content| {
             if content.is_none() {
-                composer.landing.withhold(SOURCE, &pulled[position].path, &Reason::Unreadable);
+                composer
+                    .landing
+                    .withhold(SOURCE, &pulled[position].path, &Reason::Unreadable);
                 return Ok(());
             }
             composer.add(pulled[position], content)
@@ -80,8 +99,18 @@ pub async fn write_patch(
 impl<'a> Composer<'a, '_> {
     /// Whether this is a shell that nothing has happened to.
     fn is_as_sealed(&self, file: &Touched, index: usize) -> bool {
-        let (Some(Was::File { is_executable, size, .. }), Some(Kind::File { mode, size: new_size, .. })) =
-            (file.was, &file.now)
+        let (
+            Some(Was::File {
+                is_executable,
+                size,
+                ..
+            }),
+            Some(Kind::File {
+                mode,
+                size: new_size,
+                ..
+            }),
+        ) = (file.was, &file.now)
         else {
             return false;
         };
@@ -93,7 +122,11 @@ impl<'a> Composer<'a, '_> {
     /// A link's target, or what an unfilled shell stands for: the host's original, at the size it has now.
     fn local_content(&self, file: &Touched) -> Result<Vec<u8>, Error> {
         match &file.now {
-            Some(Kind::File { shell: Some(index), size, .. }) => {
+            Some(Kind::File {
+                shell: Some(index),
+                size,
+                ..
+            }) => {
                 let sealed = self
                     .exporter
                     .snapshot
@@ -111,13 +144,18 @@ impl<'a> Composer<'a, '_> {
 
     fn old_version(&self, file: &Touched) -> Result<Option<Version>, Error> {
         let (mode, content) = match file.was {
-            Some(Was::File { is_executable, .. }) => {
-                (Mode::of_file(is_executable), self.exporter.snapshot.read(&file.path)?)
-            }
+            Some(Was::File { is_executable, .. }) => (
+                Mode::of_file(is_executable),
+                self.exporter.snapshot.read(&file.path)?,
+            ),
             Some(Was::Symlink(target)) => (Mode::Symlink, target.as_os_str().as_bytes().to_owned()),
             _ => return Ok(None),
         };
-        Ok(Some(Version { path: file.path.clone(), mode, content }))
+        Ok(Some(Version {
+            path: file.path.clone(),
+            mode,
+            content,
+        }))
     }
 
     fn id_of(&self, content: &[u8]) -> ObjectId {
@@ -129,15 +167,27 @@ impl<'a> Composer<'a, '_> {
         if self.exporter.snapshot.original.is_altered(&file.path) {
             return Some(Reason::Altered);
         }
-        matches!(file.was, Some(Was::File { is_ignored: true, .. })).then_some(Reason::Sealed)
+        matches!(
+            file.was,
+            Some(Was::File {
+                is_ignored: true,
+                ..
+            })
+        )
+        .then_some(Reason::Sealed)
     }
 
     fn note_deletion(&mut self, file: &'a Touched<'a>) -> Result<(), Error> {
         match self.old_version(file)? {
             Some(old)
-                if self.objection(file).is_none() && old.mode != Mode::Symlink && !old.content.is_empty() =>
+                if self.objection(file).is_none()
+                    && old.mode != Mode::Symlink
+                    && !old.content.is_empty() =>
             {
-                self.deleted.entry(self.id_of(&old.content)).or_default().push(file);
+                self.deleted
+                    .entry(self.id_of(&old.content))
+                    .or_default()
+                    .push(file);
                 Ok(())
             }
             _ => self.add(file, None),
@@ -149,7 +199,11 @@ impl<'a> Composer<'a, '_> {
             Some(Kind::File { mode, .. }) => Mode::of_file(mode & 0o100 != 0),
             _ => Mode::Symlink,
         };
-        let new = content.map(|content| Version { path: file.path.clone(), mode, content });
+        let new = content.map(|content| Version {
+            path: file.path.clone(),
+            mode,
+            content,
+        });
         let mut old = self.old_version(file)?;
         if let (None, Some(new)) = (&old, &new)
             && new.mode != Mode::Symlink
@@ -163,7 +217,9 @@ impl<'a> Composer<'a, '_> {
         let change = Change { old, new };
         let is_unread_copy =
             matches!(file.now, Some(Kind::File { shell: Some(_), .. })) && !change.keeps_content();
-        let objection = self.objection(file).or(is_unread_copy.then_some(Reason::Sealed));
+        let objection = self
+            .objection(file)
+            .or(is_unread_copy.then_some(Reason::Sealed));
         self.emit(&file.path, &change, objection)
     }
 
@@ -171,18 +227,34 @@ impl<'a> Composer<'a, '_> {
     fn take_deleted(&mut self, new: &Version) -> Option<&'a Touched<'a>> {
         const CANDIDATES: usize = 64;
         let id = (!self.deleted.is_empty()).then(|| self.id_of(&new.content))?;
-        let files = self.deleted.get_mut(&id).filter(|files| !files.is_empty())?;
-        let namesake =
-            files.iter().take(CANDIDATES).position(|file| file.path.file_name() == new.path.file_name());
+        let files = self
+            .deleted
+            .get_mut(&id)
+            .filter(|files| !files.is_empty())?;
+        let namesake = files
+            .iter()
+            .take(CANDIDATES)
+            .position(|file| file.path.file_name() == new.path.file_name());
         Some(files.remove(namesake.unwrap_or(0)))
     }
 
-    fn emit(&mut self, path: &Path, change: &Change, objection: Option<Reason>) -> Result<(), Error> {
+    fn emit(
+        &mut self,
+        path: &Path,
+        change: &Change,
+        objection: Option<Reason>,
+    ) -> Result<(), Error> {
         let format = self.exporter.snapshot.original.format();
         let scanned = |form| {
             let rendered = change.render(format, form);
-            let shown = [path.as_os_str().as_bytes(), &rendered.before, &rendered.after];
-            let verdict = shown.into_iter().try_for_each(|bytes| self.landing.scan(bytes));
+            let shown = [
+                path.as_os_str().as_bytes(),
+                &rendered.before,
+                &rendered.after,
+            ];
+            let verdict = shown
+                .into_iter()
+                .try_for_each(|bytes| self.landing.scan(bytes));
             (rendered.text, verdict)
         };
         let (text, verdict) = match scanned(Form::Readable) {
@@ -196,7 +268,10 @@ impl<'a> Composer<'a, '_> {
         }
         if let Some(reason) = verdict.err().map(Reason::Secret).or(objection) {
             self.landing.withhold(SOURCE, path, &reason);
-            let draft = self.set_aside.take().map_or_else(|| self.landing.draft(), Ok)?;
+            let draft = self
+                .set_aside
+                .take()
+                .map_or_else(|| self.landing.draft(), Ok)?;
             return self.set_aside.insert(draft).write(&text);
         }
         if let Some(why) = change.hazard() {
@@ -206,9 +281,14 @@ impl<'a> Composer<'a, '_> {
     }
 
     fn finish(mut self) -> Result<(), Error> {
-        let mut deleted: Vec<_> = std::mem::take(&mut self.deleted).into_values().flatten().collect();
+        let mut deleted: Vec<_> = std::mem::take(&mut self.deleted)
+            .into_values()
+            .flatten()
+            .collect();
         deleted.sort_by_key(|file| -> &PathBuf { &file.path });
-        deleted.into_iter().try_for_each(|file| self.add(file, None))?;
+        deleted
+            .into_iter()
+            .try_for_each(|file| self.add(file, None))?;
         if let Some(draft) = self.set_aside {
             self.landing.set_aside_own(draft, PATCH)?;
         }

@@ -91,24 +91,38 @@ impl Exporter<'_> {
                 commits::pull(self, &mut landing, capture).await?;
             }
         }
-        let selection = Selection { area: Area::Output, top: Path::new(""), only: None };
+        let selection = Selection {
+            area: Area::Output,
+            top: Path::new(""),
+            only: None,
+        };
         artifacts::pull(self, &selection, &mut remote, &mut landing).await?;
         Ok(landing.tally)
     }
 
     /// Copies files and directories out of a live session, under the same checks. A path is absolute in the
     /// guest, or relative to its workspace.
-    pub async fn copy(&self, stream: impl Duplex + 'static, paths: &[PathBuf]) -> Result<Tally, Error> {
+    pub async fn copy(
+        &self,
+        stream: impl Duplex + 'static,
+        paths: &[PathBuf],
+    ) -> Result<Tally, Error> {
         let (mut remote, mut landing) = (Remote::new(stream), Landing::new(self)?);
         for path in paths {
-            let path: PathBuf = Path::new(doberman_protocol::SOURCE).join(path).components().collect();
+            let path: PathBuf = Path::new(doberman_protocol::SOURCE)
+                .join(path)
+                .components()
+                .collect();
             let (area, inside) = [Area::Source, Area::Output]
                 .into_iter()
                 .find_map(|area| Some((area, path.strip_prefix(area_path(area)).ok()?)))
                 .filter(|(_, inside)| inside.as_os_str().is_empty() || names::is_plain(inside))
                 .ok_or_else(|| Error::NotFound { path: path.clone() })?;
-            let selection =
-                Selection { area, top: inside.parent().unwrap_or(inside), only: inside.file_name() };
+            let selection = Selection {
+                area,
+                top: inside.parent().unwrap_or(inside),
+                only: inside.file_name(),
+            };
             artifacts::pull(self, &selection, &mut remote, &mut landing).await?;
         }
         Ok(landing.tally)
@@ -119,12 +133,17 @@ impl Exporter<'_> {
         let record = Record {
             version: Record::VERSION,
             workspace: self.snapshot.directory.clone(),
-            output: self.output.canonicalize().map_err(Error::writing(self.output))?,
+            output: self
+                .output
+                .canonicalize()
+                .map_err(Error::writing(self.output))?,
             patch_sha256: patch.map(|(_, digest)| digest.hex()).unwrap_or_default(),
             withheld: tally.withheld.count,
         };
         // A path that is not UTF-8 has no record, and is then given to `doberman apply` by hand.
-        let Ok(json) = serde_json::to_vec(&record) else { return Ok(()) };
+        let Ok(json) = serde_json::to_vec(&record) else {
+            return Ok(());
+        };
         let file = self.session.join(RECORD);
         fs::write(&file, json).map_err(Error::writing(&file))
     }

@@ -7,7 +7,11 @@ use std::path::{Component, Path};
 /// invisible characters in it, or by its short name.
 pub fn is_git_directory(name: &OsStr) -> bool {
     let is_invisible = |letter: &char| matches!(letter, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let name: String = name.to_string_lossy().chars().filter(|letter| !is_invisible(letter)).collect();
+    let name: String = name
+        .to_string_lossy()
+        .chars()
+        .filter(|letter| !is_invisible(letter))
+        .collect();
     name.split(['\\', ':']).any(|part| {
         let part = part.trim_end_matches(['.', ' ']);
         part.eq_ignore_ascii_case(".git") || part.eq_ignore_ascii_case("git~1")
@@ -23,8 +27,12 @@ pub fn has_control_character(name: &OsStr) -> bool {
 pub fn is_plain(path: &Path) -> bool {
     let bytes = path.as_os_str().as_encoded_bytes();
     !bytes.contains(&0)
-        && bytes.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b"." | b".."))
-        && path.components().all(|part| matches!(part, Component::Normal(name) if !is_git_directory(name)))
+        && bytes
+            .split(|byte| *byte == b'/')
+            .all(|name| !matches!(name, b"" | b"." | b".."))
+        && path
+            .components()
+            .all(|part| matches!(part, Component::Normal(name) if !is_git_directory(name)))
 }
 
 /// Kinds of files that a tool on the host acts on without being asked to run them. A name that ends in a
@@ -158,7 +166,10 @@ pub fn hazard(path: &Path) -> Option<&'static str> {
         (_, Some(ending)) => path.ends_with(ending),
         _ => path.rsplit('/').next() == Some(pattern),
     };
-    RUN_BY_THE_HOST.iter().find(|(_, patterns)| patterns.iter().any(matches)).map(|(why, _)| *why)
+    RUN_BY_THE_HOST
+        .iter()
+        .find(|(_, patterns)| patterns.iter().any(matches))
+        .map(|(why, _)| *why)
 }
 
 #[cfg(test)]
@@ -190,12 +201,22 @@ mod tests {
 
     #[test]
     fn files_that_the_host_runs_are_told_from_those_that_it_does_not() {
-        for path in
-            [".github/workflows/a.yml", "web/package.json", "Makefile", ".vscode", "a/b.pth", ".envrc"]
-        {
+        for path in [
+            ".github/workflows/a.yml",
+            "web/package.json",
+            "Makefile",
+            ".vscode",
+            "a/b.pth",
+            ".envrc",
+        ] {
             assert!(hazard(path.as_ref()).is_some(), "{path}");
         }
-        for path in ["src/main.rs", "README.md", "docs/makefile.md", "github/a.yml"] {
+        for path in [
+            "src/main.rs",
+            "README.md",
+            "docs/makefile.md",
+            "github/a.yml",
+        ] {
             assert_eq!(hazard(path.as_ref()), None, "{path}");
         }
     }

@@ -61,8 +61,16 @@ impl Remote {
     pub async fn list(&mut self, directories: &[(PathBuf, Scope)]) -> Result<Vec<Listed>, Error> {
         let mut listings = Vec::new();
         for batch in directories.chunks(MAX_BATCH) {
-            let directories = batch.iter().map(|(path, scope)| (path.into(), *scope)).collect();
-            self.send(&Request::List { area: self.area, directories, limit: self.items_left }).await?;
+            let directories = batch
+                .iter()
+                .map(|(path, scope)| (path.into(), *scope))
+                .collect();
+            self.send(&Request::List {
+                area: self.area,
+                directories,
+                limit: self.items_left,
+            })
+            .await?;
             for (path, _) in batch {
                 let listed = self.receive_listing(path.as_os_str().len()).await?;
                 listings.push(listed.filter(|_| path.as_os_str().len() <= MAX_PATH));
@@ -75,18 +83,27 @@ impl Remote {
         let mut listing = BTreeMap::new();
         loop {
             let (items, is_last) = match self.receive().await? {
-                Page::More(items) if items.is_empty() => return Err(Error::Violation("an empty page")),
+                Page::More(items) if items.is_empty() => {
+                    return Err(Error::Violation("an empty page"));
+                }
                 Page::More(items) => (items, false),
                 Page::Last(items) => (items, true),
                 Page::Cut => return Ok(None),
             };
-            self.items_left =
-                self.items_left.checked_sub(items.len()).ok_or(Error::Violation("too many names"))?;
+            self.items_left = self
+                .items_left
+                .checked_sub(items.len())
+                .ok_or(Error::Violation("too many names"))?;
             for item in items {
                 let name = item.name.as_bytes();
-                let is_name =
-                    !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0);
-                let target = if let Kind::Symlink(target) = &item.kind { target.as_bytes() } else { b"-" };
+                let is_name = !matches!(name, b"" | b"." | b"..")
+                    && !name.contains(&b'/')
+                    && !name.contains(&0);
+                let target = if let Kind::Symlink(target) = &item.kind {
+                    target.as_bytes()
+                } else {
+                    b"-"
+                };
                 if !is_name
                     || name.len() > MAX_NAME
                     || !(1..=MAX_PATH).contains(&target.len())
@@ -94,8 +111,9 @@ impl Remote {
                 {
                     return Err(Error::Violation("a name that no file can have"));
                 }
-                self.path_bytes_left =
-                    self.path_bytes_left.saturating_sub(parent_length + name.len() + target.len());
+                self.path_bytes_left = self
+                    .path_bytes_left
+                    .saturating_sub(parent_length + name.len() + target.len());
                 if self.path_bytes_left > 0 {
                     listing.insert(item.name, item.kind);
                 }
@@ -113,8 +131,15 @@ impl Remote {
         mut take: impl FnMut(usize, Received) -> Result<(), Error>,
     ) -> Result<(), Error> {
         for (number, batch) in files.chunks(MAX_BATCH).enumerate() {
-            let files = batch.iter().map(|(path, size)| (path.into(), *size)).collect();
-            self.send(&Request::Read { area: self.area, files }).await?;
+            let files = batch
+                .iter()
+                .map(|(path, size)| (path.into(), *size))
+                .collect();
+            self.send(&Request::Read {
+                area: self.area,
+                files,
+            })
+            .await?;
             for (position, (_, size)) in (number * MAX_BATCH..).zip(batch) {
                 if let Content::Unavailable = self.receive().await? {
                     take(position, Received::Unavailable)?;
@@ -151,8 +176,9 @@ impl Remote {
     /// False at the file's end.
     async fn receive_chunk(&mut self, left: &mut u64) -> Result<bool, Error> {
         let length = within(self.deadline, self.stream.read_u32()).await?;
-        *left =
-            left.checked_sub(length.into()).ok_or(Error::Violation("more of a file than was asked for"))?;
+        *left = left
+            .checked_sub(length.into())
+            .ok_or(Error::Violation("more of a file than was asked for"))?;
         if length as usize > MAX_CHUNK {
             return Err(Error::Violation("an oversized chunk"));
         }
@@ -162,7 +188,11 @@ impl Remote {
     }
 
     async fn send(&mut self, request: &Request) -> Result<(), Error> {
-        within(self.deadline, doberman_protocol::send(&mut self.stream, request)).await
+        within(
+            self.deadline,
+            doberman_protocol::send(&mut self.stream, request),
+        )
+        .await
     }
 
     async fn receive<Message: DeserializeOwned>(&mut self) -> Result<Message, Error> {
@@ -184,7 +214,8 @@ async fn within<T>(
     if now >= deadline {
         return Err(Error::Silent);
     }
-    let result =
-        tokio::time::timeout_at(deadline.min(now + MAX_SILENCE), step).await.map_err(|_| Error::Silent)?;
+    let result = tokio::time::timeout_at(deadline.min(now + MAX_SILENCE), step)
+        .await
+        .map_err(|_| Error::Silent)?;
     result.map_err(|error| Error::Channel(error.into()))
 }

@@ -32,11 +32,13 @@ pub struct Notes {
 impl Notes {
     pub fn add(&mut self, line: impl FnOnce() -> String) {
         self.count += 1;
-        self.lines.extend((self.count <= MAX_NAMED).then(line).map(printer::text));
+        self.lines
+            .extend((self.count <= MAX_NAMED).then(line).map(printer::text));
     }
 
     fn lines(&self, rest: &str) -> impl Iterator<Item = String> {
-        let more = (self.count > MAX_NAMED).then(|| format!("{} more files {rest}", self.count - MAX_NAMED));
+        let more = (self.count > MAX_NAMED)
+            .then(|| format!("{} more files {rest}", self.count - MAX_NAMED));
         self.lines.iter().cloned().chain(more)
     }
 }
@@ -44,13 +46,17 @@ impl Notes {
 impl Tally {
     /// All that the user should look at, one harmless line each, with no secret in them.
     pub fn warnings(&self) -> Vec<String> {
-        let place = self
-            .set_aside
-            .iter()
-            .map(|place| printer::text(format_args!("what was set aside is in {}", place.display())));
-        let flagged =
-            self.flagged.lines("in the patch may run on the host; `doberman apply --check` lists them");
-        self.withheld.lines("were refused or set aside").chain(place).chain(flagged).collect()
+        let place = self.set_aside.iter().map(|place| {
+            printer::text(format_args!("what was set aside is in {}", place.display()))
+        });
+        let flagged = self
+            .flagged
+            .lines("in the patch may run on the host; `doberman apply --check` lists them");
+        self.withheld
+            .lines("were refused or set aside")
+            .chain(place)
+            .chain(flagged)
+            .collect()
     }
 }
 

@@ -47,7 +47,12 @@ impl Inbound {
     ) -> Result<Infallible, Error> {
         let mut tasks = JoinSet::new();
         loop {
-            let stream = acceptor.accept().await.ok().flatten().ok_or(Error::Closed)?;
+            let stream = acceptor
+                .accept()
+                .await
+                .ok()
+                .flatten()
+                .ok_or(Error::Closed)?;
             while tasks.try_join_next().is_some() {}
             // A task can outlive a stream that the guest has reset, so HTTP/2's own limit is not enough.
             if tasks.len() < MAX_STREAMS as usize {
@@ -58,12 +63,22 @@ impl Inbound {
 
     /// Whatever is wrong with one stream ends only that stream.
     async fn answer(self, mut stream: Stream) -> Option<()> {
-        let open = tokio::time::timeout(PATIENCE, doberman_protocol::receive_within(&mut stream, MAX_OPEN));
+        let open = tokio::time::timeout(
+            PATIENCE,
+            doberman_protocol::receive_within(&mut stream, MAX_OPEN),
+        );
         match open.await.ok()?.ok()? {
             Open::Control => None,
             Open::Answer(ticket) => self.tickets.waiting().remove(&ticket)?.send(stream).ok(),
-            Open::Connection { host, port, process } => {
-                self.services.gate.serve(&host, port, process.map(logged).unwrap_or_default(), stream).await;
+            Open::Connection {
+                host,
+                port,
+                process,
+            } => {
+                self.services
+                    .gate
+                    .serve(&host, port, process.map(logged).unwrap_or_default(), stream)
+                    .await;
                 Some(())
             }
             Open::Unseal { file, process } => self.unseal(file, &logged(process), stream).await,
@@ -71,24 +86,39 @@ impl Inbound {
     }
 
     async fn unseal(&self, file: usize, process: &Process, mut stream: Stream) -> Option<()> {
-        let Services { gate, sealed, on_read, .. } = &*self.services;
+        let Services {
+            gate,
+            sealed,
+            on_read,
+            ..
+        } = &*self.services;
         let file = sealed.get(file)?;
         if *on_read == OnRead::Taint {
             // The order is the promise: tainted and logged first, and only then a byte.
             gate.secret_read(&file.path, process).ok()?;
             let bytes = file.bytes.expose_secret();
-            doberman_protocol::send(&mut stream, &Unsealed::Granted { length: bytes.len() as u64 })
-                .await
-                .ok()?;
+            doberman_protocol::send(
+                &mut stream,
+                &Unsealed::Granted {
+                    length: bytes.len() as u64,
+                },
+            )
+            .await
+            .ok()?;
             stream.write_all(bytes).await.ok()?;
         } else {
             gate.secret_denied(&file.path, process).ok()?;
-            doberman_protocol::send(&mut stream, &Unsealed::Denied).await.ok()?;
+            doberman_protocol::send(&mut stream, &Unsealed::Denied)
+                .await
+                .ok()?;
         }
         stream.shutdown().await.ok()
     }
 }
 
 fn logged(process: doberman_protocol::Process) -> Process {
-    Process { pid: Some(process.pid), program: Some(process.name).filter(|name| !name.is_empty()) }
+    Process {
+        pid: Some(process.pid),
+        program: Some(process.name).filter(|name| !name.is_empty()),
+    }
 }

@@ -49,7 +49,11 @@ pub enum Error {
 impl From<doberman_protocol::Error> for Error {
     fn from(error: doberman_protocol::Error) -> Self {
         use doberman_protocol::Error::{Closed, Io};
-        if matches!(error, Io(_) | Closed) { Self::Closed } else { Self::Protocol(error.to_string()) }
+        if matches!(error, Io(_) | Closed) {
+            Self::Closed
+        } else {
+            Self::Protocol(error.to_string())
+        }
     }
 }
 
@@ -97,7 +101,12 @@ impl Guest {
         let driver = tokio::spawn(async move {
             let drive = async {
                 let mut acceptor = Acceptor::over(transport).await.map_err(|_| Error::Closed)?;
-                let first = acceptor.accept().await.ok().flatten().ok_or(Error::Closed)?;
+                let first = acceptor
+                    .accept()
+                    .await
+                    .ok()
+                    .flatten()
+                    .ok_or(Error::Closed)?;
                 tokio::select! {
                     biased;
                     ended = control(first, queue, &services, ready, stop) => ended,
@@ -107,7 +116,13 @@ impl Guest {
             let Err(error): Result<std::convert::Infallible, Error> = drive.await;
             let _ = fail.send(Some(error));
         });
-        let guest = Self { commands, tickets, stopped, failure, _driver: AbortOnDropHandle::new(driver) };
+        let guest = Self {
+            commands,
+            tickets,
+            stopped,
+            failure,
+            _driver: AbortOnDropHandle::new(driver),
+        };
         match effective.await {
             Ok(effective) => Ok((guest, effective)),
             Err(_) => Err(guest.lost().await),
@@ -117,14 +132,23 @@ impl Guest {
     /// Resolves when the channel is gone.
     pub async fn lost(&self) -> Error {
         let mut failure = self.failure.clone();
-        failure.wait_for(Option::is_some).await.ok().and_then(|error| error.clone()).unwrap_or(Error::Closed)
+        failure
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|error| error.clone())
+            .unwrap_or(Error::Closed)
     }
 
     /// The stream on which the agent does `task`.
     pub async fn task(&self, task: Task) -> Result<Stream, Error> {
         let (ticket, stream) = self.tickets.issue();
         self.patiently(async {
-            self.commands.send(Command::Task(ticket, task)).await.ok().and(stream.await.ok())
+            self.commands
+                .send(Command::Task(ticket, task))
+                .await
+                .ok()
+                .and(stream.await.ok())
         })
         .await
     }
@@ -137,8 +161,14 @@ impl Guest {
         wiring: Wiring,
     ) -> Result<Job, Error> {
         let [stdin, stdout, stderr] = std::array::from_fn(|_| self.tickets.issue());
-        let job =
-            doberman_protocol::Job { argv, env, wiring, stdin: stdin.0, stdout: stdout.0, stderr: stderr.0 };
+        let job = doberman_protocol::Job {
+            argv,
+            env,
+            wiring,
+            stdin: stdin.0,
+            stdout: stdout.0,
+            stderr: stderr.0,
+        };
         let control = self.task(Task::Job(job)).await?;
         self.patiently(async {
             Some(Job {
@@ -175,8 +205,10 @@ impl Guest {
 
 impl Tickets {
     fn issue(&self) -> (Ticket, oneshot::Receiver<Stream>) {
-        let (ticket, (sender, receiver)) =
-            (Ticket(self.next.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
+        let (ticket, (sender, receiver)) = (
+            Ticket(self.next.fetch_add(1, Ordering::Relaxed)),
+            oneshot::channel(),
+        );
         let mut waiting = self.waiting();
         waiting.retain(|_, sender| !sender.is_closed());
         waiting.insert(ticket, sender);
@@ -197,7 +229,9 @@ async fn control(
     stopped: watch::Sender<Option<u64>>,
 ) -> Result<std::convert::Infallible, Error> {
     let out_of_order = || Error::Protocol("a message came out of order".to_owned());
-    let Open::Control = doberman_protocol::receive(&mut stream).await? else { return Err(out_of_order()) };
+    let Open::Control = doberman_protocol::receive(&mut stream).await? else {
+        return Err(out_of_order());
+    };
     let (mut reports, mut commands) = tokio::io::split(stream);
     let send = async {
         loop {
@@ -209,23 +243,44 @@ async fn control(
     let receive = async {
         let mut ready = Some(ready);
         loop {
-            match (doberman_protocol::receive(&mut reports).await?, ready.take()) {
+            match (
+                doberman_protocol::receive(&mut reports).await?,
+                ready.take(),
+            ) {
                 (Report::Ready(effective), Some(ready)) => drop(ready.send(effective)),
                 (Report::Failed(why), Some(_)) => {
                     return Err(Error::SetUp(crate::printer::text(
                         why.chars().take(MAX_EXPLANATION).collect::<String>(),
                     )));
                 }
-                (Report::Stopped { out_of_memory_kills }, None) => {
-                    _ = stopped.send(Some(out_of_memory_kills))
-                }
+                (
+                    Report::Stopped {
+                        out_of_memory_kills,
+                    },
+                    None,
+                ) => _ = stopped.send(Some(out_of_memory_kills)),
                 (Report::Read { path, pid }, None) => {
                     services.log.record(doberman_gate::Event::read(path, pid))
                 }
-                (Report::Exec { argv, pid, parent, refused }, None) => {
-                    services.log.record(doberman_gate::Event::Exec { argv, pid, parent, refused });
+                (
+                    Report::Exec {
+                        argv,
+                        pid,
+                        parent,
+                        refused,
+                    },
+                    None,
+                ) => {
+                    services.log.record(doberman_gate::Event::Exec {
+                        argv,
+                        pid,
+                        parent,
+                        refused,
+                    });
                 }
-                (Report::Lost(count), None) => services.log.record(doberman_gate::Event::Lost { count }),
+                (Report::Lost(count), None) => {
+                    services.log.record(doberman_gate::Event::Lost { count })
+                }
                 _ => return Err(out_of_order()),
             }
             tokio::task::coop::consume_budget().await;

@@ -26,15 +26,27 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
         &Key::load_or_create(&directory.path().join("key")).unwrap(),
     )
     .unwrap();
-    let gate = Gate::start(&Profile::default(), Vec::new(), log.clone(), &directory.path().join("journal"))
-        .await
-        .unwrap();
-    let sealed = vec![SealedFile { path: "/sealed".into(), bytes: SEALED.to_vec().into() }];
+    let gate = Gate::start(
+        &Profile::default(),
+        Vec::new(),
+        log.clone(),
+        &directory.path().join("journal"),
+    )
+    .await
+    .unwrap();
+    let sealed = vec![SealedFile {
+        path: "/sealed".into(),
+        bytes: SEALED.to_vec().into(),
+    }];
     let setup = Setup {
         time: SystemTime::now(),
         entropy: [0; 32],
         identity: Identity::Unprivileged,
-        limits: Limits { memory: 1, pids: 1, tmp: 1 },
+        limits: Limits {
+            memory: 1,
+            pids: 1,
+            tmp: 1,
+        },
         layers: 1,
         writable: false,
         mounts: Vec::new(),
@@ -46,10 +58,22 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
     let connecting = tokio::spawn(Guest::connect(
         near,
         setup,
-        Arc::new(Services { gate: gate.clone(), log, sealed, on_read }),
+        Arc::new(Services {
+            gate: gate.clone(),
+            log,
+            sealed,
+            on_read,
+        }),
     ));
     assert_eq!(wire.read_u8().await.unwrap(), GO);
-    (Host { directory, gate, connecting }, wire)
+    (
+        Host {
+            directory,
+            gate,
+            connecting,
+        },
+        wire,
+    )
 }
 
 async fn opener(wire: DuplexStream) -> Opener {
@@ -69,7 +93,13 @@ async fn established(on_read: OnRead) -> (Host, Guest, Opener, Stream) {
 }
 
 fn unseal(file: usize) -> Open {
-    Open::Unseal { file, process: Process { pid: 1, name: "peer".to_owned() } }
+    Open::Unseal {
+        file,
+        process: Process {
+            pid: 1,
+            name: "peer".to_owned(),
+        },
+    }
 }
 
 #[tokio::test]
@@ -81,11 +111,17 @@ async fn noise_in_place_of_the_protocol_fails_the_start() {
 
 #[tokio::test]
 async fn messages_out_of_order_fail_the_start() {
-    for (first, second) in [(unseal(0), Report::Ready(sound())), (Open::Control, Report::Lost(1))] {
+    for (first, second) in [
+        (unseal(0), Report::Ready(sound())),
+        (Open::Control, Report::Lost(1)),
+    ] {
         let (host, wire) = host(OnRead::Taint).await;
         let mut stream = opener(wire).await.open(&first).await.unwrap();
         send(&mut stream, &second).await.unwrap();
-        assert!(matches!(host.connecting.await.unwrap(), Err(Error::Protocol(_))));
+        assert!(matches!(
+            host.connecting.await.unwrap(),
+            Err(Error::Protocol(_))
+        ));
     }
 }
 
@@ -104,13 +140,20 @@ async fn an_oversized_malformed_or_repeated_report_ends_the_channel() {
 #[tokio::test]
 async fn a_bad_stream_ends_only_itself() {
     let (host, _guest, peer, _control) = established(OnRead::Taint).await;
-    let oversized = Open::Connection { host: "a".repeat(1 << 13), port: 80, process: None };
+    let oversized = Open::Connection {
+        host: "a".repeat(1 << 13),
+        port: 80,
+        process: None,
+    };
     for open in [Open::Control, Open::Answer(Ticket(7)), unseal(1), oversized] {
         assert!(peer.open(&open).await.unwrap().read_u8().await.is_err());
     }
     assert_eq!(host.gate.summary().secrets_read.len(), 0);
     let mut stream = peer.open(&unseal(0)).await.unwrap();
-    assert!(matches!(receive(&mut stream).await.unwrap(), Unsealed::Granted { .. }));
+    assert!(matches!(
+        receive(&mut stream).await.unwrap(),
+        Unsealed::Granted { .. }
+    ));
 }
 
 #[tokio::test]
@@ -118,22 +161,39 @@ async fn not_even_the_agent_gets_sealed_bytes_unseen() {
     for on_read in [OnRead::Taint, OnRead::Deny] {
         let (host, _guest, peer, _control) = established(on_read).await;
         let mut answer = Vec::new();
-        peer.open(&unseal(0)).await.unwrap().read_to_end(&mut answer).await.unwrap();
+        peer.open(&unseal(0))
+            .await
+            .unwrap()
+            .read_to_end(&mut answer)
+            .await
+            .unwrap();
         assert_eq!(answer.ends_with(SEALED), on_read == OnRead::Taint);
-        assert_eq!(host.gate.summary().secrets_read == ["/sealed"], on_read == OnRead::Taint);
+        assert_eq!(
+            host.gate.summary().secrets_read == ["/sealed"],
+            on_read == OnRead::Taint
+        );
     }
 }
 
 #[tokio::test]
 async fn streams_past_the_limit_have_to_wait() {
     let (_host, _guest, peer, _control) = established(OnRead::Taint).await;
-    let idle = Open::Connection { host: "idle.test".to_owned(), port: 80, process: None };
+    let idle = Open::Connection {
+        host: "idle.test".to_owned(),
+        port: 80,
+        process: None,
+    };
     let mut open = Vec::new();
     for _ in 1..MAX_STREAMS {
         open.push(peer.open(&idle).await.unwrap());
     }
-    let mut waiting = std::pin::pin!(async { peer.open(&unseal(0)).await.unwrap().read_u8().await });
-    assert!(tokio::time::timeout(Duration::from_millis(100), &mut waiting).await.is_err());
+    let mut waiting =
+        std::pin::pin!(async { peer.open(&unseal(0)).await.unwrap().read_u8().await });
+    assert!(
+        tokio::time::timeout(Duration::from_millis(100), &mut waiting)
+            .await
+            .is_err()
+    );
     open.drain(..64).for_each(Stream::reset);
     assert!(waiting.await.is_ok());
 }
@@ -151,19 +211,35 @@ async fn stress_a_flooding_and_silent_peer_is_bounded() {
     let before = resident_bytes();
     let reports = async {
         for pid in 0..1_000_000 {
-            let exec =
-                Report::Exec { argv: vec![format!("program-{pid}"); 4], pid, parent: 1, refused: false };
-            for report in [exec, Report::Read { path: format!("/{pid}"), pid }, Report::Lost(u64::MAX)] {
+            let exec = Report::Exec {
+                argv: vec![format!("program-{pid}"); 4],
+                pid,
+                parent: 1,
+                refused: false,
+            };
+            for report in [
+                exec,
+                Report::Read {
+                    path: format!("/{pid}"),
+                    pid,
+                },
+                Report::Lost(u64::MAX),
+            ] {
                 send(&mut control, &report).await.unwrap();
             }
         }
     };
     let streams = async {
         for number in 0..100_000 {
-            let open = Open::Connection { host: format!("{number}.test"), port: 80, process: None };
+            let open = Open::Connection {
+                host: format!("{number}.test"),
+                port: 80,
+                process: None,
+            };
             let mut stream = peer.open(&open).await.unwrap();
-            let _ =
-                stream.write_all(format!("GET / HTTP/1.1\r\nHost: {number}.test\r\n\r\n").as_bytes()).await;
+            let _ = stream
+                .write_all(format!("GET / HTTP/1.1\r\nHost: {number}.test\r\n\r\n").as_bytes())
+                .await;
             let _ = stream.read_u8().await;
         }
     };
@@ -173,6 +249,10 @@ async fn stress_a_flooding_and_silent_peer_is_bounded() {
         resident_bytes().saturating_sub(before),
         host.directory.path().join("log").metadata().unwrap().len(),
     );
-    println!("memory grew by {} MiB; the log has {} MiB", grown >> 20, log >> 20);
+    println!(
+        "memory grew by {} MiB; the log has {} MiB",
+        grown >> 20,
+        log >> 20
+    );
     assert!(grown < 64 << 20 && log < 512 << 20);
 }

@@ -23,10 +23,16 @@ impl Effective {
     pub(super) fn of(pid: u32) -> io::Result<Self> {
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let limits = fs::read_to_string(format!("/proc/{pid}/limits"))?;
-        let limit = |name| first_word(&limits, name).and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX);
+        let limit = |name| {
+            first_word(&limits, name)
+                .and_then(|limit| limit.parse().ok())
+                .unwrap_or(u64::MAX)
+        };
         let network = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
         Ok(Self {
-            uid: first_word(&status, "Uid:").and_then(|id| id.parse().ok()).unwrap_or(0),
+            uid: first_word(&status, "Uid:")
+                .and_then(|id| id.parse().ok())
+                .unwrap_or(0),
             capabilities: first_word(&status, "CapPrm:")
                 .and_then(|set| u64::from_str_radix(set, 16).ok())
                 .unwrap_or(u64::MAX),
@@ -47,8 +53,14 @@ impl Effective {
             (self.capabilities == 0, "it has capabilities"),
             (self.no_new_privileges, "it can gain privileges"),
             (self.seccomp, "it has no system call filter"),
-            (self.address_space <= bounds.address_space, "its memory is not bounded"),
-            (self.file_size <= bounds.file_size, "its files are not bounded"),
+            (
+                self.address_space <= bounds.address_space,
+                "its memory is not bounded",
+            ),
+            (
+                self.file_size <= bounds.file_size,
+                "its files are not bounded",
+            ),
         ];
         requirements
             .into_iter()
@@ -58,5 +70,7 @@ impl Effective {
 }
 
 fn first_word<'a>(table: &'a str, label: &str) -> Option<&'a str> {
-    table.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next())
+    table
+        .lines()
+        .find_map(|line| line.strip_prefix(label)?.split_whitespace().next())
 }

@@ -43,13 +43,21 @@ impl Stranger {
             return None;
         }
         // A container's user namespace has only the low ids.
-        let every_id =
-            std::fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains("4294967295"));
-        let id = if every_id { FIRST_STRANGER + std::process::id() } else { NOBODY };
+        let every_id = std::fs::read_to_string("/proc/self/uid_map")
+            .map_or(true, |map| map.contains("4294967295"));
+        let id = if every_id {
+            FIRST_STRANGER + std::process::id()
+        } else {
+            NOBODY
+        };
         let kvm = match std::fs::metadata("/dev/kvm") {
             Ok(node) if needs == Needs::Kvm && node.mode() & 0o006 != 0o006 => {
                 let by_group = node.mode() & 0o060 == 0o060 && node.gid() != 0;
-                if by_group { KvmAccess::Group(node.gid()) } else { KvmAccess::OwnNode(node.rdev()) }
+                if by_group {
+                    KvmAccess::Group(node.gid())
+                } else {
+                    KvmAccess::OwnNode(node.rdev())
+                }
             }
             _ => KvmAccess::Given,
         };
@@ -69,7 +77,8 @@ pub struct Entry {
 impl Entry {
     pub fn enter(&mut self) -> io::Result<()> {
         unistd::setsid()?;
-        let namespaces = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+        let namespaces =
+            CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
         // Namespaces are a second fence; many hosts allow none.
         if let Some(stranger) = self.stranger {
             let _ = unshare(namespaces);
@@ -116,13 +125,32 @@ impl Entry {
 
     fn make_own_dev(&self, kvm: u64) -> io::Result<()> {
         unshare(CloneFlags::CLONE_NEWNS)?;
-        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)?;
-        mount(Some("dev"), "/dev", Some("tmpfs"), MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, Some("mode=755"))?;
+        mount(
+            None::<&str>,
+            "/",
+            None::<&str>,
+            MsFlags::MS_REC | MsFlags::MS_SLAVE,
+            None::<&str>,
+        )?;
+        mount(
+            Some("dev"),
+            "/dev",
+            Some("tmpfs"),
+            MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC,
+            Some("mode=755"),
+        )?;
         stat::umask(Mode::empty());
-        for (path, device) in
-            [(c"/dev/kvm", kvm), (c"/dev/null", makedev(1, 3)), (c"/dev/urandom", makedev(1, 9))]
-        {
-            mknod(path, SFlag::S_IFCHR, Mode::from_bits_truncate(0o666), device)?;
+        for (path, device) in [
+            (c"/dev/kvm", kvm),
+            (c"/dev/null", makedev(1, 3)),
+            (c"/dev/urandom", makedev(1, 9)),
+        ] {
+            mknod(
+                path,
+                SFlag::S_IFCHR,
+                Mode::from_bits_truncate(0o666),
+                device,
+            )?;
             sys::allow_device(&self.ruleset, path)?;
         }
         Ok(())

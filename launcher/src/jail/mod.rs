@@ -84,9 +84,14 @@ impl Jail {
     pub fn new(directory: PathBuf, needs: Needs, bounds: Bounds) -> Result<Self, Error> {
         let stranger = Stranger::if_root(needs);
         let owner = stranger.map(|stranger| stranger.id);
-        let made =
-            DirBuilder::new().mode(0o700).create(&directory).and_then(|()| chown(&directory, owner, owner));
-        made.map_err(|source| Error::Grant { path: directory.clone(), source })?;
+        let made = DirBuilder::new()
+            .mode(0o700)
+            .create(&directory)
+            .and_then(|()| chown(&directory, owner, owner));
+        made.map_err(|source| Error::Grant {
+            path: directory.clone(),
+            source,
+        })?;
         Ok(Self {
             directory,
             needs,
@@ -105,11 +110,19 @@ impl Jail {
             if let (Some(stranger), Access::Write) = (self.stranger, access) {
                 fchown(&file, Some(stranger.id), None)?;
             }
-            symlink(format!("/proc/self/fd/{}", file.as_raw_fd()), self.directory.join(name))?;
+            symlink(
+                format!("/proc/self/fd/{}", file.as_raw_fd()),
+                self.directory.join(name),
+            )?;
             Ok(file)
         };
-        self.granted
-            .push((grant().map_err(|source| Error::Grant { path: path.to_owned(), source })?, access));
+        self.granted.push((
+            grant().map_err(|source| Error::Grant {
+                path: path.to_owned(),
+                source,
+            })?,
+            access,
+        ));
         Ok(())
     }
 
@@ -118,8 +131,10 @@ impl Jail {
     /// QEMU opens a snapshot's memory that way although it maps it privately, and must not be able to
     /// change what other sessions start from. The filter answers that one call with descriptor 0.
     pub fn grant_template(&mut self, path: &Path) -> Result<(), Error> {
-        self.template =
-            Some(File::open(path).map_err(|source| Error::Grant { path: path.to_owned(), source })?);
+        self.template = Some(File::open(path).map_err(|source| Error::Grant {
+            path: path.to_owned(),
+            source,
+        })?);
         Ok(())
     }
 
@@ -140,25 +155,47 @@ impl Jail {
         arguments: &[impl AsRef<OsStr>],
         console: OwnedFd,
     ) -> Result<(tokio::process::Child, Effective), Error> {
-        let failed = |source| Error::Start { program: program.to_owned(), source };
+        let failed = |source| Error::Start {
+            program: program.to_owned(),
+            source,
+        };
         let name = program.file_name().unwrap_or_default().to_string_lossy();
         self.grant(&name, program, Access::Read)?;
         let ruleset = files::ruleset(program, &self.directory, &self.granted, self.needs)?;
         let filters = syscalls::Filters::new(self.needs, self.template.is_some())?;
 
         let mut command = Command::new(format!("./{name}"));
-        command.args(arguments).current_dir(&self.directory).env_clear();
+        command
+            .args(arguments)
+            .current_dir(&self.directory)
+            .env_clear();
         // Each arena reserves address space that the bound would have to allow for.
         command.env("MALLOC_ARENA_MAX", "2");
         command.stdin(self.template.map_or_else(Stdio::null, Stdio::from));
-        command.stdout(console.try_clone().map_err(failed)?).stderr(console);
-        let kept = self.granted.into_iter().map(|(file, _)| file.into()).chain(self.inherited).collect();
+        command
+            .stdout(console.try_clone().map_err(failed)?)
+            .stderr(console);
+        let kept = self
+            .granted
+            .into_iter()
+            .map(|(file, _)| file.into())
+            .chain(self.inherited)
+            .collect();
         let supervisor = nix::unistd::Pid::this();
-        let entry =
-            Entry { stranger: self.stranger, bounds: self.bounds, kept, ruleset, filters, supervisor };
+        let entry = Entry {
+            stranger: self.stranger,
+            bounds: self.bounds,
+            kept,
+            ruleset,
+            filters,
+            supervisor,
+        };
         sys::jail(&mut command, entry);
 
-        let child = tokio::process::Command::from(command).kill_on_drop(true).spawn().map_err(failed)?;
+        let child = tokio::process::Command::from(command)
+            .kill_on_drop(true)
+            .spawn()
+            .map_err(failed)?;
         let effective = Effective::of(child.id().unwrap_or_default()).map_err(failed)?;
         effective.check(self.bounds)?;
         Ok((child, effective))

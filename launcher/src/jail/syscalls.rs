@@ -8,8 +8,8 @@ use std::io;
 
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, TargetArch,
 };
 
 use super::Needs;
@@ -48,7 +48,12 @@ const ALWAYS: &[i64] = {
     ]
 };
 /// Firecracker listens for the launcher. It may never connect.
-const LISTENING: [i64; 4] = [libc::SYS_accept, libc::SYS_accept4, libc::SYS_bind, libc::SYS_listen];
+const LISTENING: [i64; 4] = [
+    libc::SYS_accept,
+    libc::SYS_accept4,
+    libc::SYS_bind,
+    libc::SYS_listen,
+];
 /// A descriptor's owner is a process that gets signals; these requests set it.
 const SET_OWNER: [i32; 2] = [libc::F_SETOWN, 15];
 const SET_OWNER_IOCTLS: [i32; 2] = [0x8901, 0x8902];
@@ -63,25 +68,40 @@ impl Filters {
         let mut rules: BTreeMap<_, _> = ALWAYS.iter().map(|call| (*call, Vec::new())).collect();
         let thread = libc::CLONE_THREAD;
         rules.extend([
-            (libc::SYS_clone, when(&[(0, MaskedEq(thread.cast_unsigned().into()), thread)])?),
+            (
+                libc::SYS_clone,
+                when(&[(0, MaskedEq(thread.cast_unsigned().into()), thread)])?,
+            ),
             (libc::SYS_kill, when(&[(0, Eq, OWN_PID)])?),
             (libc::SYS_tgkill, when(&[(0, Eq, OWN_PID)])?),
             (libc::SYS_prlimit64, when(&[(0, Eq, 0)])?),
             (libc::SYS_prctl, when(&[(0, Ne, libc::PR_SET_PDEATHSIG)])?),
-            (libc::SYS_fcntl, when(&SET_OWNER.map(|request| (1, Ne, request)))?),
-            (libc::SYS_ioctl, when(&SET_OWNER_IOCTLS.map(|request| (1, Ne, request)))?),
+            (
+                libc::SYS_fcntl,
+                when(&SET_OWNER.map(|request| (1, Ne, request)))?,
+            ),
+            (
+                libc::SYS_ioctl,
+                when(&SET_OWNER_IOCTLS.map(|request| (1, Ne, request)))?,
+            ),
         ]);
         if needs == Needs::Kvm {
             rules.extend(LISTENING.map(|call| (call, Vec::new())));
             rules.insert(
                 libc::SYS_socket,
-                when(&[(0, Eq, libc::AF_UNIX), (1, MaskedEq(0xf), libc::SOCK_STREAM)])?,
+                when(&[
+                    (0, Eq, libc::AF_UNIX),
+                    (1, MaskedEq(0xf), libc::SOCK_STREAM),
+                ])?,
             );
             // Firecracker wakes its vCPU threads with this one real-time signal.
             rules.insert(libc::SYS_tkill, when(&[(1, Eq, 35)])?);
         }
-        let allowed =
-            compile(rules, SeccompAction::Errno(libc::ENOSYS.cast_unsigned()), SeccompAction::Allow)?;
+        let allowed = compile(
+            rules,
+            SeccompAction::Errno(libc::ENOSYS.cast_unsigned()),
+            SeccompAction::Allow,
+        )?;
         // See `Jail::grant_template`.
         let opens = BTreeMap::from([(libc::SYS_openat, when(&[(2, Eq, libc::O_RDWR)])?)]);
         let template = has_template
@@ -91,14 +111,20 @@ impl Filters {
     }
 
     pub fn apply(&mut self) -> io::Result<()> {
-        for instruction in
-            self.allowed.iter_mut().filter(|instruction| instruction.k == OWN_PID.cast_unsigned())
+        for instruction in self
+            .allowed
+            .iter_mut()
+            .filter(|instruction| instruction.k == OWN_PID.cast_unsigned())
         {
             instruction.k = std::process::id();
         }
-        let apply =
-            |program: &BpfProgram| seccompiler::apply_filter(program).map_err(|_| io::Error::last_os_error());
-        self.template.iter().chain([&self.allowed]).try_for_each(apply)
+        let apply = |program: &BpfProgram| {
+            seccompiler::apply_filter(program).map_err(|_| io::Error::last_os_error())
+        };
+        self.template
+            .iter()
+            .chain([&self.allowed])
+            .try_for_each(apply)
     }
 }
 
@@ -112,7 +138,9 @@ fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<Vec<SeccompRule>, Back
             value.cast_unsigned().into(),
         )
     };
-    Ok(vec![SeccompRule::new(conditions.iter().map(condition).collect::<Result<_, _>>()?)?])
+    Ok(vec![SeccompRule::new(
+        conditions.iter().map(condition).collect::<Result<_, _>>()?,
+    )?])
 }
 
 fn compile(

@@ -27,17 +27,35 @@ struct Settings<'a> {
 }
 
 pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
-    let settings = Settings { host, files: [read(host, "credentials")?, read(host, "config")?] };
-    let in_file =
-        settings.files[1].get("registries").and_then(toml::Value::as_table).into_iter().flat_map(Table::keys);
-    let in_variable = |name: &String| {
-        Some(name.strip_prefix("CARGO_REGISTRIES_")?.strip_suffix("_INDEX")?.to_lowercase().replace('_', "-"))
+    let settings = Settings {
+        host,
+        files: [read(host, "credentials")?, read(host, "config")?],
     };
-    let names: BTreeSet<_> = in_file.cloned().chain(host.variables.keys().filter_map(in_variable)).collect();
+    let in_file = settings.files[1]
+        .get("registries")
+        .and_then(toml::Value::as_table)
+        .into_iter()
+        .flat_map(Table::keys);
+    let in_variable = |name: &String| {
+        Some(
+            name.strip_prefix("CARGO_REGISTRIES_")?
+                .strip_suffix("_INDEX")?
+                .to_lowercase()
+                .replace('_', "-"),
+        )
+    };
+    let names: BTreeSet<_> = in_file
+        .cloned()
+        .chain(host.variables.keys().filter_map(in_variable))
+        .collect();
     let mut indexes: Vec<_> = names
         .iter()
         .filter_map(|name| {
-            Some((name.as_str(), name.as_str(), settings.get(&["registries", name, "index"])?))
+            Some((
+                name.as_str(),
+                name.as_str(),
+                settings.get(&["registries", name, "index"])?,
+            ))
         })
         .collect();
 
@@ -46,7 +64,10 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
     });
     let last = chain.take(MAX_REPLACEMENTS).last().unwrap_or_default();
     if last == DEFAULT {
-        indexes.extend(host.default_of("cargo", default_index).map(|index| ("", "", index)));
+        indexes.extend(
+            host.default_of("cargo", default_index)
+                .map(|index| ("", "", index)),
+        );
     } else {
         let index = settings
             .get(&["source", &last, "registry"])
@@ -62,11 +83,16 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
             ));
             continue;
         };
-        let Some(mut source) = Source::parse(url, label)? else { continue };
+        let Some(mut source) = Source::parse(url, label)? else {
+            continue;
+        };
         // The default registry's token can only publish, so it is never looked up.
-        source.login =
-            settings.get(&["registries", name, "token"]).map(|token| Login::new(Form::Verbatim, &token));
-        source.ca_file = settings.get(&["http", "cainfo"]).and_then(|path| host.trusted(path));
+        source.login = settings
+            .get(&["registries", name, "token"])
+            .map(|token| Login::new(Form::Verbatim, &token));
+        source.ca_file = settings
+            .get(&["http", "cainfo"])
+            .and_then(|path| host.trusted(path));
         sources.push(source);
     }
     Ok(sources)
@@ -76,19 +102,28 @@ impl Settings<'_> {
     fn get(&self, key: &[&str]) -> Option<String> {
         let variable = format!("CARGO_{}", key.join("_").replace('-', "_").to_uppercase());
         let (first, rest) = key.split_first()?;
-        let mut in_files = self
-            .files
-            .iter()
-            .filter_map(|file| rest.iter().try_fold(file.get(*first)?, |value, part| value.get(part)));
-        self.host.variable(&variable).or_else(|| in_files.find_map(toml::Value::as_str)).map(str::to_owned)
+        let mut in_files = self.files.iter().filter_map(|file| {
+            rest.iter()
+                .try_fold(file.get(*first)?, |value, part| value.get(part))
+        });
+        self.host
+            .variable(&variable)
+            .or_else(|| in_files.find_map(toml::Value::as_str))
+            .map(str::to_owned)
     }
 }
 
 fn read(host: &Host, name: &str) -> Result<Table, String> {
     let old = host.path("CARGO_HOME", ".cargo").join(name);
-    let path = if old.exists() { old } else { old.with_extension("toml") };
+    let path = if old.exists() {
+        old
+    } else {
+        old.with_extension("toml")
+    };
     // The parser's own message would quote a line, which may hold a token.
-    host.read(&path).parse().map_err(|_| format!("{} is not valid TOML", path.display()))
+    host.read(&path)
+        .parse()
+        .map_err(|_| format!("{} is not valid TOML", path.display()))
 }
 
 /// cargo never prints its default index, but names a directory after that host when it resolves a crate.
@@ -97,8 +132,14 @@ fn default_index(mut cargo: Command) -> Option<String> {
     let manifest = scratch.path().join("Cargo.toml");
     let project = "[package]\nname = 'probe'\nversion = '0.0.0'\n[lib]\npath = 'lib.rs'\n[dependencies]\nitoa = '1'\n[workspace]\n";
     std::fs::write(&manifest, project).ok()?;
-    cargo.env("CARGO_HOME", scratch.path()).envs([("CARGO_NET_RETRY", "0"), ("CARGO_HTTP_TIMEOUT", "10")]);
-    cargo.args(["generate-lockfile", "--manifest-path"]).arg(manifest).output().ok()?;
+    cargo
+        .env("CARGO_HOME", scratch.path())
+        .envs([("CARGO_NET_RETRY", "0"), ("CARGO_HTTP_TIMEOUT", "10")]);
+    cargo
+        .args(["generate-lockfile", "--manifest-path"])
+        .arg(manifest)
+        .output()
+        .ok()?;
     let indexes = scratch.path().join("registry/index");
     let name = crate::dirs::names_in(&indexes)
         .into_iter()
@@ -107,11 +148,18 @@ fn default_index(mut cargo: Command) -> Option<String> {
 }
 
 pub async fn sample(probe: &mut Probe<'_>) {
-    let Some((_, text)) = probe.document("config.json", "*/*").await else { return };
+    let Some((_, text)) = probe.document("config.json", "*/*").await else {
+        return;
+    };
     let config: Value = serde_json::from_str(&text).unwrap_or_default();
-    let Some(base) = config["dl"].as_str() else { return };
-    let template =
-        if base.contains('{') { base.to_owned() } else { format!("{base}/{{crate}}/{{version}}/download") };
+    let Some(base) = config["dl"].as_str() else {
+        return;
+    };
+    let template = if base.contains('{') {
+        base.to_owned()
+    } else {
+        format!("{base}/{{crate}}/{{version}}/download")
+    };
     for (name, prefix, version) in [("itoa", "it/oa", "1.0.0"), ("cfg-if", "cf/g-", "1.0.0")] {
         let markers = [
             ("{crate}", name),
@@ -121,7 +169,11 @@ pub async fn sample(probe: &mut Probe<'_>) {
             ("{sha256-checksum}", name),
         ];
         if let Ok(url) = Url::parse(
-            &markers.iter().fold(template.clone(), |url, (marker, value)| url.replace(marker, value)),
+            &markers
+                .iter()
+                .fold(template.clone(), |url, (marker, value)| {
+                    url.replace(marker, value)
+                }),
         ) {
             probe.download(url).await;
         }
@@ -133,9 +185,15 @@ pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
     let quoted = |text: &str| toml::Value::from(text).to_string();
     for source in sources.iter().filter(|source| !source.label.is_empty()) {
         // cargo refuses two names for one index, so a replacement that has its own name keeps that.
-        let named = sources.iter().find(|other| other.url == source.url).unwrap_or(source);
+        let named = sources
+            .iter()
+            .find(|other| other.url == source.url)
+            .unwrap_or(source);
         if source.label == MIRROR {
-            file.push(format!("[source.{DEFAULT}]\nreplace-with = {}", quoted(named.label)));
+            file.push(format!(
+                "[source.{DEFAULT}]\nreplace-with = {}",
+                quoted(named.label)
+            ));
         }
         if named.label == source.label {
             file.push(format!(
@@ -143,7 +201,11 @@ pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
                 quoted(source.label),
                 quoted(&format!("sparse+{}", source.url))
             ));
-            file.extend(source.login.map(|(_, placeholder)| format!("token = {}", quoted(placeholder))));
+            file.extend(
+                source
+                    .login
+                    .map(|(_, placeholder)| format!("token = {}", quoted(placeholder))),
+            );
         }
     }
     if file.len() > 1 {

@@ -29,17 +29,23 @@ impl Host {
             store: store.clone(),
             variables: std::env::vars_os().filter_map(text).collect(),
             etc: "/etc".into(),
-            workspace: workspace.canonicalize().unwrap_or_else(|_| workspace.into()),
+            workspace: workspace
+                .canonicalize()
+                .unwrap_or_else(|_| workspace.into()),
         }
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.variables
+            .get(name)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
     }
 
     /// The path in a variable, or else `default` under the home directory.
     pub fn path(&self, variable: &str, default: &str) -> PathBuf {
-        self.variable(variable).map_or_else(|| self.home(default), PathBuf::from)
+        self.variable(variable)
+            .map_or_else(|| self.home(default), PathBuf::from)
     }
 
     pub fn home(&self, path: &str) -> PathBuf {
@@ -57,14 +63,22 @@ impl Host {
 
     /// A settings file; empty if there is none.
     pub fn read(&self, path: impl AsRef<Path>) -> String {
-        let bytes = self.trusted(path).and_then(|path| fs::read(path).ok()).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()
+        let bytes = self
+            .trusted(path)
+            .and_then(|path| fs::read(path).ok())
+            .unwrap_or_default();
+        String::from_utf8_lossy(&bytes)
+            .trim_start_matches('\u{feff}')
+            .to_owned()
     }
 
     /// The settings files in a directory, in order.
     pub fn files_in(&self, directory: &str) -> Vec<PathBuf> {
         let directory = self.etc.join(directory);
-        crate::dirs::names_in(&directory).into_iter().map(|name| directory.join(name)).collect()
+        crate::dirs::names_in(&directory)
+            .into_iter()
+            .map(|name| directory.join(name))
+            .collect()
     }
 
     pub fn program(&self, name: &str) -> Option<PathBuf> {
@@ -73,14 +87,28 @@ impl Host {
     }
 
     /// The registry that `program` uses when nothing is set, as `ask` finds it out by running it.
-    pub fn default_of(&self, program: &str, ask: impl FnOnce(Command) -> Option<String>) -> Option<String> {
+    pub fn default_of(
+        &self,
+        program: &str,
+        ask: impl FnOnce(Command) -> Option<String>,
+    ) -> Option<String> {
         let path = self.program(program)?;
-        let key = format!("default {} {}", path.display(), fs::metadata(&path).ok()?.mtime());
+        let key = format!(
+            "default {} {}",
+            path.display(),
+            fs::metadata(&path).ok()?.mtime()
+        );
         memory::recall(&self.store, &key, || {
             let mut command = Command::new(&path);
             let kept = self.variables.iter().filter(|(name, _)| is_harmless(name));
-            command.env_clear().envs(kept).env("PATH", std::env::join_paths(self.search_path()).ok()?);
-            command.current_dir("/").stdin(Stdio::null()).stderr(Stdio::null());
+            command
+                .env_clear()
+                .envs(kept)
+                .env("PATH", std::env::join_paths(self.search_path()).ok()?);
+            command
+                .current_dir("/")
+                .stdin(Stdio::null())
+                .stderr(Stdio::null());
             // A login must not reach the store.
             ask(command).filter(|url| !url.contains('@'))
         })
@@ -88,15 +116,25 @@ impl Host {
 
     /// The user and password for `host` in text of the `.netrc` format. apt's may name more than a host.
     pub fn netrc_login(text: &str, host: &str) -> Option<(String, String)> {
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let lines = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'));
         let words: Vec<_> = lines.flat_map(str::split_whitespace).collect();
         let is_host = |machine: &str| {
-            machine.rsplit("://").next().and_then(|rest| rest.split([':', '/']).next()) == Some(host)
+            machine
+                .rsplit("://")
+                .next()
+                .and_then(|rest| rest.split([':', '/']).next())
+                == Some(host)
         };
         let mut entries = words.split(|word| ["machine", "default"].contains(word));
         let entry = entries.find(|entry| entry.first().is_some_and(|machine| is_host(machine)))?;
-        let field =
-            |name| entry[1..].chunks_exact(2).find(|pair| pair[0] == name).map(|pair| pair[1].to_owned());
+        let field = |name| {
+            entry[1..]
+                .chunks_exact(2)
+                .find(|pair| pair[0] == name)
+                .map(|pair| pair[1].to_owned())
+        };
         Some((field("login")?, field("password")?))
     }
 

@@ -26,8 +26,11 @@ pub fn recall<T: Serialize + DeserializeOwned>(
     find: impl FnOnce() -> Option<T>,
 ) -> Option<T> {
     let (cache, now) = (store.cache("registries"), SystemTime::now());
-    let stored =
-        cache.get(key.as_bytes()).ok().flatten().and_then(|entry| std::fs::read(entry.file(FILE)).ok());
+    let stored = cache
+        .get(key.as_bytes())
+        .ok()
+        .flatten()
+        .and_then(|entry| std::fs::read(entry.file(FILE)).ok());
     let stored = stored.and_then(|bytes| serde_json::from_slice::<Record<T>>(&bytes).ok());
     let old = match stored.filter(|record| record.version == VERSION) {
         Some(record) if (now..now + FRESH).contains(&record.until) => return record.value,
@@ -40,7 +43,9 @@ pub fn recall<T: Serialize + DeserializeOwned>(
         value: found.or(old),
     };
     // Failing to remember costs only time.
-    if let (Ok(Some(draft)), Ok(bytes)) = (cache.try_draft(key.as_bytes()), serde_json::to_vec(&record)) {
+    if let (Ok(Some(draft)), Ok(bytes)) =
+        (cache.try_draft(key.as_bytes()), serde_json::to_vec(&record))
+    {
         let _ = draft.write(FILE, &bytes).and_then(|()| draft.publish());
     }
     record.value

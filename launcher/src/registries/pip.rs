@@ -16,24 +16,43 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
     let settings = settings(host);
     let get = |key: &str| {
         let variable = host.variable(&format!("PIP_{}", key.replace('-', "_").to_uppercase()));
-        let in_file =
-            |section: &str| settings.get(&(section.to_owned(), key.to_owned())).map(|value| value.trim());
+        let in_file = |section: &str| {
+            settings
+                .get(&(section.to_owned(), key.to_owned()))
+                .map(|value| value.trim())
+        };
         variable
             .or_else(|| in_file("install"))
             .or_else(|| in_file("global"))
             .filter(|value| !value.is_empty())
     };
-    let default = || ["pip3", "pip"].iter().find_map(|program| host.default_of(program, default_index));
+    let default = || {
+        ["pip3", "pip"]
+            .iter()
+            .find_map(|program| host.default_of(program, default_index))
+    };
     let index = get("index-url").map(str::to_owned).or_else(default);
-    let extra = get("extra-index-url").unwrap_or_default().split_whitespace().map(|url| (url, EXTRA));
+    let extra = get("extra-index-url")
+        .unwrap_or_default()
+        .split_whitespace()
+        .map(|url| (url, EXTRA));
     let netrc = host.read(host.path("NETRC", ".netrc"));
     let mut sources = Vec::new();
-    for (url, label) in index.as_deref().map(|url| (url, "")).into_iter().chain(extra) {
-        let Some(mut source) = Source::parse(url, label)? else { continue };
-        let stored =
-            Host::netrc_login(&netrc, source.host()).map(|(user, password)| Login::basic(&user, &password));
+    for (url, label) in index
+        .as_deref()
+        .map(|url| (url, ""))
+        .into_iter()
+        .chain(extra)
+    {
+        let Some(mut source) = Source::parse(url, label)? else {
+            continue;
+        };
+        let stored = Host::netrc_login(&netrc, source.host())
+            .map(|(user, password)| Login::basic(&user, &password));
         source.login = source.login.or(stored);
-        source.ca_file = get("cert").and_then(|path| host.trusted(path)).filter(|path| path.is_file());
+        source.ca_file = get("cert")
+            .and_then(|path| host.trusted(path))
+            .filter(|path| path.is_file());
         sources.push(source);
     }
     Ok(sources)
@@ -41,11 +60,26 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
 
 /// pip tells its default nowhere but in its help.
 fn default_index(mut pip: Command) -> Option<String> {
-    let help =
-        String::from_utf8(pip.args(["download", "--help"]).env("COLUMNS", "500").output().ok()?.stdout)
-            .ok()?;
-    let (_, default) = help.split_once("--index-url <url>")?.1.split_once("(default")?;
-    Some(default.split_once(')')?.0.trim_start_matches(':').trim().to_owned())
+    let help = String::from_utf8(
+        pip.args(["download", "--help"])
+            .env("COLUMNS", "500")
+            .output()
+            .ok()?
+            .stdout,
+    )
+    .ok()?;
+    let (_, default) = help
+        .split_once("--index-url <url>")?
+        .1
+        .split_once("(default")?;
+    Some(
+        default
+            .split_once(')')?
+            .0
+            .trim_start_matches(':')
+            .trim()
+            .to_owned(),
+    )
 }
 
 /// By section and key. A virtual environment's own file is left out: it belongs to a project.
@@ -63,10 +97,15 @@ fn settings(host: &Host) -> BTreeMap<(String, String), String> {
     let mut settings = BTreeMap::<_, String>::new();
     for file in files {
         let mut place = (String::new(), String::new());
-        for line in host.read(file).lines().filter(|line| !line.trim().starts_with(['#', ';'])) {
+        for line in host
+            .read(file)
+            .lines()
+            .filter(|line| !line.trim().starts_with(['#', ';']))
+        {
             if let Some(section) = line.trim().strip_prefix('[') {
                 place = (section.trim_end_matches(']').to_owned(), String::new());
-            } else if line.starts_with([' ', '\t']) && !place.1.is_empty() && !line.contains(" = ") {
+            } else if line.starts_with([' ', '\t']) && !place.1.is_empty() && !line.contains(" = ")
+            {
                 settings.entry(place.clone()).or_default().push_str(line);
             } else if let Some((key, value)) = line.split_once(['=', ':']) {
                 place.1 = key.trim().to_lowercase().replace('_', "-");
@@ -79,8 +118,12 @@ fn settings(host: &Host) -> BTreeMap<(String, String), String> {
 
 pub async fn sample(probe: &mut Probe<'_>) {
     for project in ["six/", "iniconfig/"] {
-        let Some((page, html)) = probe.document(project, "text/html").await else { continue };
-        let link = html.rsplit_once("href=").and_then(|(_, rest)| rest.split(['"', '\'']).nth(1));
+        let Some((page, html)) = probe.document(project, "text/html").await else {
+            continue;
+        };
+        let link = html
+            .rsplit_once("href=")
+            .and_then(|(_, rest)| rest.split(['"', '\'']).nth(1));
         if let Some(Ok(file)) = link.map(|link| page.join(&link.replace("&amp;", "&"))) {
             probe.download(file).await;
         }
@@ -90,16 +133,26 @@ pub async fn sample(probe: &mut Probe<'_>) {
 pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
     let with_login = |source: &Seen| {
         let mut url = source.url.clone();
-        if let Some((user, password)) = source.login.and_then(|(form, placeholder)| form.pair(placeholder)) {
+        if let Some((user, password)) = source
+            .login
+            .and_then(|(form, placeholder)| form.pair(placeholder))
+        {
             let _ = (url.set_username(user), url.set_password(Some(password)));
         }
         url.to_string()
     };
     let list = |label| {
-        sources.iter().filter(|source| source.label == label).map(with_login).collect::<Vec<_>>().join(" ")
+        sources
+            .iter()
+            .filter(|source| source.label == label)
+            .map(with_login)
+            .collect::<Vec<_>>()
+            .join(" ")
     };
-    let plain =
-        sources.iter().filter(|source| source.url.scheme() == "http").map(|source| source.url.authority());
+    let plain = sources
+        .iter()
+        .filter(|source| source.url.scheme() == "http")
+        .map(|source| source.url.authority());
     let variables = [
         ("PIP_INDEX_URL", list("")),
         ("PIP_EXTRA_INDEX_URL", list(EXTRA)),

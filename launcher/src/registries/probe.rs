@@ -40,10 +40,20 @@ pub struct Probe<'a> {
 
 /// None if the registry could not be asked. Call it from a thread without a runtime.
 pub fn survey(source: &Source, client: Registry) -> Option<Learnt> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds without CMake"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let is_private = addresses(&source.url).iter().any(|address| !is_public(address.ip()));
-    let mut probe = Probe { source, is_private, visited: Vec::new(), failed: false };
+    let is_private = addresses(&source.url)
+        .iter()
+        .any(|address| !is_public(address.ip()));
+    let mut probe = Probe {
+        source,
+        is_private,
+        visited: Vec::new(),
+        failed: false,
+    };
     let samples = async {
         match client {
             Registry::Npm => npm::sample(&mut probe).await,
@@ -52,8 +62,12 @@ pub fn survey(source: &Source, client: Registry) -> Option<Learnt> {
             Registry::Apt => apt::sample(&mut probe).await,
         }
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-    let finished = runtime.block_on(async { tokio::time::timeout(PATIENCE, samples).await.is_ok() });
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .ok()?;
+    let finished =
+        runtime.block_on(async { tokio::time::timeout(PATIENCE, samples).await.is_ok() });
     runtime.shutdown_background();
     if !finished || probe.failed {
         crate::printer::warning(format_args!(
@@ -62,18 +76,31 @@ pub fn survey(source: &Source, client: Registry) -> Option<Learnt> {
         ));
         return None;
     }
-    Some(Learnt { is_private, downloads: directories(&probe.visited) })
+    Some(Learnt {
+        is_private,
+        downloads: directories(&probe.visited),
+    })
 }
 
 impl Probe<'_> {
     /// The document at `path` from the registry, and where it was found in the end.
     pub async fn document(&mut self, path: &str, accept: &str) -> Option<(Url, String)> {
-        let mut response = self.follow(self.source.url.join(path).ok()?, accept).await?;
+        let mut response = self
+            .follow(self.source.url.join(path).ok()?, accept)
+            .await?;
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.ok()?.filter(|_| body.len() < MAX_DOCUMENT_BYTES) {
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .ok()?
+            .filter(|_| body.len() < MAX_DOCUMENT_BYTES)
+        {
             body.extend(chunk);
         }
-        Some((response.url().clone(), String::from_utf8_lossy(&body).into_owned()))
+        Some((
+            response.url().clone(),
+            String::from_utf8_lossy(&body).into_owned(),
+        ))
     }
 
     /// Follows a download as far as its first bytes.
@@ -92,11 +119,18 @@ impl Probe<'_> {
                 self.visited.push(url.clone());
             }
             let sent = self.send(&url, &addresses, accept, is_own).await;
-            let Some(response) = sent.ok().filter(|response| !response.status().is_server_error()) else {
+            let Some(response) = sent
+                .ok()
+                .filter(|response| !response.status().is_server_error())
+            else {
                 self.failed = true;
                 return None;
             };
-            match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
+            match response
+                .headers()
+                .get(LOCATION)
+                .filter(|_| response.status().is_redirection())
+            {
                 Some(next) => url = url.join(next.to_str().ok()?).ok()?,
                 None => return response.error_for_status().ok(),
             }
@@ -111,8 +145,12 @@ impl Probe<'_> {
         accept: &str,
         is_own: bool,
     ) -> reqwest::Result<reqwest::Response> {
-        let authorities =
-            self.source.ca_file.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+        let authorities = self
+            .source
+            .ca_file
+            .as_ref()
+            .and_then(|path| std::fs::read(path).ok())
+            .unwrap_or_default();
         let mut client = reqwest::Client::builder()
             .user_agent(concat!("doberman/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -144,7 +182,8 @@ pub fn may_lead_to(registry: &Url, is_private: bool, url: &Url, addresses: &[Soc
     let is_fit = |address: &SocketAddr| {
         let address = address.ip().to_canonical();
         let is_this_machine = address.is_loopback() || address.is_unspecified();
-        let is_allowed_here = !is_this_machine || is_loopback(registry) || url.origin() == registry.origin();
+        let is_allowed_here =
+            !is_this_machine || is_loopback(registry) || url.origin() == registry.origin();
         is_public(address) || is_private && may_hold_a_mirror(address) && is_allowed_here
     };
     ["http", "https"].contains(&url.scheme()) && addresses.iter().all(is_fit)
@@ -154,11 +193,19 @@ pub fn may_lead_to(registry: &Url, is_private: bool, url: &Url, addresses: &[Soc
 pub fn directories(visited: &[Url]) -> Vec<String> {
     let mut tops = BTreeMap::<_, Vec<_>>::new();
     for url in visited {
-        let top = url.path().trim_start_matches('/').split_once('/').map(|(top, _)| top);
-        tops.entry(url.origin().ascii_serialization()).or_default().push(top);
+        let top = url
+            .path()
+            .trim_start_matches('/')
+            .split_once('/')
+            .map(|(top, _)| top);
+        tops.entry(url.origin().ascii_serialization())
+            .or_default()
+            .push(top);
     }
     let directory = |(origin, tops): (String, Vec<Option<&str>>)| match tops[..] {
-        [Some(top), _, ..] if tops.iter().all(|other| *other == Some(top)) => format!("{origin}/{top}/"),
+        [Some(top), _, ..] if tops.iter().all(|other| *other == Some(top)) => {
+            format!("{origin}/{top}/")
+        }
         _ => format!("{origin}/"),
     };
     tops.into_iter().map(directory).collect()

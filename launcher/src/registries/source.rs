@@ -62,12 +62,21 @@ pub struct Seen<'a> {
 
 impl Login {
     pub fn new(form: Form, secret: &str) -> Self {
-        Self { form, secret: secret.into(), variable: String::new() }
+        Self {
+            form,
+            secret: secret.into(),
+            variable: String::new(),
+        }
     }
 
     pub fn basic(user: &str, password: &str) -> Self {
         match password {
-            "" | "x-oauth-basic" => Self::new(Form::User { password: password.into() }, user),
+            "" | "x-oauth-basic" => Self::new(
+                Form::User {
+                    password: password.into(),
+                },
+                user,
+            ),
             _ => Self::new(Form::Password { user: user.into() }, password),
         }
     }
@@ -87,19 +96,35 @@ impl Form {
 impl Source {
     /// None for what is not on the web, such as a directory. The error never quotes the text.
     pub fn parse(text: &str, label: &str) -> Result<Option<Self>, String> {
-        if !["http:", "https:"].iter().any(|scheme| text.to_ascii_lowercase().starts_with(scheme)) {
+        if !["http:", "https:"]
+            .iter()
+            .any(|scheme| text.to_ascii_lowercase().starts_with(scheme))
+        {
             return Ok(None);
         }
-        let mut url =
-            Url::parse(text).map_err(|error| format!("a registry's address is not a URL ({error})"))?;
-        let decode = |part: &str| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
-        let login = (!user.is_empty() || !password.is_empty()).then(|| Login::basic(&user, &password));
+        let mut url = Url::parse(text)
+            .map_err(|error| format!("a registry's address is not a URL ({error})"))?;
+        let decode = |part: &str| {
+            percent_encoding::percent_decode_str(part)
+                .decode_utf8_lossy()
+                .into_owned()
+        };
+        let (user, password) = (
+            decode(url.username()),
+            decode(url.password().unwrap_or_default()),
+        );
+        let login =
+            (!user.is_empty() || !password.is_empty()).then(|| Login::basic(&user, &password));
         let _ = (url.set_username(""), url.set_password(None));
         url.set_query(None);
         url.set_fragment(None);
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
-        Ok(Some(Self { url, label: label.into(), login, ca_file: None }))
+        Ok(Some(Self {
+            url,
+            label: label.into(),
+            login,
+            ca_file: None,
+        }))
     }
 
     pub fn host(&self) -> &str {
@@ -115,7 +140,13 @@ impl Source {
             ));
             return None;
         }
-        let key = format!("{} {} {} {}", super::name(client), self.url, self.label, self.login.is_some());
+        let key = format!(
+            "{} {} {} {}",
+            super::name(client),
+            self.url,
+            self.label,
+            self.login.is_some()
+        );
         let learnt = memory::recall(&host.store, &key, || probe::survey(&self, client));
         // An address can change, so only the need for one is remembered.
         let is_private = learnt.as_ref().is_none_or(|learnt| learnt.is_private);
@@ -126,19 +157,36 @@ impl Source {
             Some(rule)
         };
         // The others link to paths of their own host that no sample reveals.
-        let own = rule(&self.url, (client == Registry::Apt).then(|| self.url.path()))?;
-        let downloads =
-            learnt.iter().flat_map(|learnt| &learnt.downloads).filter_map(|url| Url::parse(url).ok());
-        let downloads = downloads.filter_map(|url| rule(&url, Some(url.path()))).collect();
-        Some(Reached { source: self, own, downloads })
+        let own = rule(
+            &self.url,
+            (client == Registry::Apt).then(|| self.url.path()),
+        )?;
+        let downloads = learnt
+            .iter()
+            .flat_map(|learnt| &learnt.downloads)
+            .filter_map(|url| Url::parse(url).ok());
+        let downloads = downloads
+            .filter_map(|url| rule(&url, Some(url.path())))
+            .collect();
+        Some(Reached {
+            source: self,
+            own,
+            downloads,
+        })
     }
 
     pub fn seen<'a>(&'a self, placeholders: &'a [(String, String)]) -> Seen<'a> {
         let login = self.login.as_ref().and_then(|login| {
-            let (_, placeholder) = placeholders.iter().find(|(variable, _)| *variable == login.variable)?;
+            let (_, placeholder) = placeholders
+                .iter()
+                .find(|(variable, _)| *variable == login.variable)?;
             Some((&login.form, placeholder.as_str()))
         });
-        Seen { url: guest_url(&self.url), label: &self.label, login }
+        Seen {
+            url: guest_url(&self.url),
+            label: &self.label,
+            login,
+        }
     }
 }
 
@@ -146,7 +194,11 @@ impl Source {
 fn read_only(url: &Url, directory: Option<&str>) -> Option<Rule> {
     let host: doberman_profiles::HostName = url.host_str()?.parse().ok()?;
     let mut rule = Rule::new(host.as_str().parse().ok()?, url.port_or_known_default()?);
-    rule.protocol = if url.scheme() == "http" { Protocol::Http } else { Protocol::Https };
+    rule.protocol = if url.scheme() == "http" {
+        Protocol::Http
+    } else {
+        Protocol::Https
+    };
     rule.methods = vec!["GET".parse().ok()?, "HEAD".parse().ok()?];
     rule.when_tainted = WhenTainted::Fetch;
     if let Some(directory) = directory.filter(|directory| *directory != "/") {
@@ -159,7 +211,9 @@ fn read_only(url: &Url, directory: Option<&str>) -> Option<Rule> {
 fn private_address(url: &Url) -> Option<SocketAddr> {
     let mut addresses = url.socket_addrs(|| None).ok()?;
     addresses.sort_by_key(SocketAddr::is_ipv6);
-    addresses.into_iter().find(|address| !is_public(address.ip()) && may_hold_a_mirror(address.ip()))
+    addresses
+        .into_iter()
+        .find(|address| !is_public(address.ip()) && may_hold_a_mirror(address.ip()))
 }
 
 /// Not so the link-local and other addresses at which clouds serve a machine's own credentials.
@@ -167,9 +221,14 @@ pub fn may_hold_a_mirror(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(v4) => {
             !v4.is_link_local()
-                && !matches!(v4.octets(), [168, 63, 129, 16] | [100, 100, 100, 200] | [192, 0, 0, _])
+                && !matches!(
+                    v4.octets(),
+                    [168, 63, 129, 16] | [100, 100, 100, 200] | [192, 0, 0, _]
+                )
         }
-        IpAddr::V6(v6) => !v6.is_unicast_link_local() && !matches!(v6.segments(), [0xfd00, 0xec2, ..]),
+        IpAddr::V6(v6) => {
+            !v6.is_unicast_link_local() && !matches!(v6.segments(), [0xfd00, 0xec2, ..])
+        }
     }
 }
 

@@ -25,7 +25,9 @@ fn host(files: &[(&str, &str)], variables: &[(&str, &str)]) -> (TempDir, Host) {
     let variables = variables.iter().chain(&[("HOME", "ROOT/home")]);
     let host = Host {
         store: Store::open(&root.path().join("store"), |_| {}).unwrap(),
-        variables: variables.map(|(name, value)| ((*name).to_owned(), at(value))).collect(),
+        variables: variables
+            .map(|(name, value)| ((*name).to_owned(), at(value)))
+            .collect(),
         etc: root.path().join("etc"),
         workspace: root.path().join("repo"),
     };
@@ -41,23 +43,39 @@ fn described(sources: &[Source]) -> Vec<String> {
             login
                 .form
                 .pair(secret)
-                .map_or(format!("<{secret}>"), |(user, password)| format!("<{user}:{password}>")),
+                .map_or(format!("<{secret}>"), |(user, password)| {
+                    format!("<{user}:{password}>")
+                }),
         )
     };
-    let line =
-        |source: &Source| format!("{} {} {}", source.label, source.url, login(source).unwrap_or_default());
-    sources.iter().map(|source| line(source).trim().to_owned()).collect()
+    let line = |source: &Source| {
+        format!(
+            "{} {} {}",
+            source.label,
+            source.url,
+            login(source).unwrap_or_default()
+        )
+    };
+    sources
+        .iter()
+        .map(|source| line(source).trim().to_owned())
+        .collect()
 }
 
 /// Serves `answer(path)` as the response after the status line's version, and records request heads.
 fn serve(answer: impl Fn(&str) -> String + Send + 'static) -> (u16, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, heads) = (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<_>>>::default());
+    let (port, heads) = (
+        listener.local_addr().unwrap().port(),
+        Arc::<Mutex<Vec<_>>>::default(),
+    );
     let recorded = heads.clone();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let lines =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let lines = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty());
             let head = lines.collect::<Vec<_>>().join("\n");
             let response = answer(head.split(' ').nth(1).unwrap());
             recorded.lock().unwrap().push(head);
@@ -74,13 +92,26 @@ fn npm_settings_are_layered_with_scopes_and_each_kind_of_login() {
          @b:registry=https://b.test/\n//b.test/:_auth={}\n@c:registry=https://c.test/\n//c.test/other/:_authToken=no\n",
         BASE64.encode(b"me:word")
     );
-    let (_root, mut host) =
-        host(&[("etc/npmrc", "registry=https://old.test"), ("home/.npmrc", &user)], &[("SET", "one")]);
-    let expected = ["https://a.test/npm/ <one>", "@b https://b.test/ <me:word>", "@c https://c.test/"];
+    let (_root, mut host) = host(
+        &[
+            ("etc/npmrc", "registry=https://old.test"),
+            ("home/.npmrc", &user),
+        ],
+        &[("SET", "one")],
+    );
+    let expected = [
+        "https://a.test/npm/ <one>",
+        "@b https://b.test/ <me:word>",
+        "@c https://c.test/",
+    ];
     assert_eq!(described(&npm::sources(&host).unwrap()), expected);
 
-    host.variables.insert("npm_config_registry".into(), "https://set.test".into());
-    assert_eq!(described(&npm::sources(&host).unwrap())[0], "https://set.test/");
+    host.variables
+        .insert("npm_config_registry".into(), "https://set.test".into());
+    assert_eq!(
+        described(&npm::sources(&host).unwrap())[0],
+        "https://set.test/"
+    );
     host.variables.insert("npm_command".into(), "run".into());
     assert_eq!(described(&npm::sources(&host).unwrap()), expected);
 }
@@ -89,8 +120,12 @@ fn npm_settings_are_layered_with_scopes_and_each_kind_of_login() {
 fn pip_settings_give_every_index_with_logins_from_the_url_or_netrc() {
     let user = "[install]\nIndex_Url: https://me:p%40ss@a.test/simple\n[global]\nindex-url = https://old.test\n\
                 extra-index-url =\n  https://b.test/simple\n  /srv/wheels\n  https://lone@c.test\n";
-    let netrc = "machine other.test login x password y\nmachine b.test\n login you\n password word\n";
-    let (_root, host) = host(&[("home/.config/pip/pip.conf", user), ("home/.netrc", netrc)], &[]);
+    let netrc =
+        "machine other.test login x password y\nmachine b.test\n login you\n password word\n";
+    let (_root, host) = host(
+        &[("home/.config/pip/pip.conf", user), ("home/.netrc", netrc)],
+        &[],
+    );
     let sources = pip::sources(&host).unwrap();
     let expected = [
         "https://a.test/simple/ <me:p@ss>",
@@ -98,7 +133,10 @@ fn pip_settings_give_every_index_with_logins_from_the_url_or_netrc() {
         "extra https://c.test/ <lone:>",
     ];
     assert_eq!(described(&sources), expected);
-    assert!(matches!(sources[2].login.as_ref().unwrap().form, Form::User { .. }));
+    assert!(matches!(
+        sources[2].login.as_ref().unwrap().form,
+        Form::User { .. }
+    ));
 }
 
 #[test]
@@ -106,9 +144,17 @@ fn cargo_settings_follow_a_replacement_and_leave_the_publishing_token_alone() {
     let config = "[source.crates-io]\nreplace-with = 'work'\n[registries.work]\nindex = 'sparse+https://a.test/i/'\n\
                   [registries.old]\nindex = 'https://b.test/index.git'\n";
     let credentials = "[registry]\ntoken = 'publish'\n[registries.work]\ntoken = 'read'\n";
-    let (_root, host) =
-        host(&[("home/.cargo/config.toml", config), ("home/.cargo/credentials.toml", credentials)], &[]);
-    let expected = ["work https://a.test/i/ <read>", "doberman-mirror https://a.test/i/ <read>"];
+    let (_root, host) = host(
+        &[
+            ("home/.cargo/config.toml", config),
+            ("home/.cargo/credentials.toml", credentials),
+        ],
+        &[],
+    );
+    let expected = [
+        "work https://a.test/i/ <read>",
+        "doberman-mirror https://a.test/i/ <read>",
+    ];
     assert_eq!(described(&cargo::sources(&host).unwrap()), expected);
 }
 
@@ -123,12 +169,18 @@ fn apt_sources_come_in_both_styles() {
         ("etc/apt/sources.list.d/a.sources", stanzas),
         ("etc/apt/sources.list.d/b.list.bak", "deb http://off.test x"),
         ("etc/mirrors", "https://b.test/debian\tpriority:1\n"),
-        ("etc/apt/auth.conf.d/b.conf", "machine https://b.test/debian login me password word"),
+        (
+            "etc/apt/auth.conf.d/b.conf",
+            "machine https://b.test/debian login me password word",
+        ),
     ];
     let (_root, host) = host(&files, &[]);
     assert_eq!(
         described(&apt::sources(&host)),
-        ["one http://a.test/debian/", "two https://b.test/debian/ <me:word>"]
+        [
+            "one http://a.test/debian/",
+            "two https://b.test/debian/ <me:word>"
+        ]
     );
 }
 
@@ -139,29 +191,49 @@ fn a_broken_setting_is_an_error_that_does_not_quote_it() {
         &[("PIP_INDEX_URL", "https://me:hidden@")],
     );
     for client in [Registry::Pip, Registry::Cargo] {
-        let error = Registries::learn_on(&host, &[client]).err().unwrap().to_string();
-        assert!(error.contains(name(client)) && !error.contains("hidden"), "{error}");
+        let error = Registries::learn_on(&host, &[client])
+            .err()
+            .unwrap()
+            .to_string();
+        assert!(
+            error.contains(name(client)) && !error.contains("hidden"),
+            "{error}"
+        );
     }
 }
 
 #[test]
 fn no_setting_or_program_comes_from_the_workspace() {
     let npm = "#!/bin/sh\necho https://planted.test";
-    let files =
-        [("repo/.npmrc", "registry=https://planted.test"), ("repo/bin/npm", npm), ("elsewhere/npm", npm)];
+    let files = [
+        ("repo/.npmrc", "registry=https://planted.test"),
+        ("repo/bin/npm", npm),
+        ("elsewhere/npm", npm),
+    ];
     let (root, host) = host(
         &files,
-        &[("NPM_CONFIG_USERCONFIG", "ROOT/repo/.npmrc"), ("PATH", "ROOT/repo/bin:ROOT/repo/link:.")],
+        &[
+            ("NPM_CONFIG_USERCONFIG", "ROOT/repo/.npmrc"),
+            ("PATH", "ROOT/repo/bin:ROOT/repo/link:."),
+        ],
     );
     symlink("../elsewhere", root.path().join("repo/link")).unwrap();
-    assert!(Registries::learn_on(&host, &[Registry::Npm]).unwrap().rules.is_empty());
+    assert!(
+        Registries::learn_on(&host, &[Registry::Npm])
+            .unwrap()
+            .rules
+            .is_empty()
+    );
 }
 
 #[test]
 fn a_clients_default_is_asked_for_once() {
     let (root, host) = host(&[("runs", "")], &[("PATH", "ROOT")]);
     symlink("/bin/sh", root.path().join("client")).unwrap();
-    let script = format!("echo >> {}/runs; printf https://default.test", root.path().display());
+    let script = format!(
+        "echo >> {}/runs; printf https://default.test",
+        root.path().display()
+    );
     for _ in 0..2 {
         let default = host.default_of("client", |mut client| {
             String::from_utf8(client.args(["-c", &script]).output().ok()?.stdout).ok()
@@ -175,36 +247,79 @@ fn a_clients_default_is_asked_for_once() {
 fn download_hosts_are_learnt_once_and_never_see_the_login() {
     let (files, file_heads) = serve(|_| "200 OK\r\n\r\n".into());
     let (index, index_heads) = serve(move |path| match path.strip_prefix("/simple/") {
-        Some(project) => format!("200 OK\r\n\r\n<a href=\"../../get/{project}x.whl#sha256=0\">x</a>"),
+        Some(project) => {
+            format!("200 OK\r\n\r\n<a href=\"../../get/{project}x.whl#sha256=0\">x</a>")
+        }
         None => format!("302 Found\r\nlocation: http://127.0.0.1:{files}/bucket{path}\r\n\r\n"),
     });
     let password = format!("word{index}");
-    let (_root, host) =
-        host(&[], &[("PIP_INDEX_URL", &format!("http://me:{password}@127.0.0.1:{index}/simple"))]);
+    let (_root, host) = host(
+        &[],
+        &[(
+            "PIP_INDEX_URL",
+            &format!("http://me:{password}@127.0.0.1:{index}/simple"),
+        )],
+    );
     let learnt = Registries::learn_on(&host, &[Registry::Pip]).unwrap();
 
-    let [own, download] = &learnt.rules[..] else { panic!("{:?}", learnt.rules) };
-    assert_eq!((own.address.unwrap().port(), download.address.unwrap().port()), (index, files));
+    let [own, download] = &learnt.rules[..] else {
+        panic!("{:?}", learnt.rules)
+    };
+    assert_eq!(
+        (
+            own.address.unwrap().port(),
+            download.address.unwrap().port()
+        ),
+        (index, files)
+    );
     assert!(own.allows_method("GET") && !own.allows_method("PUT"));
     assert!(download.allows_path("/bucket/any/y.whl") && !download.allows_path("/other/y.whl"));
-    assert!(index_heads.lock().unwrap().iter().all(|head| head.contains("authorization: Basic")));
-    assert!(file_heads.lock().unwrap().iter().all(|head| !head.contains("authorization")));
+    assert!(
+        index_heads
+            .lock()
+            .unwrap()
+            .iter()
+            .all(|head| head.contains("authorization: Basic"))
+    );
+    assert!(
+        file_heads
+            .lock()
+            .unwrap()
+            .iter()
+            .all(|head| !head.contains("authorization"))
+    );
 
-    let [Credential { env, from: CredentialSource::File(held), .. }] = &learnt.credentials[..] else {
+    let [
+        Credential {
+            env,
+            from: CredentialSource::File(held),
+            ..
+        },
+    ] = &learnt.credentials[..]
+    else {
         panic!()
     };
     assert_eq!(fs::read_to_string(held).unwrap(), password);
     let guest = learnt.guest_settings(&[(env.to_string(), "stand-in".into())]);
-    assert_eq!(guest.env[0].1, format!("http://me:stand-in@host.doberman.internal:{index}/simple/"));
+    assert_eq!(
+        guest.env[0].1,
+        format!("http://me:stand-in@host.doberman.internal:{index}/simple/")
+    );
 
     let asked = index_heads.lock().unwrap().len();
-    assert_eq!(Registries::learn_on(&host, &[Registry::Pip]).unwrap().rules, learnt.rules);
+    assert_eq!(
+        Registries::learn_on(&host, &[Registry::Pip]).unwrap().rules,
+        learnt.rules
+    );
     assert_eq!(index_heads.lock().unwrap().len(), asked);
 }
 
 #[test]
 fn a_registry_leads_to_no_address_more_private_than_its_own() {
-    let (registry, url) = (Url::parse("https://a.test").unwrap(), Url::parse("https://b.test").unwrap());
+    let (registry, url) = (
+        Url::parse("https://a.test").unwrap(),
+        Url::parse("https://b.test").unwrap(),
+    );
     let may = |is_private, address: &str| {
         probe::may_lead_to(
             &registry,
@@ -215,7 +330,13 @@ fn a_registry_leads_to_no_address_more_private_than_its_own() {
     };
     assert!(may(false, "1.1.1.1") && may(true, "10.0.0.1"));
     assert!(!may(false, "10.0.0.1"));
-    for address in ["127.0.0.1", "0.0.0.0", "169.254.169.254", "::ffff:169.254.169.254", "fd00:ec2::254"] {
+    for address in [
+        "127.0.0.1",
+        "0.0.0.0",
+        "169.254.169.254",
+        "::ffff:169.254.169.254",
+        "fd00:ec2::254",
+    ] {
         assert!(!may(true, address), "{address}");
     }
 }

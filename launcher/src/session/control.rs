@@ -35,11 +35,16 @@ const FAREWELL: Duration = Duration::from_secs(1);
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
     #[error("no running session matches \"{0}\"")]
-    #[diagnostic(help("`doberman ps` lists the running sessions; `doberman log ID` tells how one ended"))]
+    #[diagnostic(help(
+        "`doberman ps` lists the running sessions; `doberman log ID` tells how one ended"
+    ))]
     NotRunning(String),
     #[error("cannot reach session {id}")]
     #[diagnostic(help("it may be still starting, or have just ended; see `doberman ps`"))]
-    Unreachable { id: String, source: doberman_protocol::Error },
+    Unreachable {
+        id: String,
+        source: doberman_protocol::Error,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,7 +98,11 @@ impl Server {
 
     pub fn start(listener: UnixListener, live: Arc<Live>) -> Self {
         let ((stop, stops), (outcome, mut ended)) = (mpsc::channel(1), watch::channel(None));
-        let handler = Handler { live, stop, outcome: ended.clone() };
+        let handler = Handler {
+            live,
+            stop,
+            outcome: ended.clone(),
+        };
         let task = tokio::spawn(async move {
             let mut clients = JoinSet::new();
             loop {
@@ -105,7 +114,11 @@ impl Server {
             }
             let _ = tokio::time::timeout(FAREWELL, clients.join_all()).await;
         });
-        Self { stops, outcome, task }
+        Self {
+            stops,
+            outcome,
+            task,
+        }
     }
 
     pub async fn stop_requested(&mut self) {
@@ -140,11 +153,17 @@ impl Handler {
     async fn answer(mut self, mut streams: mpsc::UnboundedReceiver<Stream>) -> Option<()> {
         let mut stream = streams.recv().await?;
         let live = &self.live;
-        match doberman_protocol::receive_within(&mut stream, MAX_COMMAND).await.ok()? {
+        match doberman_protocol::receive_within(&mut stream, MAX_COMMAND)
+            .await
+            .ok()?
+        {
             Request::Exec { argv, wiring } => {
                 let mut next = async || {
                     let mut stream = streams.recv().await?;
-                    doberman_protocol::receive::<()>(&mut stream).await.ok().map(|()| stream)
+                    doberman_protocol::receive::<()>(&mut stream)
+                        .await
+                        .ok()
+                        .map(|()| stream)
                 };
                 let client = Job {
                     control: stream,
@@ -171,7 +190,13 @@ impl Handler {
             }
             Request::Held => reply(stream, Ok(live.gate.held())).await,
             Request::Answer { id, answer } => {
-                reply(stream, live.gate.answer(&id, answer).map_err(|error| Failure::of(&error))).await
+                reply(
+                    stream,
+                    live.gate
+                        .answer(&id, answer)
+                        .map_err(|error| Failure::of(&error)),
+                )
+                .await
             }
             Request::Stop => {
                 let _ = self.stop.try_send(());
@@ -189,8 +214,10 @@ async fn reply(mut stream: Stream, answer: Result<impl Serialize, Failure>) -> O
 
 /// Joins a client's streams to the guest's. Secrets are starred here, so they never reach the client.
 async fn splice(client: Job, guest: Job, live: &Live) {
-    let ((commands, mut to_client), (mut events, to_guest)) =
-        (tokio::io::split(client.control), tokio::io::split(guest.control));
+    let ((commands, mut to_client), (mut events, to_guest)) = (
+        tokio::io::split(client.control),
+        tokio::io::split(guest.control),
+    );
     let relay_events = async move {
         while let Ok(mut event) = doberman_protocol::receive(&mut events).await {
             if let (JobEvent::Exited(status), Some(ending)) = (&mut event, live.cut_short.get()) {
@@ -224,7 +251,13 @@ pub struct Client {
 impl Client {
     /// The running session whose id starts or ends with `part`.
     pub fn find(dirs: &Dirs, part: &str) -> miette::Result<Self> {
-        match dirs::pick(journal::live(dirs).into_iter().map(|record| record.id).collect(), part) {
+        match dirs::pick(
+            journal::live(dirs)
+                .into_iter()
+                .map(|record| record.id)
+                .collect(),
+            part,
+        ) {
             Ok(id) => Ok(Self::of(dirs, id)),
             Err(dirs::Error::UnknownSession(part)) => Err(Error::NotRunning(part).into()),
             Err(error) => Err(error.into()),
@@ -232,7 +265,10 @@ impl Client {
     }
 
     pub fn of(dirs: &Dirs, id: String) -> Self {
-        Self { directory: dirs.runs().join(&id), id }
+        Self {
+            directory: dirs.runs().join(&id),
+            id,
+        }
     }
 
     pub async fn exec(&self, argv: Vec<OsString>, wiring: Wiring) -> miette::Result<Job> {
@@ -245,11 +281,18 @@ impl Client {
                 stderr: opener.open(&()).await?,
             })
         };
-        Ok(open.await.map_err(|source| Error::Unreachable { id: self.id.clone(), source })?)
+        Ok(open.await.map_err(|source| Error::Unreachable {
+            id: self.id.clone(),
+            source,
+        })?)
     }
 
     pub async fn copy(&self, paths: Vec<OsString>, destination: PathBuf) -> miette::Result<Copied> {
-        self.ask(&Request::Copy { paths, destination: destination.into() }).await
+        self.ask(&Request::Copy {
+            paths,
+            destination: destination.into(),
+        })
+        .await
     }
 
     pub async fn held(&self) -> miette::Result<Vec<Held>> {
@@ -266,16 +309,20 @@ impl Client {
     }
 
     async fn ask<T: DeserializeOwned>(&self, request: &Request) -> miette::Result<T> {
-        let ask =
-            async { doberman_protocol::receive_within(&mut self.open(request).await?.1, MAX_COMMAND).await };
-        let answer: Result<T, Failure> =
-            ask.await.map_err(|source| Error::Unreachable { id: self.id.clone(), source })?;
+        let ask = async {
+            doberman_protocol::receive_within(&mut self.open(request).await?.1, MAX_COMMAND).await
+        };
+        let answer: Result<T, Failure> = ask.await.map_err(|source| Error::Unreachable {
+            id: self.id.clone(),
+            source,
+        })?;
         Ok(answer?)
     }
 
     async fn open(&self, request: &Request) -> Result<(Opener, Stream), doberman_protocol::Error> {
         let directory = File::open(&self.directory)?;
-        let (opener, driver) = Opener::over(UnixStream::connect(address(&directory)).await?).await?;
+        let (opener, driver) =
+            Opener::over(UnixStream::connect(address(&directory)).await?).await?;
         tokio::spawn(driver);
         let stream = opener.open(request).await?;
         Ok((opener, stream))

@@ -9,7 +9,11 @@ const PAGE: u64 = 4096;
 const DISK_SLACK: u64 = 8 << 20;
 
 /// The names of the settings that differ.
-pub fn mismatches(effective: &Effective, profile: &Profile, identity: Identity) -> Vec<&'static str> {
+pub fn mismatches(
+    effective: &Effective,
+    profile: &Profile,
+    identity: Identity,
+) -> Vec<&'static str> {
     let limits = &profile.limits;
     let is_root = identity == Identity::Root;
     let user = if is_root { 0 } else { WORKLOAD_ID };
@@ -19,17 +23,36 @@ pub fn mismatches(effective: &Effective, profile: &Profile, identity: Identity) 
         ("no-new-privileges", effective.no_new_privileges),
         ("seccomp filter", effective.seccomp),
         ("limits.cpus", effective.cpus == u64::from(limits.cpus)),
-        ("limits.memory", effective.memory.abs_diff(limits.memory.bytes()) < PAGE),
+        (
+            "limits.memory",
+            effective.memory.abs_diff(limits.memory.bytes()) < PAGE,
+        ),
         ("limits.pids", effective.pids == u64::from(limits.pids)),
-        ("limits.disk", effective.disk <= limits.disk.bytes() + limits.disk.bytes() / 64 + DISK_SLACK),
-        ("limits.tmp", is_root || effective.tmp.abs_diff(limits.tmp.bytes()) < PAGE),
-        ("noexec and nosuid on /tmp", is_root || effective.tmp_noexec_nosuid),
+        (
+            "limits.disk",
+            effective.disk <= limits.disk.bytes() + limits.disk.bytes() / 64 + DISK_SLACK,
+        ),
+        (
+            "limits.tmp",
+            is_root || effective.tmp.abs_diff(limits.tmp.bytes()) < PAGE,
+        ),
+        (
+            "noexec and nosuid on /tmp",
+            is_root || effective.tmp_noexec_nosuid,
+        ),
         ("read-only root", effective.root_writable == is_root),
-        ("workspace.writable", effective.workspace_writable == profile.workspace.writable),
+        (
+            "workspace.writable",
+            effective.workspace_writable == profile.workspace.writable,
+        ),
         ("read-only mounts", !effective.mounts_writable),
         ("no network card", effective.network_cards == 0),
     ];
-    checks.into_iter().filter(|(_, holds)| !holds).map(|(name, _)| name).collect()
+    checks
+        .into_iter()
+        .filter(|(_, holds)| !holds)
+        .map(|(name, _)| name)
+        .collect()
 }
 
 #[cfg(test)]
@@ -64,9 +87,15 @@ pub(crate) mod tests {
         let fields = serde_json::to_value(sound()).unwrap();
         for (name, value) in fields.as_object().unwrap() {
             let mut weakened = fields.clone();
-            weakened[name] =
-                value.as_u64().map_or_else(|| (*value == false).into(), |number| (number * 2 + 1).into());
-            assert_eq!(check(serde_json::from_value(weakened).unwrap()).len(), 1, "{name}");
+            weakened[name] = value.as_u64().map_or_else(
+                || (*value == false).into(),
+                |number| (number * 2 + 1).into(),
+            );
+            assert_eq!(
+                check(serde_json::from_value(weakened).unwrap()).len(),
+                1,
+                "{name}"
+            );
         }
     }
 }

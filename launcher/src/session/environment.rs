@@ -9,8 +9,11 @@ use doberman_protocol::{BUNDLE, CERTIFICATE, File, HOME, Identity, Placement};
 use sha1::{Digest, Sha1};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const OTHER_BUNDLES: [&str; 3] =
-    ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"];
+const OTHER_BUNDLES: [&str; 3] = [
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
 /// For clients that bring their own list of authorities.
 const CERTIFICATE_VARIABLES: [&str; 11] = [
     "AWS_CA_BUNDLE",
@@ -36,12 +39,21 @@ pub fn variables(
     granted: impl IntoIterator<Item = (String, String)>,
 ) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
-    let mut set = |name: &str, value: &str| drop(variables.insert(name.to_owned(), value.to_owned()));
+    let mut set =
+        |name: &str, value: &str| drop(variables.insert(name.to_owned(), value.to_owned()));
     set("PATH", DEFAULT_PATH);
     set("LANG", "C.UTF-8");
     for (name, value) in image {
-        let cache = CACHES.iter().find(|(cache, _)| cache == name && identity == Identity::Unprivileged);
-        set(name, &cache.map_or_else(|| value.clone(), |(_, directory)| format!("{HOME}/{directory}")));
+        let cache = CACHES
+            .iter()
+            .find(|(cache, _)| cache == name && identity == Identity::Unprivileged);
+        set(
+            name,
+            &cache.map_or_else(
+                || value.clone(),
+                |(_, directory)| format!("{HOME}/{directory}"),
+            ),
+        );
     }
     if identity == Identity::Root {
         set("HOME", "/root");
@@ -66,9 +78,13 @@ pub fn trust_files(pem: &str, image: &[(String, String)]) -> Vec<File> {
         content: content.to_vec(),
         placement,
     };
-    let java_home = image.iter().filter(|(name, _)| name == "JAVA_HOME").map(|(_, home)| home);
-    let own_stores = java_home
-        .flat_map(|home| ["", "/jre"].map(|runtime| format!("{home}{runtime}/lib/security/cacerts")));
+    let java_home = image
+        .iter()
+        .filter(|(name, _)| name == "JAVA_HOME")
+        .map(|(_, home)| home);
+    let own_stores = java_home.flat_map(|home| {
+        ["", "/jre"].map(|runtime| format!("{home}{runtime}/lib/security/cacerts"))
+    });
     let store = java_store(pem);
 
     let mut files =
@@ -87,8 +103,12 @@ pub fn trust_files(pem: &str, image: &[(String, String)]) -> Vec<File> {
 /// One trusted certificate in Java's JKS format, under the password that every JDK ships with.
 fn java_store(pem: &str) -> Vec<u8> {
     let base64: String = pem.lines().filter(|line| !line.starts_with('-')).collect();
-    let certificate = data_encoding::BASE64.decode(base64.as_bytes()).unwrap_or_default();
-    let created = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() * 1000);
+    let certificate = data_encoding::BASE64
+        .decode(base64.as_bytes())
+        .unwrap_or_default();
+    let created = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_secs() * 1000);
     let length = u32::try_from(certificate.len()).unwrap_or_default();
     // The magic number, the version, one entry, and that entry's kind.
     let header = [0xfeed_feed_u32, 2, 1, 2].map(u32::to_be_bytes).concat();
@@ -101,8 +121,14 @@ fn java_store(pem: &str) -> Vec<u8> {
         &certificate,
     ]
     .concat();
-    let password: Vec<u8> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let checksum =
-        Sha1::new().chain_update(password).chain_update("Mighty Aphrodite").chain_update(&store).finalize();
+    let password: Vec<u8> = "changeit"
+        .encode_utf16()
+        .flat_map(u16::to_be_bytes)
+        .collect();
+    let checksum = Sha1::new()
+        .chain_update(password)
+        .chain_update("Mighty Aphrodite")
+        .chain_update(&store)
+        .finalize();
     [store, checksum.to_vec()].concat()
 }

@@ -66,10 +66,16 @@ impl RunDirectory {
             pid: std::process::id(),
             started: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
             profile: profile.to_owned(),
-            workspace: std::path::absolute(workspace)?.to_string_lossy().into_owned(),
+            workspace: std::path::absolute(workspace)?
+                .to_string_lossy()
+                .into_owned(),
         };
         fs::write(path.join(RECORD), serde_json::to_vec(&record)?)?;
-        Ok(Self { path, _lock: lock, watchdog })
+        Ok(Self {
+            path,
+            _lock: lock,
+            watchdog,
+        })
     }
 
     pub fn credentials(&self) -> PathBuf {
@@ -95,10 +101,15 @@ impl Drop for RunDirectory {
 
 /// The sessions whose launchers are alive, oldest first.
 pub fn live(dirs: &Dirs) -> Vec<Record> {
-    let directories = dirs::names_in(&dirs.runs()).into_iter().map(|id| dirs.runs().join(id));
-    let locked = directories
-        .filter(|path| File::open(path).is_ok_and(|directory| directory.try_lock_shared().is_err()));
-    locked.filter_map(|path| serde_json::from_slice(&fs::read(path.join(RECORD)).ok()?).ok()).collect()
+    let directories = dirs::names_in(&dirs.runs())
+        .into_iter()
+        .map(|id| dirs.runs().join(id));
+    let locked = directories.filter(|path| {
+        File::open(path).is_ok_and(|directory| directory.try_lock_shared().is_err())
+    });
+    locked
+        .filter_map(|path| serde_json::from_slice(&fs::read(path.join(RECORD)).ok()?).ok())
+        .collect()
 }
 
 /// Cleans up after every launcher that has died. Returns each such session with what is still left of it.
@@ -109,9 +120,14 @@ pub fn recover_all(dirs: &Dirs) -> Vec<(String, Vec<String>)> {
         runs.lock().ok()?;
         let is_abandoned = directory.try_lock().is_ok();
         runs.unlock().ok()?;
-        is_abandoned.then(|| recover(dirs, &id)).map(|errors| (id, errors))
+        is_abandoned
+            .then(|| recover(dirs, &id))
+            .map(|errors| (id, errors))
     };
-    dirs::names_in(&dirs.runs()).into_iter().filter_map(try_recover).collect()
+    dirs::names_in(&dirs.runs())
+        .into_iter()
+        .filter_map(try_recover)
+        .collect()
 }
 
 /// The watchdog's life: wait until the launcher's end of stdin closes, then clean up.
@@ -131,7 +147,9 @@ fn recover(dirs: &Dirs, id: &str) -> Vec<String> {
     if path.exists() {
         let close = || -> miette::Result<()> {
             if let Some(log) = Log::reopen(&path, &Key::load_or_create(&dirs.key())?)? {
-                log.record(Event::Cleanup { errors: errors.clone() });
+                log.record(Event::Cleanup {
+                    errors: errors.clone(),
+                });
                 log.close()?;
             }
             Ok(())
@@ -149,18 +167,33 @@ fn clear(path: &Path) -> Vec<String> {
     };
     let mut errors = Vec::new();
     // The disks go first: revoking may take a while, or need room.
-    for entry in
-        fs::read_dir(path).into_iter().flatten().flatten().filter(|entry| entry.file_name() != CREDENTIALS)
+    for entry in fs::read_dir(path)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_name() != CREDENTIALS)
     {
         let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
-        let removed =
-            if is_directory { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) };
-        errors.extend(removed.err().and_then(|error| unremovable(&entry.path(), error)));
+        let removed = if is_directory {
+            fs::remove_dir_all(entry.path())
+        } else {
+            fs::remove_file(entry.path())
+        };
+        errors.extend(
+            removed
+                .err()
+                .and_then(|error| unremovable(&entry.path(), error)),
+        );
     }
-    let owed = doberman_gate::revoke_journal(&path.join(CREDENTIALS), Instant::now() + REVOCATION_TIME);
+    let owed =
+        doberman_gate::revoke_journal(&path.join(CREDENTIALS), Instant::now() + REVOCATION_TIME);
     errors.extend(owed.iter().map(|failure| printer::causes(failure)));
     if errors.is_empty() {
-        errors.extend(fs::remove_dir_all(path).err().and_then(|error| unremovable(path, error)));
+        errors.extend(
+            fs::remove_dir_all(path)
+                .err()
+                .and_then(|error| unremovable(path, error)),
+        );
     }
     errors
 }

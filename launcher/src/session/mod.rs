@@ -85,7 +85,9 @@ impl Plan {
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
     #[error("cannot set the session up")]
-    #[diagnostic(help("check that the disk has room and that you may write to doberman's state directory"))]
+    #[diagnostic(help(
+        "check that the disk has room and that you may write to doberman's state directory"
+    ))]
     Files(#[from] io::Error),
     #[error("cannot use {} as the workspace", path.display())]
     #[diagnostic(help("name a directory that exists, and put the command after `--`"))]
@@ -169,28 +171,45 @@ impl Live {
         let mut env = self.env.clone();
         if wiring.is_terminal() {
             // Images know few terminals by name, and nearly every terminal can act as this one.
-            env.entry("TERM".to_owned()).or_insert_with(|| "xterm-256color".to_owned());
+            env.entry("TERM".to_owned())
+                .or_insert_with(|| "xterm-256color".to_owned());
         }
-        self.guest.job(argv, env.into_iter().collect(), wiring).await
+        self.guest
+            .job(argv, env.into_iter().collect(), wiring)
+            .await
     }
 
     /// Runs a command with no input, and keeps at most `limit` bytes of its stdout. The caller sets
     /// the deadline.
     pub async fn capture(&self, argv: &[&str], limit: u64) -> Result<Captured, guest::Error> {
-        let Job { mut control, stdout, mut stderr, .. } =
-            self.job(argv.iter().map(Into::into).collect(), Wiring::NoInput).await?;
+        let Job {
+            mut control,
+            stdout,
+            mut stderr,
+            ..
+        } = self
+            .job(argv.iter().map(Into::into).collect(), Wiring::NoInput)
+            .await?;
         let read = async {
             let mut bytes = Vec::new();
-            stdout.take(limit).read_to_end(&mut bytes).await.map(|_| bytes)
+            stdout
+                .take(limit)
+                .read_to_end(&mut bytes)
+                .await
+                .map(|_| bytes)
         };
         let mut nowhere = tokio::io::sink();
         let (stdout, _) = tokio::join!(read, tokio::io::copy(&mut stderr, &mut nowhere));
-        let status = if let JobEvent::Exited(status) = doberman_protocol::receive(&mut control).await? {
-            status
-        } else {
-            127
-        };
-        Ok(Captured { status, stdout: stdout.map_err(|_| guest::Error::Closed)? })
+        let status =
+            if let JobEvent::Exited(status) = doberman_protocol::receive(&mut control).await? {
+                status
+            } else {
+                127
+            };
+        Ok(Captured {
+            status,
+            stdout: stdout.map_err(|_| guest::Error::Closed)?,
+        })
     }
 
     /// The values to star in the workload's output, if the profile asks for that.
@@ -218,7 +237,10 @@ impl Session {
     pub async fn finish(mut self, ending: Ending) -> Outcome {
         let mut outcome = Outcome::new(&self.live, &self.facts, &ending);
         if let Some(log) = &self.resources.log {
-            log.record(Event::Exit { status: outcome.status, reason: outcome.reason.clone() });
+            log.record(Event::Exit {
+                status: outcome.status,
+                reason: outcome.reason.clone(),
+            });
         }
         if matches!(ending, Ending::TimedOut | Ending::Signalled(_)) {
             let _ = self.live.cut_short.set(ending.status());
@@ -233,7 +255,11 @@ impl Session {
             Ok((kills, results::collect(&live).await?))
         };
         let abandon = async {
-            miette::miette!(help = "run it again", "{} stopped the export", self.signals.next().await)
+            miette::miette!(
+                help = "run it again",
+                "{} stopped the export",
+                self.signals.next().await
+            )
         };
         let collect = async {
             tokio::select! { collected = collect => collected, report = abandon => Err(report) }
@@ -251,7 +277,9 @@ impl Session {
             failure.message = format!("{}\nits console ended with:\n{console}", failure.message);
         }
         outcome.add_release(self.live.gate.summary(), &released);
-        if let Err(error) = receipt::write(&self.live, &self.facts, &outcome, released.chain.as_deref()) {
+        if let Err(error) =
+            receipt::write(&self.live, &self.facts, &outcome, released.chain.as_deref())
+        {
             outcome.fail(&error);
         }
         self.control.close(&outcome).await;
@@ -260,7 +288,11 @@ impl Session {
 
     /// [`Self::finish`], for a session that doberman runs for itself: any end but a good one is an error.
     pub async fn finish_or_fail(self, ending: Ending) -> miette::Result<Outcome> {
-        let signal = if let Ending::Signalled(signal) = ending { Some(signal) } else { None };
+        let signal = if let Ending::Signalled(signal) = ending {
+            Some(signal)
+        } else {
+            None
+        };
         let mut outcome = self.finish(ending).await;
         match (signal, outcome.errors.pop()) {
             (_, Some(failure)) => Err(failure.into()),
@@ -286,7 +318,9 @@ impl Resources {
         }
         released.errors.extend(self.run.clear());
         if let Some(log) = self.log {
-            log.record(Event::Cleanup { errors: released.errors.clone() });
+            log.record(Event::Cleanup {
+                errors: released.errors.clone(),
+            });
             match log.close() {
                 Ok(chain) => released.chain = Some(chain),
                 Err(error) => released.errors.push(printer::causes(&error)),

@@ -66,7 +66,10 @@ impl Ending {
                 "add it to that list",
             ),
             Self::NotStarted(StartFailure::NotExecutable(why)) => Failure::new(
-                format!("cannot run {program}: {}", printer::text(why.chars().take(200).collect::<String>())),
+                format!(
+                    "cannot run {program}: {}",
+                    printer::text(why.chars().take(200).collect::<String>())
+                ),
                 "check that it is executable, and built for x86-64 Linux",
             ),
             Self::Lost(error) => Failure::of(error),
@@ -108,7 +111,10 @@ impl Outcome {
             output: live.output.to_string_lossy().into_owned(),
             files: BTreeMap::new(),
             warnings: Vec::new(),
-            errors: ending.failure(facts.argv.first().map(String::as_str)).into_iter().collect(),
+            errors: ending
+                .failure(facts.argv.first().map(String::as_str))
+                .into_iter()
+                .collect(),
             cleanup_errors: Vec::new(),
         }
     }
@@ -124,7 +130,10 @@ impl Outcome {
         self.cleanup_errors.clone_from(&released.errors);
         if !released.errors.is_empty() {
             let message = format!("cleanup failed: {}", released.errors.join("; "));
-            self.fail(&Failure::new(message, "remove the cause, then run `doberman gc` to try again"));
+            self.fail(&Failure::new(
+                message,
+                "remove the cause, then run `doberman gc` to try again",
+            ));
         }
     }
 
@@ -146,7 +155,9 @@ impl Outcome {
                 "the memory limit killed {kills} of the workload's processes; see `limits.memory`"
             ));
         }
-        self.errors.iter().for_each(|failure| printer::error(failure));
+        self.errors
+            .iter()
+            .for_each(|failure| printer::error(failure));
 
         let command = printer::text(self.command.join(" "));
         let command = match command.char_indices().nth(SHOWN_COMMAND) {
@@ -171,24 +182,49 @@ impl Outcome {
         } else {
             format!("; denied: {}", list(&summary.secrets_denied))
         };
-        printer::note(format_args!("secrets read: {}{denied}", list(&summary.secrets_read)));
+        printer::note(format_args!(
+            "secrets read: {}{denied}",
+            list(&summary.secrets_read)
+        ));
         let [pass, auth, block] =
             [Verdict::Pass, Verdict::Auth, Verdict::Block].map(|verdict| summary.count(verdict));
-        let refused =
-            summary.destinations.iter().filter(|destination| destination.auth + destination.block > 0);
-        let refused: Vec<_> =
-            refused.map(|destination| format!("{}:{}", destination.host, destination.port)).collect();
-        let refused =
-            if refused.is_empty() { String::new() } else { format!(" (refused: {})", list(&refused)) };
-        printer::note(format_args!("egress: {pass} PASS, {auth} AUTH, {block} BLOCK{refused}"));
+        let refused = summary
+            .destinations
+            .iter()
+            .filter(|destination| destination.auth + destination.block > 0);
+        let refused: Vec<_> = refused
+            .map(|destination| format!("{}:{}", destination.host, destination.port))
+            .collect();
+        let refused = if refused.is_empty() {
+            String::new()
+        } else {
+            format!(" (refused: {})", list(&refused))
+        };
+        printer::note(format_args!(
+            "egress: {pass} PASS, {auth} AUTH, {block} BLOCK{refused}"
+        ));
         printer::note(format_args!("log: {}", printer::text(&self.log)));
-        let files: Vec<_> = self.files.keys().cloned().chain([super::receipt::NAME.to_owned()]).collect();
-        printer::note(format_args!("output: {} ({})", printer::text(&self.output), list(&files)));
+        let files: Vec<_> = self
+            .files
+            .keys()
+            .cloned()
+            .chain([super::receipt::NAME.to_owned()])
+            .collect();
+        printer::note(format_args!(
+            "output: {} ({})",
+            printer::text(&self.output),
+            list(&files)
+        ));
     }
 }
 
 fn list(names: &[String]) -> String {
-    let shown = names.iter().take(SHOWN_NAMES).map(printer::text).collect::<Vec<_>>().join(", ");
+    let shown = names
+        .iter()
+        .take(SHOWN_NAMES)
+        .map(printer::text)
+        .collect::<Vec<_>>()
+        .join(", ");
     match names.len() {
         0 => "none".to_owned(),
         1..=SHOWN_NAMES => shown,

@@ -25,17 +25,32 @@ pub struct Error {
     source: io::Error,
 }
 
-pub(super) fn write(live: &Live, facts: &Facts, outcome: &Outcome, chain: Option<&str>) -> Result<(), Error> {
+pub(super) fn write(
+    live: &Live,
+    facts: &Facts,
+    outcome: &Outcome,
+    chain: Option<&str>,
+) -> Result<(), Error> {
     let path = live.output.join(NAME);
     let write = || {
         let mut draft = tempfile::Builder::new()
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
             .tempfile_in(&live.output)?;
-        writeln!(draft, "{}", serde_json::to_string_pretty(&statement(live, facts, outcome, chain)?)?)?;
+        writeln!(
+            draft,
+            "{}",
+            serde_json::to_string_pretty(&statement(live, facts, outcome, chain)?)?
+        )?;
         // A rename replaces a link of that name; it never writes through one.
-        draft.persist(&path).map(drop).map_err(|failure| failure.error)
+        draft
+            .persist(&path)
+            .map(drop)
+            .map_err(|failure| failure.error)
     };
-    write().map_err(|source| Error { path: path.clone(), source })
+    write().map_err(|source| Error {
+        path: path.clone(),
+        source,
+    })
 }
 
 fn statement(
@@ -47,8 +62,11 @@ fn statement(
     let sha256 = |hex: &str| json!({ "sha256": hex });
     let time = |time| humantime::format_rfc3339_millis(time).to_string();
     let subject = |name: &str, hex: &str| json!({ "name": name, "digest": sha256(hex) });
-    let mut subjects: Vec<_> =
-        outcome.files.iter().map(|(name, digest)| subject(name, &digest.hex())).collect();
+    let mut subjects: Vec<_> = outcome
+        .files
+        .iter()
+        .map(|(name, digest)| subject(name, &digest.hex()))
+        .collect();
     // A statement needs a subject even when the session made no file.
     subjects.push(subject(crate::dirs::LOG, &hash_log(&facts.log)?));
 
@@ -89,8 +107,10 @@ fn statement(
 }
 
 fn hash_log(path: &std::path::Path) -> io::Result<String> {
-    let (mut log, mut hasher) =
-        (io::BufReader::with_capacity(1 << 16, std::fs::File::open(path)?), Sha256::new());
+    let (mut log, mut hasher) = (
+        io::BufReader::with_capacity(1 << 16, std::fs::File::open(path)?),
+        Sha256::new(),
+    );
     while let chunk @ [_, ..] = io::BufRead::fill_buf(&mut log)? {
         hasher.update(chunk);
         let length = chunk.len();

@@ -29,7 +29,10 @@ pub async fn collect(live: &Live) -> miette::Result<Results> {
     let capture = async |argv: Vec<String>, limit: u64| {
         let argv: Vec<_> = argv.iter().map(String::as_str).collect();
         // The extra byte tells output that fits from output that was cut.
-        let captured = tokio::time::timeout(MAX_CAPTURE, live.capture(&argv, limit + 1)).await.ok()?.ok()?;
+        let captured = tokio::time::timeout(MAX_CAPTURE, live.capture(&argv, limit + 1))
+            .await
+            .ok()?
+            .ok()?;
         (captured.status == 0 && captured.stdout.len() as u64 <= limit).then_some(captured.stdout)
     };
     let exporter = exporter(live, &live.output)?;
@@ -54,13 +57,18 @@ fn exporter<'a>(live: &'a Live, output: &'a Path) -> miette::Result<Exporter<'a>
 }
 
 async fn open(live: &Live) -> miette::Result<Stream> {
-    Ok(tokio::time::timeout(MAX_WAIT, live.guest.task(Task::Export))
-        .await
-        .map_err(|_| export::Error::Silent)??)
+    Ok(
+        tokio::time::timeout(MAX_WAIT, live.guest.task(Task::Export))
+            .await
+            .map_err(|_| export::Error::Silent)??,
+    )
 }
 
 impl From<export::Tally> for Results {
     fn from(tally: export::Tally) -> Self {
-        Self { warnings: tally.warnings(), files: tally.files }
+        Self {
+            warnings: tally.warnings(),
+            files: tally.files,
+        }
     }
 }

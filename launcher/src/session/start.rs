@@ -31,8 +31,10 @@ impl Session {
         let began = SystemTime::now();
         let (dirs, limit) = (Dirs::from_env()?, vm::boot_timeout()?);
         // A typing error must not wait for a first run's image build.
-        std::fs::read_dir(&plan.directory)
-            .map_err(|source| Error::Workspace { path: plan.directory.clone(), source })?;
+        std::fs::read_dir(&plan.directory).map_err(|source| Error::Workspace {
+            path: plan.directory.clone(),
+            source,
+        })?;
         let store = Store::open(&dirs.store(), |line| printer::note(line))?;
         let vmm = Vmm::choose(plan.backend, plan.profile.isolation, &store)?;
         let image = match &plan.image {
@@ -40,7 +42,12 @@ impl Session {
             None => store.profile_image(&plan.profile.image)?,
         };
         let size = Size::for_limits(&plan.profile.limits);
-        let machine = Machine { vmm, kernel: store.kernel()?, image, size };
+        let machine = Machine {
+            vmm,
+            kernel: store.kernel()?,
+            image,
+            size,
+        };
         if machine.vmm.kind == Kind::Qemu {
             printer::note(
                 "using QEMU in software emulation: slower, and not a boundary that its makers vouch for",
@@ -54,16 +61,36 @@ impl Session {
             }
         }
         let id = new_id(began).map_err(Error::Files)?;
-        let run =
-            RunDirectory::create(&dirs, &id, &plan.profile.name, &plan.directory).map_err(Error::Files)?;
-        let mut resources = Resources { run, log: None, gate: None, vm: None };
+        let run = RunDirectory::create(&dirs, &id, &plan.profile.name, &plan.directory)
+            .map_err(Error::Files)?;
+        let mut resources = Resources {
+            run,
+            log: None,
+            gate: None,
+            vm: None,
+        };
         let folder = dirs.sessions().join(&id);
-        let starter = Starter { plan, dirs, store, machine, id, began, limit };
+        let starter = Starter {
+            plan,
+            dirs,
+            store,
+            machine,
+            id,
+            began,
+            limit,
+        };
         match starter.run(&mut resources).await {
             Ok((live, signals, facts, listener)) => {
                 let deadline = tokio::time::Instant::now() + live.profile.limits.timeout.duration();
                 let control = control::Server::start(listener, live.clone());
-                Ok(Self { live, signals, resources, control, facts, deadline })
+                Ok(Self {
+                    live,
+                    signals,
+                    resources,
+                    control,
+                    facts,
+                    deadline,
+                })
             }
             Err(report) => {
                 let errors = resources.release().await.errors;
@@ -101,7 +128,12 @@ impl Starter {
         self,
         resources: &mut Resources,
     ) -> miette::Result<(Arc<Live>, Signals, Facts, UnixListener)> {
-        let Plan { profile, directory, commit, .. } = &self.plan;
+        let Plan {
+            profile,
+            directory,
+            commit,
+            ..
+        } = &self.plan;
         let run_directory = &resources.run.path;
         let request = workspace::Request {
             directory,
@@ -120,28 +152,47 @@ impl Starter {
         let mut signals = Signals::catch().map_err(Error::Files)?;
         let listener = control::Server::listen(run_directory).map_err(Error::Files)?;
         let (log_path, output) = self.make_folder()?;
-        let log =
-            resources.log.insert(Log::create(&log_path, &Key::load_or_create(&self.dirs.key())?)?).clone();
+        let log = resources
+            .log
+            .insert(Log::create(
+                &log_path,
+                &Key::load_or_create(&self.dirs.key())?,
+            )?)
+            .clone();
         let granted: Vec<_> = profile
             .env
             .iter()
             .map(|(name, value)| (name.to_string(), value.clone()))
             .chain(self.plan.env.clone())
             .collect();
-        let gate = self.start_gate(&workspace, &registries, &granted, &log, resources).await?;
-        let argv: Vec<_> =
-            self.plan.argv.iter().map(|argument| gate.secrets().scrub(&argument.to_string_lossy())).collect();
+        let gate = self
+            .start_gate(&workspace, &registries, &granted, &log, resources)
+            .await?;
+        let argv: Vec<_> = self
+            .plan
+            .argv
+            .iter()
+            .map(|argument| gate.secrets().scrub(&argument.to_string_lossy()))
+            .collect();
 
         let sealed = workspace.sealed.iter().map(|file| SealedFile {
             path: file.display.clone(),
             bytes: file.bytes.expose_secret().to_vec().into(),
         });
-        let services =
-            Services { gate: gate.clone(), log, sealed: sealed.collect(), on_read: profile.secrets.on_read };
+        let services = Services {
+            gate: gate.clone(),
+            log,
+            sealed: sealed.collect(),
+            on_read: profile.secrets.on_read,
+        };
         let clients = registries.guest_settings(&gate.placeholders());
         let mut files = environment::trust_files(&gate.ca_pem(), &self.machine.image.env);
         files.extend(clients.files);
-        let cargo = Cargo { workspace: &workspace, services: Arc::new(services), files };
+        let cargo = Cargo {
+            workspace: &workspace,
+            services: Arc::new(services),
+            files,
+        };
         let (guest, effective, snapshot) = tokio::select! {
             started = self.start_guest(&cargo, resources) => started?,
             signal = signals.next() => return Err(Error::Interrupted(signal).into()),
@@ -154,9 +205,17 @@ impl Starter {
         let env = environment::variables(
             &self.machine.image.env,
             self.plan.identity,
-            clients.env.into_iter().chain(granted).chain(gate.placeholders()),
+            clients
+                .env
+                .into_iter()
+                .chain(granted)
+                .chain(gate.placeholders()),
         );
-        let start = if snapshot.is_some() { Start::Snapshot } else { Start::Cold };
+        let start = if snapshot.is_some() {
+            Start::Snapshot
+        } else {
+            Start::Cold
+        };
         let (machine, began, jail) = (self.machine, self.began, vm.jail.clone());
         let live = Live {
             id: self.id,
@@ -171,7 +230,16 @@ impl Starter {
         Ok((
             Arc::new(live),
             signals,
-            Facts { machine, start, effective, jail, argv, began, log: log_path, _snapshot: snapshot },
+            Facts {
+                machine,
+                start,
+                effective,
+                jail,
+                argv,
+                began,
+                log: log_path,
+                _snapshot: snapshot,
+            },
             listener,
         ))
     }
@@ -182,15 +250,24 @@ impl Starter {
         let folder = self.dirs.sessions().join(&self.id);
         dirs::create_private(&folder)?;
         let place = |name: &str, wanted: Option<&Path>| {
-            let Some(wanted) = wanted else { return Ok(folder.join(name)) };
+            let Some(wanted) = wanted else {
+                return Ok(folder.join(name));
+            };
             let wanted = std::path::absolute(wanted)?;
             std::os::unix::fs::symlink(&wanted, folder.join(name)).map(|()| wanted)
         };
         let log = place(dirs::LOG, self.plan.log.as_deref()).map_err(Error::Files)?;
         let output = place(dirs::OUTPUT, self.plan.output.as_deref()).map_err(Error::Files)?;
-        let usable = std::fs::create_dir_all(&output)
-            .and_then(|()| Ok(nix::unistd::access(&output, nix::unistd::AccessFlags::W_OK)?));
-        usable.map_err(|source| Error::Output { path: output.clone(), source })?;
+        let usable = std::fs::create_dir_all(&output).and_then(|()| {
+            Ok(nix::unistd::access(
+                &output,
+                nix::unistd::AccessFlags::W_OK,
+            )?)
+        });
+        usable.map_err(|source| Error::Output {
+            path: output.clone(),
+            source,
+        })?;
         // Should this fail, making the log says so.
         let _ = log.parent().map(std::fs::create_dir_all);
         Ok((log, output))
@@ -204,10 +281,19 @@ impl Starter {
         log: &Log,
         resources: &mut Resources,
     ) -> miette::Result<Gate> {
-        let in_env: Vec<_> =
-            granted.iter().map(|(name, value)| (name, Secret::detect(name, value.as_bytes()))).collect();
-        let in_files = workspace.sealed.iter().flat_map(|file| &file.secrets).chain(&workspace.secrets);
-        let secrets = in_files.chain(in_env.iter().flat_map(|(_, secrets)| secrets)).cloned().collect();
+        let in_env: Vec<_> = granted
+            .iter()
+            .map(|(name, value)| (name, Secret::detect(name, value.as_bytes())))
+            .collect();
+        let in_files = workspace
+            .sealed
+            .iter()
+            .flat_map(|file| &file.secrets)
+            .chain(&workspace.secrets);
+        let secrets = in_files
+            .chain(in_env.iter().flat_map(|(_, secrets)| secrets))
+            .cloned()
+            .collect();
         let gate = Gate::start(
             &registries.widen(&self.plan.profile),
             secrets,
@@ -221,7 +307,12 @@ impl Starter {
             profile: self.plan.profile.name.clone(),
             workspace: workspace.directory.to_string_lossy().into_owned(),
             backend: self.machine.vmm.kind.name().to_owned(),
-            argv: self.plan.argv.iter().map(|argument| argument.to_string_lossy().into_owned()).collect(),
+            argv: self
+                .plan
+                .argv
+                .iter()
+                .map(|argument| argument.to_string_lossy().into_owned())
+                .collect(),
         });
         for (name, _) in in_env.iter().filter(|(_, secrets)| !secrets.is_empty()) {
             gate.secret_in_env(name)?;
@@ -237,25 +328,38 @@ impl Starter {
     ) -> miette::Result<(Guest, Effective, Option<Entry>)> {
         let mut suspect = None;
         if self.plan.start == Start::Snapshot {
-            match vm::snapshot(&self.machine, &self.store, &resources.run.path.join("template"), self.limit)
-                .await
+            match vm::snapshot(
+                &self.machine,
+                &self.store,
+                &resources.run.path.join("template"),
+                self.limit,
+            )
+            .await
             {
                 Ok(snapshot) => {
-                    match self.attempt(Origin::Snapshot(snapshot.directory()), cargo, resources).await {
+                    match self
+                        .attempt(Origin::Snapshot(snapshot.directory()), cargo, resources)
+                        .await
+                    {
                         Ok((guest, effective)) => return Ok((guest, effective, Some(snapshot))),
                         Err(report) => suspect = Some((snapshot, report)),
                     }
                 }
-                Err(error @ (vm::Error::Boot { .. } | vm::Error::Jail(_))) => return Err(error.into()),
-                Err(error) => {
-                    printer::warning(format_args!("no snapshot was saved: {}", printer::causes(&error)))
+                Err(error @ (vm::Error::Boot { .. } | vm::Error::Jail(_))) => {
+                    return Err(error.into());
                 }
+                Err(error) => printer::warning(format_args!(
+                    "no snapshot was saved: {}",
+                    printer::causes(&error)
+                )),
             }
         }
         let (guest, effective) = self.attempt(Origin::Boot, cargo, resources).await?;
         // Only now is it clear that the fault was the snapshot's.
         if let Some((snapshot, report)) = suspect {
-            printer::warning(format_args!("the snapshot did not work and will be made again: {report}"));
+            printer::warning(format_args!(
+                "the snapshot did not work and will be made again: {report}"
+            ));
             snapshot.discard()?;
         }
         Ok((guest, effective, None))
@@ -270,7 +374,10 @@ impl Starter {
         let (name, limit) = if matches!(origin, Origin::Boot) {
             ("booted", self.limit)
         } else {
-            ("restored", Duration::from_secs(self.limit.as_secs().div_ceil(RESTORE_SHARE)))
+            (
+                "restored",
+                Duration::from_secs(self.limit.as_secs().div_ceil(RESTORE_SHARE)),
+            )
         };
         let directory = resources.run.path.join(name);
         let scratch = directory.with_extension("scratch");
@@ -281,12 +388,18 @@ impl Starter {
             &SCRATCH_DIRECTORIES.map(|name| (name, meta)),
         )?;
         let layers = &cargo.workspace.disks;
-        let (base, delta) =
-            layers.first().zip(layers.last()).ok_or(Error::Files(io::ErrorKind::NotFound.into()))?;
+        let (base, delta) = layers
+            .first()
+            .zip(layers.last())
+            .ok_or(Error::Files(io::ErrorKind::NotFound.into()))?;
 
         let vm = resources.vm.insert(Vm::spawn(
             &self.machine,
-            &Disks { base, delta, scratch: &scratch },
+            &Disks {
+                base,
+                delta,
+                scratch: &scratch,
+            },
             origin,
             &directory,
         )?);
@@ -320,8 +433,17 @@ impl Starter {
             },
             layers: cargo.workspace.disks.len(),
             writable: profile.workspace.writable,
-            mounts: profile.mounts.iter().map(|mount| mount.target.to_string()).collect(),
-            sealed: cargo.workspace.sealed.iter().map(|file| file.path.clone().into()).collect(),
+            mounts: profile
+                .mounts
+                .iter()
+                .map(|mount| mount.target.to_string())
+                .collect(),
+            sealed: cargo
+                .workspace
+                .sealed
+                .iter()
+                .map(|file| file.path.clone().into())
+                .collect(),
             files: cargo.files.clone(),
             commands: profile.commands.clone(),
         })
@@ -330,8 +452,14 @@ impl Starter {
 
 /// Ids sort by time; the random end is short enough to type.
 fn new_id(time: SystemTime) -> io::Result<String> {
-    let digits: String =
-        humantime::format_rfc3339_millis(time).to_string().chars().filter(char::is_ascii_digit).collect();
+    let digits: String = humantime::format_rfc3339_millis(time)
+        .to_string()
+        .chars()
+        .filter(char::is_ascii_digit)
+        .collect();
     let (date, time) = digits.split_at(8);
-    Ok(format!("{date}-{time}-{:06x}", getrandom::u32().map_err(io::Error::other)? >> 8))
+    Ok(format!(
+        "{date}-{time}-{:06x}",
+        getrandom::u32().map_err(io::Error::other)? >> 8
+    ))
 }

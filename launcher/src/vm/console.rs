@@ -22,7 +22,10 @@ impl Console {
             }
             kept
         };
-        Ok((Self(std::thread::Builder::new().spawn(keep)?), writer.into()))
+        Ok((
+            Self(std::thread::Builder::new().spawn(keep)?),
+            writer.into(),
+        ))
     }
 
     /// The last lines, indented. The VMM must have ended.
@@ -42,6 +45,9 @@ impl Console {
             return "  | (nothing)".to_owned();
         }
         let shown = lines.iter().skip(lines.len().saturating_sub(SHOWN_LINES));
-        shown.map(|line| format!("  | {line}")).collect::<Vec<_>>().join("\n")
+        shown
+            .map(|line| format!("  | {line}"))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use doberman_protocol::VSOCK_PORT;
 use firecracker_rs_sdk::models::{
-    ActionType, BackendType, BootSource, Drive, InstanceActionInfo, MachineConfiguration, MemoryBackend,
-    SnapshotCreateParams, SnapshotLoadParams, SnapshotType, VM_STATE_PAUSED, Vsock,
+    ActionType, BackendType, BootSource, Drive, InstanceActionInfo, MachineConfiguration,
+    MemoryBackend, SnapshotCreateParams, SnapshotLoadParams, SnapshotType, VM_STATE_PAUSED, Vsock,
 };
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -44,7 +44,13 @@ impl Firecracker {
     /// The driver, and the arguments to start Firecracker with.
     pub fn prepare(directory: &Path, size: Size) -> io::Result<(Self, Vec<String>)> {
         let arguments = ["--api-sock", API, "--level", "warn"].map(str::to_owned);
-        Ok((Self { directory: File::open(directory)?, size }, arguments.into()))
+        Ok((
+            Self {
+                directory: File::open(directory)?,
+                size,
+            },
+            arguments.into(),
+        ))
     }
 
     /// The channel to an agent that is waiting for its session.
@@ -75,7 +81,8 @@ impl Firecracker {
             snapshot_type: Some(SnapshotType::Diff),
             version: None,
         };
-        self.request(Method::PUT, "/snapshot/create", &snapshot).await
+        self.request(Method::PUT, "/snapshot/create", &snapshot)
+            .await
     }
 
     async fn boot(&self, origin: Origin<'_>) -> io::Result<()> {
@@ -87,14 +94,18 @@ impl Firecracker {
             vcpu_count: self.size.cpus.try_into().map_err(io::Error::other)?,
             huge_pages: None,
         };
-        self.request(Method::PUT, "/machine-config", &machine).await?;
+        self.request(Method::PUT, "/machine-config", &machine)
+            .await?;
         // Firecracker ends when the guest resets through the keyboard controller.
         let boot_args = Some(format!(
             "{} reboot=k pci=off i8042.noaux i8042.nomux i8042.dumbkbd",
             origin.kernel_arguments()
         ));
-        let source =
-            BootSource { boot_args, initrd_path: Some(INITRD.into()), kernel_image_path: KERNEL.into() };
+        let source = BootSource {
+            boot_args,
+            initrd_path: Some(INITRD.into()),
+            kernel_image_path: KERNEL.into(),
+        };
         self.request(Method::PUT, "/boot-source", &source).await?;
         for (name, access) in DISKS {
             let drive = Drive {
@@ -108,23 +119,37 @@ impl Firecracker {
                 io_engine: None,
                 socket: None,
             };
-            self.request(Method::PUT, &format!("/drives/{name}"), &drive).await?;
+            self.request(Method::PUT, &format!("/drives/{name}"), &drive)
+                .await?;
         }
         self.request(
             Method::PUT,
             "/vsock",
-            &Vsock { guest_cid: GUEST_CID, uds_path: VSOCK.into(), vsock_id: None },
+            &Vsock {
+                guest_cid: GUEST_CID,
+                uds_path: VSOCK.into(),
+                vsock_id: None,
+            },
         )
         .await?;
-        self.request(Method::PUT, "/actions", &InstanceActionInfo { action_type: ActionType::InstanceStart })
-            .await
+        self.request(
+            Method::PUT,
+            "/actions",
+            &InstanceActionInfo {
+                action_type: ActionType::InstanceStart,
+            },
+        )
+        .await
     }
 
     async fn restore(&self) -> io::Result<()> {
         let snapshot = SnapshotLoadParams {
             enable_diff_snapshots: None,
             mem_file_path: None,
-            mem_backend: Some(MemoryBackend { backend_type: BackendType::File, backend_path: MEMORY.into() }),
+            mem_backend: Some(MemoryBackend {
+                backend_type: BackendType::File,
+                backend_path: MEMORY.into(),
+            }),
             resume_vm: Some(true),
             snapshot_path: STATE.into(),
         };
@@ -145,26 +170,41 @@ impl Firecracker {
 
     async fn call_agent(&self) -> io::Result<UnixStream> {
         let mut channel = self.socket(VSOCK).await?;
-        channel.write_all(format!("CONNECT {VSOCK_PORT}\n").as_bytes()).await?;
+        channel
+            .write_all(format!("CONNECT {VSOCK_PORT}\n").as_bytes())
+            .await?;
         // "OK <port>"; a refusal closes the socket.
         while channel.read_u8().await? != b'\n' {}
         super::await_greeting(&mut channel).await?;
         Ok(channel)
     }
 
-    async fn request(&self, method: Method, path: &str, body: &impl serde::Serialize) -> io::Result<()> {
+    async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> io::Result<()> {
         let mut body = serde_json::to_value(body)?;
         // Firecracker refuses fields that it does not know, even empty ones.
-        body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-        let request =
-            http::Request::builder().method(method).uri(path).header("content-type", "application/json");
+        body.as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", "application/json");
         let request = request.body(body.to_string()).map_err(io::Error::other)?;
 
         let socket = TokioIo::new(self.socket(API).await?);
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(socket).await.map_err(io::Error::other)?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(socket)
+            .await
+            .map_err(io::Error::other)?;
         tokio::spawn(connection);
-        let response = sender.send_request(request).await.map_err(io::Error::other)?;
+        let response = sender
+            .send_request(request)
+            .await
+            .map_err(io::Error::other)?;
         if response.status().is_success() {
             return Ok(());
         }
@@ -173,15 +213,25 @@ impl Firecracker {
             .await
             .map_err(io::Error::other)?
             .to_bytes();
-        Err(io::Error::other(format!("Firecracker refused {path}: {}", String::from_utf8_lossy(&reply))))
+        Err(io::Error::other(format!(
+            "Firecracker refused {path}: {}",
+            String::from_utf8_lossy(&reply)
+        )))
     }
 
     async fn socket(&self, name: &str) -> io::Result<UnixStream> {
         loop {
-            match UnixStream::connect(format!("/proc/self/fd/{}/{name}", self.directory.as_raw_fd())).await {
+            match UnixStream::connect(format!(
+                "/proc/self/fd/{}/{name}",
+                self.directory.as_raw_fd()
+            ))
+            .await
+            {
                 Err(error)
-                    if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
-                }
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                    ) => {}
                 result => return result,
             }
             tokio::time::sleep(RETRY).await;

@@ -30,7 +30,10 @@ pub fn kvm() -> Result<(), NoKvm> {
     if Path::new("/sys/module/kvm_pvm").exists() {
         return Err(NoKvm::Pvm);
     }
-    if !processor().split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
+    if !processor()
+        .split_whitespace()
+        .any(|flag| flag == "vmx" || flag == "svm")
+    {
         return Err(NoKvm::Processor);
     }
     match OpenOptions::new().read(true).write(true).open("/dev/kvm") {
@@ -42,12 +45,22 @@ pub fn kvm() -> Result<(), NoKvm> {
 
 /// The first processor's model, microcode and features.
 pub fn processor() -> String {
-    const STABLE: [&str; 6] = ["vendor_id", "cpu family", "model", "stepping", "microcode", "flags"];
+    const STABLE: [&str; 6] = [
+        "vendor_id",
+        "cpu family",
+        "model",
+        "stepping",
+        "microcode",
+        "flags",
+    ];
     let lines = fs::File::open("/proc/cpuinfo")
         .into_iter()
         .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
     let first = lines.take_while(|line| !line.is_empty());
-    first.filter(|line| STABLE.iter().any(|name| line.starts_with(name))).collect::<Vec<_>>().join("\n")
+    first
+        .filter(|line| STABLE.iter().any(|name| line.starts_with(name)))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// An emulated guest reads the host's counter, and is too slow to measure its rate itself.
@@ -69,5 +82,11 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
     // A relative entry would find a program in the workspace.
     let mut candidates = std::env::split_paths(&path).filter(|directory| directory.is_absolute());
-    candidates.find_map(|directory| directory.join(name).canonicalize().ok().filter(|found| found.is_file()))
+    candidates.find_map(|directory| {
+        directory
+            .join(name)
+            .canonicalize()
+            .ok()
+            .filter(|found| found.is_file())
+    })
 }

@@ -36,8 +36,12 @@ const INITRD: &str = "initrd";
 const MEMORY: &str = "memory";
 const STATE: &str = "state";
 /// In the order in which the guest names them, from `vda`.
-const DISKS: [(&str, Access); 4] =
-    [("image", Access::Read), ("base", Access::Read), ("delta", Access::Read), ("scratch", Access::Write)];
+const DISKS: [(&str, Access); 4] = [
+    ("image", Access::Read),
+    ("base", Access::Read),
+    ("delta", Access::Read),
+    ("scratch", Access::Write),
+];
 
 /// A guest whose kernel fails resets at once, which ends its VMM.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet reboot=t panic=-1 oops=panic cryptomgr.notests \
@@ -50,7 +54,9 @@ const VMM_ADDRESS_SPACE: u64 = 2 << 30;
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
     #[error("{} is not installed, and Firecracker cannot run here", qemu::PROGRAM)]
-    #[diagnostic(help("install it with `sudo apt-get install qemu-system-x86`; see `doberman doctor`"))]
+    #[diagnostic(help(
+        "install it with `sudo apt-get install qemu-system-x86`; see `doberman doctor`"
+    ))]
     NoVmm(#[source] host::NoKvm),
     #[error("{} is not installed", qemu::PROGRAM)]
     #[diagnostic(help("install it with `sudo apt-get install qemu-system-x86`"))]
@@ -100,7 +106,10 @@ impl Size {
     /// The workload gets all that the profile says; the kernel and the agent get theirs on top.
     pub fn for_limits(limits: &Limits) -> Self {
         let workload = limits.memory.mebibytes();
-        Self { cpus: limits.cpus, mebibytes: (workload + workload / 32 + 160).next_multiple_of(2) }
+        Self {
+            cpus: limits.cpus,
+            mebibytes: (workload + workload / 32 + 160).next_multiple_of(2),
+        }
     }
 }
 
@@ -130,7 +139,11 @@ pub enum Origin<'a> {
 
 impl Origin<'_> {
     fn kernel_arguments(self) -> String {
-        let purpose = if matches!(self, Self::BootToSave(_)) { " DOBERMAN_SNAPSHOT=1" } else { "" };
+        let purpose = if matches!(self, Self::BootToSave(_)) {
+            " DOBERMAN_SNAPSHOT=1"
+        } else {
+            ""
+        };
         format!("{KERNEL_ARGUMENTS}{purpose}")
     }
 }
@@ -157,17 +170,32 @@ impl Vm {
         directory: &Path,
     ) -> Result<Self, Error> {
         let memory = machine.size.mebibytes << 20;
-        let largest_file =
-            if matches!(origin, Origin::BootToSave(_)) { memory } else { disks.scratch.metadata()?.len() };
+        let largest_file = if matches!(origin, Origin::BootToSave(_)) {
+            memory
+        } else {
+            disks.scratch.metadata()?.len()
+        };
         // Each processor has a thread and a stack.
         let address_space = memory + VMM_ADDRESS_SPACE + (u64::from(machine.size.cpus) << 24);
-        let needs = if machine.vmm.kind == Kind::Qemu { Needs::Emulation } else { Needs::Kvm };
-        let mut jail =
-            Jail::new(directory.to_owned(), needs, Bounds { address_space, file_size: largest_file })?;
+        let needs = if machine.vmm.kind == Kind::Qemu {
+            Needs::Emulation
+        } else {
+            Needs::Kvm
+        };
+        let mut jail = Jail::new(
+            directory.to_owned(),
+            needs,
+            Bounds {
+                address_space,
+                file_size: largest_file,
+            },
+        )?;
 
         jail.grant(KERNEL, &machine.kernel.path, Access::Read)?;
         for ((name, access), path) in
-            DISKS.into_iter().zip([&machine.image.disk, disks.base, disks.delta, disks.scratch])
+            DISKS
+                .into_iter()
+                .zip([&machine.image.disk, disks.base, disks.delta, disks.scratch])
         {
             jail.grant(name, path, access)?;
         }
@@ -206,7 +234,12 @@ impl Vm {
                 .map(|(api, arguments)| (Driver::Firecracker(api), arguments)),
         }?;
         let (process, jail) = jail.spawn(&machine.vmm.program, &arguments, console_end)?;
-        Ok(Self { process, console, driver, jail })
+        Ok(Self {
+            process,
+            console,
+            driver,
+            jail,
+        })
     }
 
     /// The channel to the agent, which is waiting for [`doberman_protocol::GO`].
@@ -224,7 +257,9 @@ impl Vm {
     }
 
     pub fn pid(&self) -> Option<nix::unistd::Pid> {
-        self.process.id().map(|pid| nix::unistd::Pid::from_raw(pid.cast_signed()))
+        self.process
+            .id()
+            .map(|pid| nix::unistd::Pid::from_raw(pid.cast_signed()))
     }
 
     /// Kills the VMM and waits until it is gone. Returns the last lines of its console.
@@ -238,26 +273,49 @@ impl Vm {
     /// Destroys a VM that did not come up, and says why it did not.
     pub async fn fail(self, cause: &(dyn std::error::Error + Sync)) -> Error {
         let cause = crate::printer::causes(cause);
-        self.destroy().await.map_or_else(Error::Files, |console| Error::Boot { cause, console })
+        self.destroy()
+            .await
+            .map_or_else(Error::Files, |console| Error::Boot { cause, console })
     }
 }
 
 /// How long a guest may take to start.
 pub fn boot_timeout() -> Result<Duration, Error> {
-    let Some(given) = std::env::var_os(BOOT_TIMEOUT_VARIABLE) else { return Ok(BOOT_TIMEOUT) };
-    given.to_str().and_then(|given| given.parse().ok()).map(TimeLimit::duration).ok_or(Error::BootTimeout)
+    let Some(given) = std::env::var_os(BOOT_TIMEOUT_VARIABLE) else {
+        return Ok(BOOT_TIMEOUT);
+    };
+    given
+        .to_str()
+        .and_then(|given| given.parse().ok())
+        .map(TimeLimit::duration)
+        .ok_or(Error::BootTimeout)
 }
 
 /// Gives up on a step of a guest's start after `limit`.
-pub async fn within<T>(limit: Duration, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+pub async fn within<T>(
+    limit: Duration,
+    step: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
     let silent = || {
-        io::Error::new(io::ErrorKind::TimedOut, format!("it did not answer within {}", TimeLimit::new(limit)))
+        io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("it did not answer within {}", TimeLimit::new(limit)),
+        )
     };
-    tokio::time::timeout(limit, step).await.map_err(|_| silent())?
+    tokio::time::timeout(limit, step)
+        .await
+        .map_err(|_| silent())?
 }
 
 async fn await_greeting(channel: &mut UnixStream) -> io::Result<()> {
     let mut greeting = [0; READY.len()];
-    channel.read_exact(&mut greeting).await.map_err(|_| io::Error::other("the VMM closed the channel"))?;
-    if greeting == READY { Ok(()) } else { Err(io::Error::other("its greeting is not the agent's")) }
+    channel
+        .read_exact(&mut greeting)
+        .await
+        .map_err(|_| io::Error::other("the VMM closed the channel"))?;
+    if greeting == READY {
+        Ok(())
+    } else {
+        Err(io::Error::other("its greeting is not the agent's"))
+    }
 }

@@ -40,7 +40,9 @@ impl Qemu {
         let console_number = jail.inherit(console.try_clone()?);
         let mut connect = || pair().map(|(ours, theirs)| (ours, jail.inherit(theirs)));
         let ((monitor, monitor_number), (channel, channel_number)) = (connect()?, connect()?);
-        let incoming = matches!(origin, Origin::Snapshot(_)).then(connect).transpose()?;
+        let incoming = matches!(origin, Origin::Snapshot(_))
+            .then(connect)
+            .transpose()?;
 
         let memory = match origin {
             Origin::Boot => "memory-backend-ram".to_owned(),
@@ -48,15 +50,27 @@ impl Qemu {
             Origin::Snapshot(_) => format!("memory-backend-file,mem-path={MEMORY},share=off"),
         };
         let mut options = vec![
-            ("-M", "microvm,pit=on,pic=on,rtc=on,memory-backend=ram,dump-guest-core=off".to_owned()),
-            ("-accel", format!("tcg,tb-size={TRANSLATION_CACHE},thread={}", threads(&machine.vmm.version))),
+            (
+                "-M",
+                "microvm,pit=on,pic=on,rtc=on,memory-backend=ram,dump-guest-core=off".to_owned(),
+            ),
+            (
+                "-accel",
+                format!(
+                    "tcg,tb-size={TRANSLATION_CACHE},thread={}",
+                    threads(&machine.vmm.version)
+                ),
+            ),
             // The guest hangs under QEMU 10 with the default firmware, which is also slower.
             ("-bios", "qboot.rom".to_owned()),
             // Five-level paging and the "fast" bytewise string instructions are slow to emulate.
             ("-cpu", "max,-la57,-erms,-fsrm".to_owned()),
             ("-smp", size.cpus.to_string()),
             ("-m", format!("{}M", size.mebibytes)),
-            ("-object", format!("{memory},id=ram,size={}M", size.mebibytes)),
+            (
+                "-object",
+                format!("{memory},id=ram,size={}M", size.mebibytes),
+            ),
             ("-global", "virtio-mmio.force-legacy=false".to_owned()),
             ("-display", "none".to_owned()),
             ("-kernel", KERNEL.to_owned()),
@@ -68,37 +82,67 @@ impl Qemu {
             ("-serial", "chardev:console".to_owned()),
         ];
         for (name, access) in DISKS {
-            let read_only = if access == crate::jail::Access::Read { "on" } else { "off" };
+            let read_only = if access == crate::jail::Access::Read {
+                "on"
+            } else {
+                "off"
+            };
             let file = format!("driver=file,filename={name},locking=off,cache.no-flush=on");
-            options.push(("-blockdev", format!("{file},node-name={name},read-only={read_only}")));
-            options.push(("-device", format!("virtio-blk-device,drive={name},num-queues=1,werror=report")));
+            options.push((
+                "-blockdev",
+                format!("{file},node-name={name},read-only={read_only}"),
+            ));
+            options.push((
+                "-device",
+                format!("virtio-blk-device,drive={name},num-queues=1,werror=report"),
+            ));
         }
         options.push(("-device", "virtio-serial-device,max_ports=2".to_owned()));
         options.push(("-device", "virtserialport,chardev=channel".to_owned()));
         options.push(if incoming.is_some() {
             ("-incoming", "defer".to_owned())
         } else {
-            let clock = format!("tsc_early_khz={} tsc=reliable no_timer_check", host::counter_kilohertz());
+            let clock = format!(
+                "tsc_early_khz={} tsc=reliable no_timer_check",
+                host::counter_kilohertz()
+            );
             // The guest's defences against speculation cannot act on the emulator's own code.
             (
                 "-append",
-                format!("{} {clock} mitigations=off DOBERMAN_CHANNEL=serial", origin.kernel_arguments()),
+                format!(
+                    "{} {clock} mitigations=off DOBERMAN_CHANNEL=serial",
+                    origin.kernel_arguments()
+                ),
             )
         });
 
         let switches = ["-nodefaults", "-no-user-config", "-no-reboot"].map(str::to_owned);
-        let arguments =
-            options.into_iter().flat_map(|(name, value)| [name.to_owned(), value]).chain(switches);
-        Ok((Self { monitor: BufReader::new(monitor), channel: Some(channel), incoming }, arguments.collect()))
+        let arguments = options
+            .into_iter()
+            .flat_map(|(name, value)| [name.to_owned(), value])
+            .chain(switches);
+        Ok((
+            Self {
+                monitor: BufReader::new(monitor),
+                channel: Some(channel),
+                incoming,
+            },
+            arguments.collect(),
+        ))
     }
 
     /// The channel to an agent that is waiting for its session.
     pub async fn connect(&mut self, origin: Origin<'_>) -> io::Result<UnixStream> {
         let mut channel = self.channel.take().ok_or(io::ErrorKind::NotConnected)?;
-        if let (Origin::Snapshot(snapshot), Some((mut incoming, number))) = (origin, self.incoming.take()) {
+        if let (Origin::Snapshot(snapshot), Some((mut incoming, number))) =
+            (origin, self.incoming.take())
+        {
             self.start_migration().await?;
-            self.execute("migrate-incoming", json!({ "uri": format!("fd:{number}") })).await?;
-            incoming.write_all(&std::fs::read(snapshot.join(STATE))?).await?;
+            self.execute("migrate-incoming", json!({ "uri": format!("fd:{number}") }))
+                .await?;
+            incoming
+                .write_all(&std::fs::read(snapshot.join(STATE))?)
+                .await?;
             self.finish_migration().await?;
             // The agent's greeting went to the launcher that took the snapshot.
             self.execute("cont", json!({})).await?;
@@ -123,8 +167,10 @@ impl Qemu {
             None,
         )?;
         drop(theirs);
-        self.await_reply(|reply| reply.get("return").is_some()).await?;
-        self.execute("migrate", json!({ "uri": "fd:state" })).await?;
+        self.await_reply(|reply| reply.get("return").is_some())
+            .await?;
+        self.execute("migrate", json!({ "uri": "fd:state" }))
+            .await?;
         let mut state = Vec::new();
         tokio::try_join!(outgoing.read_to_end(&mut state), self.finish_migration())?;
         std::fs::write(snapshot.join(STATE), state)
@@ -132,26 +178,43 @@ impl Qemu {
 
     async fn start_migration(&mut self) -> io::Result<()> {
         self.execute("qmp_capabilities", json!({})).await?;
-        let wanted = ["x-ignore-shared", "events"].map(|name| json!({ "capability": name, "state": true }));
-        self.execute("migrate-set-capabilities", json!({ "capabilities": wanted })).await
+        let wanted =
+            ["x-ignore-shared", "events"].map(|name| json!({ "capability": name, "state": true }));
+        self.execute(
+            "migrate-set-capabilities",
+            json!({ "capabilities": wanted }),
+        )
+        .await
     }
 
     async fn finish_migration(&mut self) -> io::Result<()> {
-        self.await_reply(|reply| reply["event"] == "MIGRATION" && reply["data"]["status"] == "completed")
-            .await
+        self.await_reply(|reply| {
+            reply["event"] == "MIGRATION" && reply["data"]["status"] == "completed"
+        })
+        .await
     }
 
     async fn execute(&mut self, command: &str, arguments: Value) -> io::Result<()> {
         self.monitor
-            .write_all(json!({ "execute": command, "arguments": arguments }).to_string().as_bytes())
+            .write_all(
+                json!({ "execute": command, "arguments": arguments })
+                    .to_string()
+                    .as_bytes(),
+            )
             .await?;
-        self.await_reply(|reply| reply.get("return").is_some()).await
+        self.await_reply(|reply| reply.get("return").is_some())
+            .await
     }
 
     async fn await_reply(&mut self, wanted: impl Fn(&Value) -> bool) -> io::Result<()> {
         loop {
             let mut line = String::new();
-            if (&mut self.monitor).take(MAX_REPLY).read_line(&mut line).await? == 0 {
+            if (&mut self.monitor)
+                .take(MAX_REPLY)
+                .read_line(&mut line)
+                .await?
+                == 0
+            {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             let reply: Value = serde_json::from_str(&line)?;
@@ -171,7 +234,11 @@ fn threads(version: &str) -> &'static str {
     let mut numbers = version
         .split(|character: char| !character.is_ascii_digit())
         .filter_map(|number| number.parse::<u32>().ok());
-    if (numbers.next(), numbers.next()) >= (Some(8), Some(1)) { "multi" } else { "single" }
+    if (numbers.next(), numbers.next()) >= (Some(8), Some(1)) {
+        "multi"
+    } else {
+        "single"
+    }
 }
 
 fn pair() -> io::Result<(UnixStream, OwnedFd)> {
@@ -191,6 +258,9 @@ mod tests {
             "version 8.1.0",
             "version 10.0.2",
         ];
-        assert_eq!(versions.map(super::threads), ["single", "single", "single", "multi", "multi"]);
+        assert_eq!(
+            versions.map(super::threads),
+            ["single", "single", "single", "multi", "multi"]
+        );
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use doberman_images::{Entry, Store};
 
 use super::{
-    AGENT_SHA256, Disks, Driver, Error, KERNEL_ARGUMENTS, MEMORY, Machine, Origin, STATE, Vm, host, within,
+    AGENT_SHA256, Disks, Driver, Error, KERNEL_ARGUMENTS, MEMORY, Machine, Origin, STATE, Vm, host,
+    within,
 };
 use crate::printer;
 
@@ -46,8 +47,16 @@ pub async fn snapshot(
     file.set_len(BLANK_DISK)?;
     file.set_permissions(Permissions::from_mode(0o644))?;
     let origin = Origin::BootToSave(draft.directory());
-    let mut vm =
-        Vm::spawn(machine, &Disks { base: &blank, delta: &blank, scratch: &blank }, origin, directory)?;
+    let mut vm = Vm::spawn(
+        machine,
+        &Disks {
+            base: &blank,
+            delta: &blank,
+            scratch: &blank,
+        },
+        origin,
+        directory,
+    )?;
     let channel = match within(limit, vm.connect(origin)).await {
         Ok(channel) => channel,
         Err(cause) => return Err(vm.fail(&cause).await),
@@ -61,14 +70,30 @@ pub async fn snapshot(
     saved?;
     // They were the VMM's to write; a later VMM may get the same user id.
     for name in [MEMORY, STATE] {
-        chown(draft.file(name), Some(nix::unistd::Uid::effective().as_raw()), None)?;
+        chown(
+            draft.file(name),
+            Some(nix::unistd::Uid::effective().as_raw()),
+            None,
+        )?;
     }
     Ok(draft.publish()?)
 }
 
 fn key(machine: &Machine) -> String {
-    let Machine { vmm, kernel, image, size } = machine;
+    let Machine {
+        vmm,
+        kernel,
+        image,
+        size,
+    } = machine;
     let host_kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let software = (FORMAT, AGENT_SHA256, KERNEL_ARGUMENTS, vmm.digest, kernel.digest, image.disk_digest);
+    let software = (
+        FORMAT,
+        AGENT_SHA256,
+        KERNEL_ARGUMENTS,
+        vmm.digest,
+        kernel.digest,
+        image.disk_digest,
+    );
     format!("{software:?} {size:?} {host_kernel} {}", host::processor())
 }

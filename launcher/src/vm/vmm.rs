@@ -66,7 +66,8 @@ impl Vmm {
         if isolation == Isolation::Hardware {
             return Err(Error::Emulated);
         }
-        let program = Self::installed_qemu().ok_or_else(|| no_kvm.map_or(Error::NoQemu, Error::NoVmm))?;
+        let program =
+            Self::installed_qemu().ok_or_else(|| no_kvm.map_or(Error::NoQemu, Error::NoVmm))?;
         Self::identify(Kind::Qemu, program, None, store)
     }
 
@@ -76,10 +77,14 @@ impl Vmm {
 
     /// The binary that the user has named in place of the pinned release.
     pub fn given_firecracker() -> Result<Option<PathBuf>, Error> {
-        let given =
-            std::env::var_os("DOBERMAN_FIRECRACKER").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let given = std::env::var_os("DOBERMAN_FIRECRACKER")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from);
         given
-            .map(|path| path.canonicalize().map_err(|source| Error::NoFirecracker { path, source }))
+            .map(|path| {
+                path.canonicalize()
+                    .map_err(|source| Error::NoFirecracker { path, source })
+            })
             .transpose()
     }
 
@@ -100,8 +105,16 @@ impl Vmm {
     ) -> Result<Self, Error> {
         const FILE: &str = "identity";
         let status = program.metadata()?;
-        let key =
-            format!("{:?}", (&program, status.ino(), status.len(), status.ctime(), status.ctime_nsec()));
+        let key = format!(
+            "{:?}",
+            (
+                &program,
+                status.ino(),
+                status.len(),
+                status.ctime(),
+                status.ctime_nsec()
+            )
+        );
         let cache = store.cache("vmms");
         let known = cache
             .get(key.as_bytes())?
@@ -114,13 +127,28 @@ impl Vmm {
                 .output()
                 .map(|output| output.stdout)
                 .unwrap_or_default();
-            let version = String::from_utf8_lossy(&said).lines().next().unwrap_or_default().to_owned();
-            let (identity, draft) =
-                ((Digest::of(&fs::read(&program)?), version), cache.draft(key.as_bytes())?);
-            draft.write(FILE, &serde_json::to_vec(&identity).map_err(std::io::Error::from)?)?;
+            let version = String::from_utf8_lossy(&said)
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .to_owned();
+            let (identity, draft) = (
+                (Digest::of(&fs::read(&program)?), version),
+                cache.draft(key.as_bytes())?,
+            );
+            draft.write(
+                FILE,
+                &serde_json::to_vec(&identity).map_err(std::io::Error::from)?,
+            )?;
             draft.publish()?;
             identity
         };
-        Ok(Self { kind, program, digest, version, _lease: lease })
+        Ok(Self {
+            kind,
+            program,
+            digest,
+            version,
+            _lease: lease,
+        })
     }
 }

@@ -25,28 +25,46 @@ struct Filler<'a> {
 /// Writes the disk at `path`, and returns its manifest.
 pub fn build(entries: &[Entry], inspector: &Inspector, path: &Path) -> Result<Vec<u8>, Error> {
     let mut layer = Layer::new()?;
-    for entry in entries.iter().filter(|entry| !matches!(entry.kind, Kind::File(_))) {
+    for entry in entries
+        .iter()
+        .filter(|entry| !matches!(entry.kind, Kind::File(_)))
+    {
         layer.add_structure(entry)?;
     }
     let (mut files, mut objects) = (Vec::new(), Vec::new());
     for group in group_hard_links(entries, 0..entries.len()) {
         let mut node = None;
-        for entry in group.iter().map(|position| &entries[*position]).filter(|entry| is_cacheable(entry)) {
+        for entry in group
+            .iter()
+            .map(|position| &entries[*position])
+            .filter(|entry| is_cacheable(entry))
+        {
             match node {
                 Some(node) => layer.link(entry, node)?,
                 None => node = Some(layer.add_file(entry, Content::Later(entry.size))?),
             }
         }
-        if entries[group[0]].role == Role::GitObject { &mut objects } else { &mut files }.push((group, node));
+        if entries[group[0]].role == Role::GitObject {
+            &mut objects
+        } else {
+            &mut files
+        }
+        .push((group, node));
     }
-    let filler = Filler { inspector, disk: layer.write(path)? };
+    let filler = Filler {
+        inspector,
+        disk: layer.write(path)?,
+    };
 
     let mut outcomes: Vec<Outcome> = vec![(Fate::Stored, None); entries.len()];
     let judged: Result<Vec<Outcome>, Error> = files
         .par_iter()
         .map_init(Vec::new, |buffer, (group, node)| {
             filler.fill_file(
-                &group.iter().map(|position| &entries[*position]).collect::<Vec<_>>(),
+                &group
+                    .iter()
+                    .map(|position| &entries[*position])
+                    .collect::<Vec<_>>(),
                 *node,
                 buffer,
             )
@@ -55,14 +73,24 @@ pub fn build(entries: &[Entry], inspector: &Inspector, path: &Path) -> Result<Ve
     for ((group, _), (fate, summary)) in files.iter().zip(judged?) {
         for position in group {
             let is_irrelevant = fate == Fate::Stored && entries[*position].role == Role::Candidate;
-            outcomes[*position] = (if is_irrelevant { Fate::Irrelevant } else { fate }, summary);
+            outcomes[*position] = (
+                if is_irrelevant {
+                    Fate::Irrelevant
+                } else {
+                    fate
+                },
+                summary,
+            );
         }
     }
 
-    let secret_blobs = entries.iter().zip(&outcomes).filter_map(|(entry, (fate, _))| match entry.role {
-        Role::Tracked { id, .. } if *fate == Fate::Secret => Some(id),
-        _ => None,
-    });
+    let secret_blobs = entries
+        .iter()
+        .zip(&outcomes)
+        .filter_map(|(entry, (fate, _))| match entry.role {
+            Role::Tracked { id, .. } if *fate == Fate::Secret => Some(id),
+            _ => None,
+        });
     let secret_blobs = secret_blobs.collect();
     let copied: Result<Vec<Fate>, Error> = objects
         .par_iter()
@@ -122,12 +150,15 @@ impl Filler<'_> {
         secret_blobs: &HashSet<ObjectId>,
         buffer: &mut Vec<u8>,
     ) -> Result<Fate, Error> {
-        let Some(node) = node.filter(|_| !holds_any(entry, secret_blobs)) else { return Ok(Fate::Secret) };
+        let Some(node) = node.filter(|_| !holds_any(entry, secret_blobs)) else {
+            return Ok(Fate::Secret);
+        };
         buffer.resize(CHUNK, 0);
         let copied = read_as_listed(entry, |reader| {
             let mut offset = 0;
             while offset < entry.size {
-                let length = usize::try_from(entry.size - offset).map_or(CHUNK, |left| left.min(CHUNK));
+                let length =
+                    usize::try_from(entry.size - offset).map_or(CHUNK, |left| left.min(CHUNK));
                 reader.read_exact(&mut buffer[..length])?;
                 if let Err(error) = self.disk.fill(node, offset, &buffer[..length]) {
                     return Ok(Err(error));
@@ -157,7 +188,9 @@ impl Filler<'_> {
 
 /// Whether a loose object is, or a pack holds, one of the blobs. A pack whose index is unreadable may.
 fn holds_any(object: &Entry, blobs: &HashSet<ObjectId>) -> bool {
-    let Kind::File(Origin::Host(path, _)) = &object.kind else { return false };
+    let Kind::File(Origin::Host(path, _)) = &object.kind else {
+        return false;
+    };
     if blobs.is_empty() {
         return false;
     }
@@ -166,12 +199,18 @@ fn holds_any(object: &Entry, blobs: &HashSet<ObjectId>) -> bool {
             let mut index = Vec::new();
             let read = open_file(&path.with_extension("idx"))
                 .and_then(|(mut file, _)| std::io::Read::read_to_end(&mut file, &mut index));
-            read.is_err() || blobs.iter().any(|id| memchr::memmem::find(&index, id.as_bytes()).is_some())
+            read.is_err()
+                || blobs
+                    .iter()
+                    .any(|id| memchr::memmem::find(&index, id.as_bytes()).is_some())
         }
         Some(_) => false,
         None => {
             let mut names = bytes_of(path).rsplit(|byte| *byte == b'/');
-            let (rest, start) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+            let (rest, start) = (
+                names.next().unwrap_or_default(),
+                names.next().unwrap_or_default(),
+            );
             ObjectId::from_hex(&[start, rest].concat()).is_some_and(|id| blobs.contains(&id))
         }
     }

@@ -52,9 +52,17 @@ impl<'a> Bases<'a> {
         // Whatever narrows the input is in the key, so that no disk holds more than its profile grants.
         let (profile, rules) = (request.profile, doberman_secrets::rules_version());
         let (workspace, secrets) = (&profile.workspace, &profile.secrets);
-        let inputs = (&workspace.include, &workspace.exclude, workspace.history, request.commit.is_some());
-        let mounts: Vec<_> =
-            profile.mounts.iter().map(|mount| (bytes_of(&mount.source), &mount.target)).collect();
+        let inputs = (
+            &workspace.include,
+            &workspace.exclude,
+            workspace.history,
+            request.commit.is_some(),
+        );
+        let mounts: Vec<_> = profile
+            .mounts
+            .iter()
+            .map(|mount| (bytes_of(&mount.source), &mount.target))
+            .collect();
         let key = (
             env!("CARGO_PKG_VERSION"),
             rules,
@@ -65,7 +73,11 @@ impl<'a> Bases<'a> {
             &secrets.ignore,
         );
         let key = serde_json::to_vec(&key).expect("strings and numbers are JSON");
-        Self { cache: request.store.cache("workspace"), key, inspector }
+        Self {
+            cache: request.store.cache("workspace"),
+            key,
+            inspector,
+        }
     }
 
     /// A base that is close to `entries`, unless they are too few to need one. Fills in their summaries.
@@ -76,7 +88,10 @@ impl<'a> Bases<'a> {
         }
         let allowed = (total / MAX_DRIFT_SHARE).clamp(MAX_UNCACHED_BYTES, MAX_DRIFT_BYTES);
         let find = |entries: &mut [Entry]| {
-            let base = self.cache.get(&self.key)?.and_then(|lease| Base::compare(lease, entries));
+            let base = self
+                .cache
+                .get(&self.key)?
+                .and_then(|lease| Base::compare(lease, entries));
             Ok::<_, Error>(base.filter(|base| base.drift(entries) <= allowed))
         };
         if let Some(base) = find(entries)? {
@@ -87,7 +102,9 @@ impl<'a> Bases<'a> {
         }
         // Another run is building it, most likely from the same files.
         let draft = self.cache.draft(&self.key)?;
-        find(entries)?.map_or_else(|| self.build(draft, entries), Ok).map(Some)
+        find(entries)?
+            .map_or_else(|| self.build(draft, entries), Ok)
+            .map(Some)
     }
 
     pub fn rebuild(&self, entries: &mut [Entry]) -> Result<Base, Error> {
@@ -95,12 +112,18 @@ impl<'a> Bases<'a> {
     }
 
     fn build(&self, draft: doberman_images::Draft, entries: &mut [Entry]) -> Result<Base, Error> {
-        draft.write(MANIFEST, &base::build(entries, self.inspector, &draft.file(DISK))?)?;
+        draft.write(
+            MANIFEST,
+            &base::build(entries, self.inspector, &draft.file(DISK))?,
+        )?;
         let lease = draft.publish()?;
         let path = lease.file(MANIFEST);
         let base = Base::compare(lease, entries)
             .ok_or_else(|| Error::reading(&path)(std::io::ErrorKind::InvalidData.into()))?;
-        Ok(Base { is_new: true, ..base })
+        Ok(Base {
+            is_new: true,
+            ..base
+        })
     }
 }
 
@@ -111,7 +134,9 @@ impl Base {
         let mut identity = Vec::new();
         let standing = |entry: &mut Entry| {
             entry.summary = None;
-            let Some(record) = manifest.take(bytes_of(&entry.path)) else { return Standing::New };
+            let Some(record) = manifest.take(bytes_of(&entry.path)) else {
+                return Standing::New;
+            };
             identity.clear();
             entry.write_identity(&mut identity);
             match (record.fate, record.identity == identity) {
@@ -126,7 +151,12 @@ impl Base {
         };
         let standings = entries.iter_mut().map(standing).collect();
         let gone = manifest.into_rest().map(<[u8]>::to_owned).collect();
-        Some(Self { lease, standings, gone, is_new: false })
+        Some(Self {
+            lease,
+            standings,
+            gone,
+            is_new: false,
+        })
     }
 
     /// How much has to be read because the base is behind.

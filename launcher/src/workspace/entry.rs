@@ -83,16 +83,27 @@ pub struct Stamp {
 impl Stamp {
     pub fn of(status: &Metadata) -> Self {
         let ctime = timestamp(status.ctime(), status.ctime_nsec());
-        Self { device: status.dev(), inode: status.ino(), ctime, has_other_names: status.nlink() > 1 }
+        Self {
+            device: status.dev(),
+            inode: status.ino(),
+            ctime,
+            has_other_names: status.nlink() > 1,
+        }
     }
 
     /// Waits until any further write must give the file another ctime. False if its ctime is in the future.
     ///
     /// File times come from a coarse clock, so a second write within one tick leaves them as they were.
     pub fn wait_until_settled(&self) -> bool {
-        let tick =
-            if self.ctime.nanoseconds == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
-        let changed = Duration::new(self.ctime.seconds.try_into().unwrap_or(0), self.ctime.nanoseconds);
+        let tick = if self.ctime.nanoseconds == 0 {
+            Duration::from_secs(2)
+        } else {
+            Duration::from_millis(20)
+        };
+        let changed = Duration::new(
+            self.ctime.seconds.try_into().unwrap_or(0),
+            self.ctime.nanoseconds,
+        );
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let wait = (changed + tick).saturating_sub(now);
         if wait > 2 * tick {
@@ -104,7 +115,10 @@ impl Stamp {
 }
 
 pub fn timestamp(seconds: i64, nanoseconds: i64) -> Timestamp {
-    Timestamp { seconds, nanoseconds: nanoseconds.try_into().unwrap_or(0) }
+    Timestamp {
+        seconds,
+        nanoseconds: nanoseconds.try_into().unwrap_or(0),
+    }
 }
 
 pub fn mtime_of(status: &Metadata) -> Timestamp {
@@ -123,13 +137,19 @@ pub fn open_file(path: &Path) -> io::Result<(fs::File, Metadata)> {
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     let file = fs::File::from(openat2(AT_FDCWD, path, how)?);
     let status = file.metadata()?;
-    if status.is_file() { Ok((file, status)) } else { Err(io::ErrorKind::NotFound.into()) }
+    if status.is_file() {
+        Ok((file, status))
+    } else {
+        Err(io::ErrorKind::NotFound.into())
+    }
 }
 
 /// A file of settings, such as `.gitignore`; none if it is missing, a link, or absurdly large.
 pub fn read_settings(path: &Path) -> Option<Vec<u8>> {
     const LIMIT: u64 = 16 << 20;
-    let (file, _) = open_file(path).ok().filter(|(_, status)| status.len() <= LIMIT)?;
+    let (file, _) = open_file(path)
+        .ok()
+        .filter(|(_, status)| status.len() <= LIMIT)?;
     let mut bytes = Vec::new();
     file.take(LIMIT).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
@@ -143,16 +163,36 @@ impl Entry {
         } else if status.is_symlink() {
             (Kind::Symlink(fs::read_link(host).ok()?), 0o777, 0)
         } else if status.is_file() {
-            (Kind::File(Origin::Host(host.to_owned(), Stamp::of(status))), permissions | 0o400, status.len())
+            (
+                Kind::File(Origin::Host(host.to_owned(), Stamp::of(status))),
+                permissions | 0o400,
+                status.len(),
+            )
         } else {
             return None;
         };
-        Some(Self { path, kind, role, mode, mtime: mtime_of(status), size, summary: None })
+        Some(Self {
+            path,
+            kind,
+            role,
+            mode,
+            mtime: mtime_of(status),
+            size,
+            summary: None,
+        })
     }
 
     pub fn directory(path: PathBuf, role: Role) -> Self {
         let mtime = Timestamp::default();
-        Self { path, kind: Kind::Directory, role, mode: 0o755, mtime, size: 0, summary: None }
+        Self {
+            path,
+            kind: Kind::Directory,
+            role,
+            mode: 0o755,
+            mtime,
+            size: 0,
+            summary: None,
+        }
     }
 
     /// A file of doberman's making inside a `.git` directory.
@@ -167,7 +207,12 @@ impl Entry {
     }
 
     pub fn meta(&self) -> Meta {
-        Meta { mode: self.mode, uid: WORKLOAD_ID, gid: WORKLOAD_ID, mtime: self.mtime }
+        Meta {
+            mode: self.mode,
+            uid: WORKLOAD_ID,
+            gid: WORKLOAD_ID,
+            mtime: self.mtime,
+        }
     }
 
     pub fn is_directory(&self) -> bool {
@@ -226,14 +271,19 @@ impl Entry {
 }
 
 /// Gathers the regular files among `positions` into groups of names for the same bytes.
-pub fn group_hard_links(entries: &[Entry], positions: impl Iterator<Item = usize>) -> Vec<Vec<usize>> {
+pub fn group_hard_links(
+    entries: &[Entry],
+    positions: impl Iterator<Item = usize>,
+) -> Vec<Vec<usize>> {
     let mut groups: Vec<Vec<usize>> = Vec::new();
     let mut by_inode = HashMap::new();
     for position in positions {
         let entry = &entries[position];
         let group = match &entry.kind {
             Kind::File(Origin::Host(_, stamp)) if stamp.has_other_names && !entry.is_git() => {
-                *by_inode.entry((stamp.device, stamp.inode)).or_insert(groups.len())
+                *by_inode
+                    .entry((stamp.device, stamp.inode))
+                    .or_insert(groups.len())
             }
             Kind::File(_) => groups.len(),
             Kind::Directory | Kind::Symlink(_) => continue,

@@ -12,14 +12,20 @@ pub enum Error {
     Directory { path: PathBuf, source: io::Error },
 
     #[error("cannot mount {path:?}")]
-    #[diagnostic(help("the `source` of a [[mount]] is an existing file or directory that you may read"))]
+    #[diagnostic(help(
+        "the `source` of a [[mount]] is an existing file or directory that you may read"
+    ))]
     Mount { path: PathBuf, source: io::Error },
 
     #[error("the input is too large for the disk limit of {limit}; {path:?} took it over")]
-    #[diagnostic(help("raise `limits.disk` in a profile, or leave files out with `workspace.exclude`"))]
+    #[diagnostic(help(
+        "raise `limits.disk` in a profile, or leave files out with `workspace.exclude`"
+    ))]
     TooLarge { limit: Size, path: PathBuf },
 
-    #[error("{path:?} holds a secret or keeps changing, and such files may add up to {limit} at most")]
+    #[error(
+        "{path:?} holds a secret or keeps changing, and such files may add up to {limit} at most"
+    )]
     #[diagnostic(help(
         "leave it out with `workspace.exclude`, or list it in `secrets.ignore` if it is harmless"
     ))]
@@ -30,7 +36,9 @@ pub enum Error {
     Read { path: PathBuf, source: io::Error },
 
     #[error("cannot write {path:?}")]
-    #[diagnostic(help("check the free space there; `doberman gc` frees what doberman no longer needs"))]
+    #[diagnostic(help(
+        "check the free space there; `doberman gc` frees what doberman no longer needs"
+    ))]
     Write { path: PathBuf, source: io::Error },
 
     #[error("cannot run git, which is needed to read this repository")]
@@ -39,15 +47,24 @@ pub enum Error {
 
     #[error("`git {command}` failed in {directory:?}: {message}")]
     #[diagnostic(help("check the repository with `git status` and `git fsck`"))]
-    Git { command: String, directory: PathBuf, message: String },
+    Git {
+        command: String,
+        directory: PathBuf,
+        message: String,
+    },
 
     #[error("{directory:?} is not in a git repository, so it has no commits")]
     #[diagnostic(help("leave out --commit to use the files as they are"))]
     NoRepository { directory: PathBuf },
 
     #[error("there is no commit {revision:?} that holds {directory:?}")]
-    #[diagnostic(help("give a branch, tag or commit id from `git log`; in a shallow clone, fetch it first"))]
-    UnknownCommit { revision: String, directory: PathBuf },
+    #[diagnostic(help(
+        "give a branch, tag or commit id from `git log`; in a shallow clone, fetch it first"
+    ))]
+    UnknownCommit {
+        revision: String,
+        directory: PathBuf,
+    },
 
     #[error(transparent)]
     #[diagnostic(transparent)]
@@ -64,10 +81,16 @@ pub enum Error {
 
 impl Error {
     pub(super) fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Read { path: path.to_owned(), source }
+        move |source| Self::Read {
+            path: path.to_owned(),
+            source,
+        }
     }
 
     pub(super) fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Write { path: path.to_owned(), source }
+        move |source| Self::Write {
+            path: path.to_owned(),
+            source,
+        }
     }
 }

@@ -35,7 +35,9 @@ pub struct Fresh {
 
 impl Fresh {
     fn keep_out(&mut self, positions: impl IntoIterator<Item = usize>) {
-        positions.into_iter().for_each(|position| self.enters[position] = false);
+        positions
+            .into_iter()
+            .for_each(|position| self.enters[position] = false);
     }
 }
 
@@ -56,19 +58,37 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     /// Reads the files that `base` lacks, and brings their entries up to date.
     pub fn read(&self, listing: &mut Listing, base: Option<&Base>) -> Result<Fresh, Error> {
-        let standing = |position: usize| base.map_or(Standing::New, |base| base.standings[position]);
+        let standing =
+            |position: usize| base.map_or(Standing::New, |base| base.standings[position]);
         let positions = 0..listing.entries.len();
-        let enters = positions.clone().map(|position| standing(position) != Standing::Irrelevant).collect();
-        let mut fresh = Fresh { enters, ..Fresh::default() };
-        let lacking = positions
-            .filter(|position| !matches!(standing(*position), Standing::Current | Standing::Irrelevant));
+        let enters = positions
+            .clone()
+            .map(|position| standing(position) != Standing::Irrelevant)
+            .collect();
+        let mut fresh = Fresh {
+            enters,
+            ..Fresh::default()
+        };
+        let lacking = positions.filter(|position| {
+            !matches!(
+                standing(*position),
+                Standing::Current | Standing::Irrelevant
+            )
+        });
         let mut groups = group_hard_links(&listing.entries, lacking);
         groups.retain(|group| {
             let entry = &listing.entries[group[0]];
-            let (Role::GitObject, Kind::File(Origin::Host(path, _))) = (entry.role, &entry.kind) else {
+            let (Role::GitObject, Kind::File(Origin::Host(path, _))) = (entry.role, &entry.kind)
+            else {
                 return true;
             };
-            fresh.files.push((group.clone(), Content::Host { path: path.clone(), size: entry.size }));
+            fresh.files.push((
+                group.clone(),
+                Content::Host {
+                    path: path.clone(),
+                    size: entry.size,
+                },
+            ));
             false
         });
         let held = AtomicU64::new(0);
@@ -76,7 +96,10 @@ impl Reader<'_> {
             .par_iter()
             .map(|group| {
                 self.load(
-                    &group.iter().map(|position| &listing.entries[*position]).collect::<Vec<_>>(),
+                    &group
+                        .iter()
+                        .map(|position| &listing.entries[*position])
+                        .collect::<Vec<_>>(),
                     &held,
                 )
             })
@@ -114,18 +137,42 @@ impl Reader<'_> {
         let (bytes, changed) = if let Kind::File(Origin::Host(path, _)) = &entry.kind {
             let (mut file, status) = open_file(path)?;
             let bytes = read(&mut file, status.len())?;
-            (bytes, Some(file.metadata()?).filter(|status| !entry.is_as_listed(status)))
+            (
+                bytes,
+                Some(file.metadata()?).filter(|status| !entry.is_as_listed(status)),
+            )
         } else {
-            (read_as_listed(entry, |reader| read(reader, entry.size))?.unwrap_or_default(), None)
+            (
+                read_as_listed(entry, |reader| read(reader, entry.size))?.unwrap_or_default(),
+                None,
+            )
         };
-        Ok(Loaded { verdict: self.inspector.judge(names, &bytes), bytes, changed })
+        Ok(Loaded {
+            verdict: self.inspector.judge(names, &bytes),
+            bytes,
+            changed,
+        })
     }
 
-    fn place(&self, entries: &mut [Entry], mut group: Vec<usize>, loaded: Loaded, fresh: &mut Fresh) {
-        let Loaded { bytes, verdict: Verdict { finding, summary }, changed } = loaded;
+    fn place(
+        &self,
+        entries: &mut [Entry],
+        mut group: Vec<usize>,
+        loaded: Loaded,
+        fresh: &mut Fresh,
+    ) {
+        let Loaded {
+            bytes,
+            verdict: Verdict { finding, summary },
+            changed,
+        } = loaded;
         let first = group[0];
         let is_clean = matches!(finding, Finding::Clean);
-        let unwanted = if is_clean { Role::Candidate } else { Role::GitState };
+        let unwanted = if is_clean {
+            Role::Candidate
+        } else {
+            Role::GitState
+        };
         if !is_clean {
             fresh.with_secrets.extend(&group);
         }
@@ -135,7 +182,10 @@ impl Reader<'_> {
         // The gate names a secret's read by the path at which the workload sees its file.
         let place = guest_path(self.profile, &entries[first].path);
         let placed = |secrets: &[Secret], place: &Path| -> Vec<Secret> {
-            secrets.iter().map(|secret| secret.clone().found_in(place)).collect()
+            secrets
+                .iter()
+                .map(|secret| secret.clone().found_in(place))
+                .collect()
         };
         let content = match finding {
             Finding::Clean => Content::Bytes(bytes),
@@ -144,21 +194,25 @@ impl Reader<'_> {
                 fresh.altered.extend(paths());
                 Content::Bytes(config.cleaned)
             }
-            Finding::Secret(file) if group.is_empty() || self.profile.secrets.on_read == OnRead::Mask => {
+            Finding::Secret(file)
+                if group.is_empty() || self.profile.secrets.on_read == OnRead::Mask =>
+            {
                 fresh.secrets.extend(placed(&file.secrets, &place));
                 fresh.altered.extend(paths());
                 Content::Bytes(file.masked)
             }
             Finding::Secret(file) => {
                 let size = bytes.len() as u64;
-                fresh.sealed.extend(paths().zip(std::iter::repeat_n(bytes, group.len())).map(
-                    |(path, bytes)| Sealed {
-                        display: guest_path(self.profile, &path),
-                        secrets: placed(&file.secrets, &guest_path(self.profile, &path)),
-                        path,
-                        bytes: bytes.into(),
-                    },
-                ));
+                fresh
+                    .sealed
+                    .extend(paths().zip(std::iter::repeat_n(bytes, group.len())).map(
+                        |(path, bytes)| Sealed {
+                            display: guest_path(self.profile, &path),
+                            secrets: placed(&file.secrets, &guest_path(self.profile, &path)),
+                            path,
+                            bytes: bytes.into(),
+                        },
+                    ));
                 Content::Hole(size)
             }
         };
@@ -179,7 +233,11 @@ impl Reader<'_> {
         match content {
             // Each name of a sealed file is a shell of its own.
             Content::Hole(size) => {
-                fresh.files.extend(group.into_iter().map(|name| (vec![name], Content::Hole(size))));
+                fresh.files.extend(
+                    group
+                        .into_iter()
+                        .map(|name| (vec![name], Content::Hole(size))),
+                );
             }
             content if !group.is_empty() => fresh.files.push((group, content)),
             _ => {}

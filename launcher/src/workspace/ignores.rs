@@ -29,16 +29,26 @@ impl Ignores {
 
     /// Adds rules that were written for a directory from which `lead` goes down to `root`.
     pub fn with_outer(&self, root: &Path, lead: &Path, text: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(text).trim_start_matches('\u{feff}').to_owned();
+        let text = String::from_utf8_lossy(text)
+            .trim_start_matches('\u{feff}')
+            .to_owned();
         let (below, rules) = (self.clone(), OnceLock::new());
-        Self(Some(Arc::new(Layer { below, root: root.to_owned(), lead: lead.to_owned(), text, rules })))
+        Self(Some(Arc::new(Layer {
+            below,
+            root: root.to_owned(),
+            lead: lead.to_owned(),
+            text,
+            rules,
+        })))
     }
 
     /// Judges this name alone: the caller knows whether a directory above it is ignored.
     pub fn ignores(&self, path: &Path, is_directory: bool) -> bool {
         let layers = std::iter::successors(self.0.as_deref(), |layer| layer.below.0.as_deref());
         for layer in layers {
-            let Ok(inside) = path.strip_prefix(&layer.root) else { continue };
+            let Ok(inside) = path.strip_prefix(&layer.root) else {
+                continue;
+            };
             let verdict = layer
                 .rules
                 .get_or_init(|| compile(&layer.text))
@@ -55,7 +65,11 @@ fn compile(text: &str) -> Gitignore {
     let mut builder = GitignoreBuilder::new(".");
     for line in text.lines() {
         // Braces are plain characters to git. Like git, pass over a line that is not a pattern.
-        let line = line.replace("\\{", "{").replace("\\}", "}").replace('{', "\\{").replace('}', "\\}");
+        let line = line
+            .replace("\\{", "{")
+            .replace("\\}", "}")
+            .replace('{', "\\{")
+            .replace('}', "\\}");
         let _ = builder.add_line(None, &line);
     }
     builder.build().unwrap_or_else(|_| Gitignore::empty())

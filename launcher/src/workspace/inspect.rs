@@ -50,30 +50,50 @@ impl<Sink: FnMut(u64, &[u8])> Read for Tee<'_, Sink> {
 impl<'a> Inspector<'a> {
     pub fn new(profile: &'a Profile) -> Result<Self, Error> {
         let texts = |patterns: &'a [doberman_profiles::FilePattern]| -> Vec<&str> {
-            patterns.iter().map(doberman_profiles::FilePattern::as_str).collect()
+            patterns
+                .iter()
+                .map(doberman_profiles::FilePattern::as_str)
+                .collect()
         };
         Ok(Self {
             profile,
-            scanner: Scanner::new(&texts(&profile.secrets.paths), &texts(&profile.secrets.ignore))?,
+            scanner: Scanner::new(
+                &texts(&profile.secrets.paths),
+                &texts(&profile.secrets.ignore),
+            )?,
         })
     }
 
     /// Judges bytes under each of the names that they have; it takes one to make them secret.
     pub fn judge(&self, names: &[&Entry], bytes: &[u8]) -> Verdict {
         let scan = |entry: &Entry| match bytes.len() {
-            ..=Scanner::WHOLE_FILE_LIMIT => self.scanner.scan(&self.name_of(entry), bytes, tracking(entry)),
+            ..=Scanner::WHOLE_FILE_LIMIT => {
+                self.scanner
+                    .scan(&self.name_of(entry), bytes, tracking(entry))
+            }
             _ => self
                 .scanner
                 .scan_reader(&self.name_of(entry), bytes, tracking(entry))
                 .expect("reading from memory cannot fail"),
         };
         let mut findings = names.iter().map(|entry| scan(entry));
-        let finding = findings.find(|finding| !matches!(finding, Finding::Clean)).unwrap_or(Finding::Clean);
-        let blob = names.iter().find_map(|entry| blob_hasher(entry, bytes.len() as u64)).map(|mut hasher| {
-            hasher.update(bytes);
-            hasher.finish()
-        });
-        Verdict::new(finding, Summary { sha256: Sha256::digest(bytes).into(), blob })
+        let finding = findings
+            .find(|finding| !matches!(finding, Finding::Clean))
+            .unwrap_or(Finding::Clean);
+        let blob = names
+            .iter()
+            .find_map(|entry| blob_hasher(entry, bytes.len() as u64))
+            .map(|mut hasher| {
+                hasher.update(bytes);
+                hasher.finish()
+            });
+        Verdict::new(
+            finding,
+            Summary {
+                sha256: Sha256::digest(bytes).into(),
+                blob,
+            },
+        )
     }
 
     /// Judges a file that is still as it was listed, in bounded memory. None if it has changed.
@@ -86,7 +106,9 @@ impl<'a> Inspector<'a> {
         mut sink: impl FnMut(u64, &[u8]),
     ) -> io::Result<Option<Verdict>> {
         let entry = names[0];
-        let size = usize::try_from(entry.size).ok().filter(|size| *size <= Scanner::WHOLE_FILE_LIMIT);
+        let size = usize::try_from(entry.size)
+            .ok()
+            .filter(|size| *size <= Scanner::WHOLE_FILE_LIMIT);
         read_as_listed(entry, |reader| {
             if let Some(size) = size {
                 buffer.resize(buffer.len().max(size), 0);
@@ -97,10 +119,19 @@ impl<'a> Inspector<'a> {
                 }
                 return Ok(verdict);
             }
-            let blob = names.iter().find_map(|entry| blob_hasher(entry, entry.size));
-            let mut tee = Tee { reader, sink, offset: 0, sha256: Sha256::new(), blob };
-            let listed =
-                names.iter().find(|entry| matches_any(&self.profile.secrets.paths, &self.name_of(entry)));
+            let blob = names
+                .iter()
+                .find_map(|entry| blob_hasher(entry, entry.size));
+            let mut tee = Tee {
+                reader,
+                sink,
+                offset: 0,
+                sha256: Sha256::new(),
+                blob,
+            };
+            let listed = names
+                .iter()
+                .find(|entry| matches_any(&self.profile.secrets.paths, &self.name_of(entry)));
             let finding = self.scanner.scan_reader(
                 &self.name_of(listed.unwrap_or(&entry)),
                 &mut tee,
@@ -113,17 +144,20 @@ impl<'a> Inspector<'a> {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
             }
-            let summary =
-                Summary { sha256: tee.sha256.finalize().into(), blob: tee.blob.map(BlobHasher::finish) };
+            let summary = Summary {
+                sha256: tee.sha256.finalize().into(),
+                blob: tee.blob.map(BlobHasher::finish),
+            };
             Ok(Verdict::new(finding, summary))
         })
     }
 
     /// The secrets in the host's own `.git/config`.
     pub fn secrets_in_git_config(&self, path: &Path) -> Vec<Secret> {
-        match read_settings(path)
-            .map(|bytes| self.scanner.scan(Path::new(".git/config"), &bytes, Tracking::Untracked))
-        {
+        match read_settings(path).map(|bytes| {
+            self.scanner
+                .scan(Path::new(".git/config"), &bytes, Tracking::Untracked)
+        }) {
             Some(Finding::ToolConfig(config)) => config.secrets,
             Some(Finding::Secret(file)) => file.secrets,
             Some(Finding::Clean) | None => Vec::new(),
@@ -138,11 +172,16 @@ impl<'a> Inspector<'a> {
             Place::Mount(mount, inside) => {
                 let under = |top: &Path| -> PathBuf { top.iter().chain(inside).collect() };
                 let secrets = &self.profile.secrets;
-                [under(mount.target.as_str().trim_start_matches('/').as_ref()), inside.to_owned()]
-                    .into_iter()
-                    .find(|name| matches_any(&secrets.paths, name) || matches_any(&secrets.ignore, name))
-                    .unwrap_or_else(|| under(mount.source.file_name().unwrap_or_default().as_ref()))
-                    .into()
+                [
+                    under(mount.target.as_str().trim_start_matches('/').as_ref()),
+                    inside.to_owned(),
+                ]
+                .into_iter()
+                .find(|name| {
+                    matches_any(&secrets.paths, name) || matches_any(&secrets.ignore, name)
+                })
+                .unwrap_or_else(|| under(mount.source.file_name().unwrap_or_default().as_ref()))
+                .into()
             }
         }
     }
@@ -167,12 +206,14 @@ pub fn read_as_listed<T>(
 ) -> io::Result<Option<T>> {
     match &entry.kind {
         Kind::File(Origin::Host(path, _)) => {
-            let Ok((file, _)) = open_file(path) else { return Ok(None) };
+            let Ok((file, _)) = open_file(path) else {
+                return Ok(None);
+            };
             let result = consume(&mut (&file).take(entry.size));
             let status = file.metadata()?;
             // Git touches objects that it wants to keep, but never changes them.
-            let is_same =
-                entry.is_as_listed(&status) || entry.role == Role::GitObject && status.len() == entry.size;
+            let is_same = entry.is_as_listed(&status)
+                || entry.role == Role::GitObject && status.len() == entry.size;
             if is_same { result.map(Some) } else { Ok(None) }
         }
         Kind::File(Origin::Blob(repository, id)) => repository.read_blob(*id, consume)?.map(Some),
@@ -182,7 +223,11 @@ pub fn read_as_listed<T>(
 }
 
 fn tracking(entry: &Entry) -> Tracking {
-    if matches!(entry.role, Role::Tracked { .. }) { Tracking::Tracked } else { Tracking::Untracked }
+    if matches!(entry.role, Role::Tracked { .. }) {
+        Tracking::Tracked
+    } else {
+        Tracking::Untracked
+    }
 }
 
 fn blob_hasher(entry: &Entry, size: u64) -> Option<BlobHasher> {

@@ -22,16 +22,25 @@ pub struct Layer<'a> {
 
 /// A path's parent and last name.
 pub fn split(path: &[u8]) -> (&[u8], &OsStr) {
-    let (parent, name) =
-        memchr::memrchr(b'/', path).map_or((&[][..], path), |slash| (&path[..slash], &path[slash + 1..]));
+    let (parent, name) = memchr::memrchr(b'/', path).map_or((&[][..], path), |slash| {
+        (&path[..slash], &path[slash + 1..])
+    });
     (parent, OsStr::from_bytes(name))
 }
 
 impl<'a> Layer<'a> {
     pub fn new() -> Result<Self, Error> {
         let mut tree = Tree::new();
-        let top = tree.add(Tree::ROOT, TREE.as_ref(), disk::Kind::Directory, Meta::new(0o755, 0, 0))?;
-        Ok(Self { tree, directories: HashMap::from([(&[][..], top)]) })
+        let top = tree.add(
+            Tree::ROOT,
+            TREE.as_ref(),
+            disk::Kind::Directory,
+            Meta::new(0o755, 0, 0),
+        )?;
+        Ok(Self {
+            tree,
+            directories: HashMap::from([(&[][..], top)]),
+        })
     }
 
     /// Adds a directory or a symlink.
@@ -47,7 +56,11 @@ impl<'a> Layer<'a> {
     }
 
     pub fn add_file(&mut self, entry: &Entry, content: Content) -> Result<NodeId, Error> {
-        self.add(bytes_of(&entry.path), disk::Kind::File(content), entry.meta())
+        self.add(
+            bytes_of(&entry.path),
+            disk::Kind::File(content),
+            entry.meta(),
+        )
     }
 
     pub fn link(&mut self, entry: &Entry, target: NodeId) -> Result<(), Error> {
@@ -66,7 +79,8 @@ impl<'a> Layer<'a> {
     pub fn write(&self, path: &Path) -> Result<Disk, Error> {
         let disk = self.tree.write(path)?;
         // The VMM runs as another user. The directory around the disk is what keeps others out.
-        fs::set_permissions(path, fs::Permissions::from_mode(0o644)).map_err(Error::writing(path))?;
+        fs::set_permissions(path, fs::Permissions::from_mode(0o644))
+            .map_err(Error::writing(path))?;
         Ok(disk)
     }
 
@@ -80,6 +94,8 @@ impl<'a> Layer<'a> {
         let parent = self.directories.get(parent);
         parent
             .map(|parent| (*parent, name))
-            .ok_or_else(|| disk::Error::NotADirectory { name: OsStr::from_bytes(path).into() })
+            .ok_or_else(|| disk::Error::NotADirectory {
+                name: OsStr::from_bytes(path).into(),
+            })
     }
 }

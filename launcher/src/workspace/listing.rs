@@ -43,8 +43,10 @@ impl Listing {
 
     pub fn add_checkout(&mut self, checkout: Checkout) -> Arc<Checkout> {
         let repository = &checkout.repository;
-        self.git_configs
-            .extend([repository.common.join("config"), repository.private.join("config.worktree")]);
+        self.git_configs.extend([
+            repository.common.join("config"),
+            repository.private.join("config.worktree"),
+        ]);
         let checkout = Arc::new(checkout);
         self.checkouts.push(Arc::clone(&checkout));
         checkout
@@ -55,10 +57,16 @@ impl Listing {
         match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {}
             io::ErrorKind::PermissionDenied => {
-                self.warnings.push(format!("{} stays out: you may not read it", quoted(host)));
+                self.warnings
+                    .push(format!("{} stays out: you may not read it", quoted(host)));
                 self.unreadable.push(path.to_owned());
             }
-            _ => return Err(Error::Read { path: host.to_owned(), source: error }),
+            _ => {
+                return Err(Error::Read {
+                    path: host.to_owned(),
+                    source: error,
+                });
+            }
         }
         Ok(())
     }
@@ -68,7 +76,10 @@ impl Listing {
 pub fn open_directory(directory: &Path) -> Result<PathBuf, Error> {
     fs::read_dir(directory)
         .and_then(|_| fs::canonicalize(directory))
-        .map_err(|source| Error::Directory { path: directory.to_owned(), source })
+        .map_err(|source| Error::Directory {
+            path: directory.to_owned(),
+            source,
+        })
 }
 
 impl<'a> Lister<'a> {
@@ -76,7 +87,11 @@ impl<'a> Lister<'a> {
         let private = [dirs.store(), dirs.sessions(), dirs.runs(), dirs.key()];
         let private = private.iter().flat_map(fs::canonicalize).collect();
         Self {
-            walker: Walker { profile, private, footprint: AtomicU64::new(0) },
+            walker: Walker {
+                profile,
+                private,
+                footprint: AtomicU64::new(0),
+            },
             listing: Listing::default(),
         }
     }
@@ -102,14 +117,21 @@ impl<'a> Lister<'a> {
     }
 
     fn add(&mut self, entries: Vec<Entry>) -> Result<(), Error> {
-        entries.iter().try_for_each(|entry| self.walker.admit(entry))?;
+        entries
+            .iter()
+            .try_for_each(|entry| self.walker.admit(entry))?;
         self.listing.entries.extend(entries);
         Ok(())
     }
 
     fn add_work_tree(&mut self, directory: &Path) -> Result<(), Error> {
         let status = fs::metadata(directory).map_err(Error::reading(directory))?;
-        self.listing.entries.extend(Entry::from_host(SOURCE.into(), directory, &status, Role::Untracked));
+        self.listing.entries.extend(Entry::from_host(
+            SOURCE.into(),
+            directory,
+            &status,
+            Role::Untracked,
+        ));
         // The walk itself finds a repository that starts at or below the directory.
         let checkout = match repository_top(directory).filter(|(top, _)| *top != directory) {
             Some((top, folder)) => match Repository::open(top, top) {
@@ -121,26 +143,45 @@ impl<'a> Lister<'a> {
         };
         let checkout = checkout.map(|checkout| self.listing.add_checkout(checkout));
         let ignores = checkout.as_ref().map(|checkout| checkout.ignores.clone());
-        let top =
-            Pending { host: directory.to_owned(), path: SOURCE.into(), checkout, ignores, is_ignored: false };
+        let top = Pending {
+            host: directory.to_owned(),
+            path: SOURCE.into(),
+            checkout,
+            ignores,
+            is_ignored: false,
+        };
         self.walker.walk(top, &mut self.listing)
     }
 
     fn add_commit(&mut self, directory: &Path, revision: &str) -> Result<(), Error> {
-        let (top, folder) = repository_top(directory)
-            .ok_or_else(|| Error::NoRepository { directory: directory.to_owned() })?;
+        let (top, folder) = repository_top(directory).ok_or_else(|| Error::NoRepository {
+            directory: directory.to_owned(),
+        })?;
         let included = self.included_from_work_tree(directory)?;
-        self.listing.entries.push(Entry::directory(SOURCE.into(), Role::Untracked));
-        self.add_tree(Repository::open(top, top)?, SOURCE.as_ref(), folder, revision)?;
+        self.listing
+            .entries
+            .push(Entry::directory(SOURCE.into(), Role::Untracked));
+        self.add_tree(
+            Repository::open(top, top)?,
+            SOURCE.as_ref(),
+            folder,
+            revision,
+        )?;
 
         // What the commit has wins, and nothing goes below one of its files or links.
         let entries = &self.listing.entries;
         let taken: HashSet<_> = entries.iter().map(|entry| entry.path.clone()).collect();
-        let mut directories: HashSet<_> =
-            entries.iter().filter(|entry| entry.is_directory()).map(|entry| entry.path.clone()).collect();
+        let mut directories: HashSet<_> = entries
+            .iter()
+            .filter(|entry| entry.is_directory())
+            .map(|entry| entry.path.clone())
+            .collect();
         let fits = |entry: &Entry| {
             let fits = !taken.contains(&entry.path)
-                && entry.path.parent().is_some_and(|parent| directories.contains(parent));
+                && entry
+                    .path
+                    .parent()
+                    .is_some_and(|parent| directories.contains(parent));
             directories.extend((fits && entry.is_directory()).then(|| entry.path.clone()));
             fits
         };
@@ -156,8 +197,10 @@ impl<'a> Lister<'a> {
         *self.walker.footprint.get_mut() = 0;
         let mut entries = std::mem::take(&mut self.listing).entries;
         let included = entries.iter().filter(|entry| entry.role == Role::Included);
-        let wanted: HashSet<_> =
-            included.flat_map(|entry| entry.path.ancestors()).map(Path::to_owned).collect();
+        let wanted: HashSet<_> = included
+            .flat_map(|entry| entry.path.ancestors())
+            .map(Path::to_owned)
+            .collect();
         entries.retain(|entry| wanted.contains(&entry.path));
         Ok(entries)
     }
@@ -182,10 +225,17 @@ impl<'a> Lister<'a> {
         self.add(entries)?;
         let top = self.listing.add_checkout(checkout).repository.top.clone();
         for (path, id) in submodules {
-            let host = top.join(folder).join(path.strip_prefix(root).unwrap_or(&path));
+            let host = top
+                .join(folder)
+                .join(path.strip_prefix(root).unwrap_or(&path));
             let is_in_place = fs::canonicalize(&host).is_ok_and(|real| real == host);
             let added = is_in_place.then(|| {
-                self.add_tree(Repository::open(&host, &top)?, &path, Path::new(""), &id.to_string())
+                self.add_tree(
+                    Repository::open(&host, &top)?,
+                    &path,
+                    Path::new(""),
+                    &id.to_string(),
+                )
             });
             match added {
                 None | Some(Err(Error::Git { .. } | Error::UnknownCommit { .. })) => {
@@ -201,24 +251,40 @@ impl<'a> Lister<'a> {
     }
 
     fn add_mounts(&mut self) -> Result<(), Error> {
-        self.listing.entries.push(Entry::directory(MOUNTS.into(), Role::Untracked));
+        self.listing
+            .entries
+            .push(Entry::directory(MOUNTS.into(), Role::Untracked));
         for (index, mount) in self.walker.profile.mounts.iter().enumerate() {
             let path = Path::new(MOUNTS).join(index.to_string());
             let open = || {
                 let host = fs::canonicalize(&mount.source)?;
-                if self.walker.private.iter().any(|private| host.starts_with(private)) {
+                if self
+                    .walker
+                    .private
+                    .iter()
+                    .any(|private| host.starts_with(private))
+                {
                     return Err(io::Error::other("it is one of doberman's own files"));
                 }
-                let entry = Entry::from_host(path.clone(), &host, &fs::metadata(&host)?, Role::Untracked)
-                    .ok_or_else(|| io::Error::other("it is neither a file nor a directory"))?;
+                let entry =
+                    Entry::from_host(path.clone(), &host, &fs::metadata(&host)?, Role::Untracked)
+                        .ok_or_else(|| io::Error::other("it is neither a file nor a directory"))?;
                 fs::File::open(&host).map(|_| (host, entry))
             };
-            let (host, entry) =
-                open().map_err(|source| Error::Mount { path: mount.source.clone(), source })?;
+            let (host, entry) = open().map_err(|source| Error::Mount {
+                path: mount.source.clone(),
+                source,
+            })?;
             let is_directory = entry.is_directory();
             self.add(vec![entry])?;
             if is_directory {
-                let top = Pending { host, path, checkout: None, ignores: None, is_ignored: false };
+                let top = Pending {
+                    host,
+                    path,
+                    checkout: None,
+                    ignores: None,
+                    is_ignored: false,
+                };
                 self.walker.walk(top, &mut self.listing)?;
             }
         }
@@ -228,6 +294,8 @@ impl<'a> Lister<'a> {
 
 /// The nearest directory at or above this one that holds a `.git`, and the way down from it.
 fn repository_top(directory: &Path) -> Option<(&Path, &Path)> {
-    let top = directory.ancestors().find(|above| above.join(".git").symlink_metadata().is_ok())?;
+    let top = directory
+        .ancestors()
+        .find(|above| above.join(".git").symlink_metadata().is_ok())?;
     Some((top, directory.strip_prefix(top).ok()?))
 }

@@ -21,7 +21,12 @@ pub enum Fate {
 }
 
 impl Fate {
-    const ALL: [Self; 4] = [Self::Stored, Self::Irrelevant, Self::Secret, Self::Unsettled];
+    const ALL: [Self; 4] = [
+        Self::Stored,
+        Self::Irrelevant,
+        Self::Secret,
+        Self::Unsettled,
+    ];
 }
 
 pub struct Record<'a> {
@@ -45,7 +50,9 @@ pub fn encode(entries: &[Entry], fates: &[(Fate, Option<Summary>)]) -> Vec<u8> {
         entry.write_identity(&mut identity);
         let summary = summary.as_ref().filter(|_| *fate == Fate::Stored);
         let sha256 = summary.map_or(&[][..], |summary| &summary.sha256);
-        let blob = summary.and_then(|summary| summary.blob.as_ref()).map_or(&[][..], ObjectId::as_bytes);
+        let blob = summary
+            .and_then(|summary| summary.blob.as_ref())
+            .map_or(&[][..], ObjectId::as_bytes);
         bytes.push(*fate as u8);
         for field in [bytes_of(&entry.path), &identity, sha256, blob] {
             bytes.extend_from_slice(&u32::try_from(field.len()).unwrap_or(u32::MAX).to_le_bytes());
@@ -67,11 +74,23 @@ impl<'a> Manifest<'a> {
                 rest.split_off(..length as usize)
             };
             let (path, identity, sha256, blob) = (field()?, field()?, field()?, field()?);
-            let summary =
-                sha256.try_into().ok().map(|sha256| Summary { sha256, blob: ObjectId::from_bytes(blob) });
-            ahead.push_back((path, Record { fate: *Fate::ALL.get(usize::from(*fate))?, identity, summary }));
+            let summary = sha256.try_into().ok().map(|sha256| Summary {
+                sha256,
+                blob: ObjectId::from_bytes(blob),
+            });
+            ahead.push_back((
+                path,
+                Record {
+                    fate: *Fate::ALL.get(usize::from(*fate))?,
+                    identity,
+                    summary,
+                },
+            ));
         }
-        Some(Self { ahead, passed: HashMap::new() })
+        Some(Self {
+            ahead,
+            passed: HashMap::new(),
+        })
     }
 
     pub fn take(&mut self, path: &[u8]) -> Option<Record<'a>> {
@@ -89,6 +108,8 @@ impl<'a> Manifest<'a> {
 
     /// The names that nobody asked for.
     pub fn into_rest(self) -> impl Iterator<Item = &'a [u8]> {
-        self.passed.into_keys().chain(self.ahead.into_iter().map(|(name, _)| name))
+        self.passed
+            .into_keys()
+            .chain(self.ahead.into_iter().map(|(name, _)| name))
     }
 }

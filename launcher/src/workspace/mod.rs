@@ -107,12 +107,14 @@ impl<'p, 'e> Place<'p, 'e> {
     fn of(profile: &'p Profile, path: &'e Path) -> Self {
         let mut names = path.iter();
         let mount = match names.next() {
-            Some(top) if top == MOUNTS => {
-                names.next().and_then(|index| profile.mounts.get(index.to_str()?.parse::<usize>().ok()?))
-            }
+            Some(top) if top == MOUNTS => names
+                .next()
+                .and_then(|index| profile.mounts.get(index.to_str()?.parse::<usize>().ok()?)),
             _ => None,
         };
-        mount.map_or(Self::Source(names.as_path()), |mount| Self::Mount(mount, names.as_path()))
+        mount.map_or(Self::Source(names.as_path()), |mount| {
+            Self::Mount(mount, names.as_path())
+        })
     }
 }
 

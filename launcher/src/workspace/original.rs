@@ -62,7 +62,11 @@ impl Original {
             checkouts: listing.checkouts,
             altered: altered.into_iter().collect(),
             has_history: profile.workspace.history,
-            disks: disks.iter().rev().map(|path| disk::Reader::open(path)).collect::<Result<_, _>>()?,
+            disks: disks
+                .iter()
+                .rev()
+                .map(|path| disk::Reader::open(path))
+                .collect::<Result<_, _>>()?,
             _lease: lease,
         })
     }
@@ -72,10 +76,9 @@ impl Original {
         let sorted = self.sorted.get_or_init(|| {
             let mut sorted: BTreeMap<Vec<u8>, Vec<usize>> = BTreeMap::new();
             let mut start = 0;
-            for run in self
-                .entries
-                .chunk_by(|left, right| split(bytes_of(&left.path)).0 == split(bytes_of(&right.path)).0)
-            {
+            for run in self.entries.chunk_by(|left, right| {
+                split(bytes_of(&left.path)).0 == split(bytes_of(&right.path)).0
+            }) {
                 sorted
                     .entry(split(bytes_of(&run[0].path)).0.to_owned())
                     .or_default()
@@ -84,32 +87,41 @@ impl Original {
             }
             sorted
         });
-        let positions = sorted.get(in_tree(directory).as_os_str().as_bytes()).into_iter().flatten();
-        let described = positions.map(|position| &self.entries[*position]).map(|entry| {
-            let was = match &entry.kind {
-                _ if entry.role == Role::Included => Was::Included,
-                Kind::Directory => Was::Directory,
-                Kind::Symlink(target) => Was::Symlink(target),
-                Kind::File(_) => Was::File {
-                    is_executable: entry.mode & 0o100 != 0,
-                    size: entry.size,
-                    is_ignored: entry.role == Role::Candidate,
-                },
-            };
-            (split(bytes_of(&entry.path)).1, was)
-        });
+        let positions = sorted
+            .get(in_tree(directory).as_os_str().as_bytes())
+            .into_iter()
+            .flatten();
+        let described = positions
+            .map(|position| &self.entries[*position])
+            .map(|entry| {
+                let was = match &entry.kind {
+                    _ if entry.role == Role::Included => Was::Included,
+                    Kind::Directory => Was::Directory,
+                    Kind::Symlink(target) => Was::Symlink(target),
+                    Kind::File(_) => Was::File {
+                        is_executable: entry.mode & 0o100 != 0,
+                        size: entry.size,
+                        is_ignored: entry.role == Role::Candidate,
+                    },
+                };
+                (split(bytes_of(&entry.path)).1, was)
+            });
         described.collect()
     }
 
     fn checkout_at(&self, directory: &Path) -> Option<&Checkout> {
         let root = in_tree(directory);
-        self.checkouts.iter().find(|checkout| checkout.root == root).map(Arc::as_ref)
+        self.checkouts
+            .iter()
+            .find(|checkout| checkout.root == root)
+            .map(Arc::as_ref)
     }
 
     /// The rules from outside the tree, if a repository starts at `directory`. They take paths as
     /// [`Self::ignore_path`] gives them.
     pub fn ignores_at(&self, directory: &Path) -> Option<Ignores> {
-        self.checkout_at(directory).map(|checkout| checkout.ignores.clone())
+        self.checkout_at(directory)
+            .map(|checkout| checkout.ignores.clone())
     }
 
     pub fn ignore_path(path: &Path) -> PathBuf {
@@ -123,7 +135,8 @@ impl Original {
 
     /// How git names content here.
     pub fn format(&self) -> Format {
-        self.checkout_at(Path::new("")).map_or(Format::Sha1, Checkout::format)
+        self.checkout_at(Path::new(""))
+            .map_or(Format::Sha1, Checkout::format)
     }
 
     /// The repository that the guest has at the top of the workspace.
@@ -140,7 +153,11 @@ impl Snapshot {
             return Ok(sealed.bytes.expose_secret().to_owned());
         }
         let on_disk = Path::new(TREE).join(in_tree);
-        let found = self.original.disks.iter().find_map(|disk| disk.read(&on_disk).transpose());
+        let found = self
+            .original
+            .disks
+            .iter()
+            .find_map(|disk| disk.read(&on_disk).transpose());
         Ok(found.ok_or_else(|| Error::reading(path)(std::io::ErrorKind::NotFound.into()))??)
     }
 }

@@ -47,7 +47,12 @@ pub enum Treatment {
 const CLEANED: &str = "tool configuration with credentials";
 
 impl Survey {
-    pub fn of(directory: &Path, profile: &Profile, commit: Option<&str>, dirs: &Dirs) -> Result<Self, Error> {
+    pub fn of(
+        directory: &Path,
+        profile: &Profile,
+        commit: Option<&str>,
+        dirs: &Dirs,
+    ) -> Result<Self, Error> {
         let mut profile = profile.clone();
         profile.limits.disk = Size::from_bytes(u64::MAX);
         let directory = open_directory(directory)?;
@@ -72,16 +77,21 @@ impl Survey {
                 .map(|verdict| verdict.finding)
             {
                 Some(Finding::Clean) => continue,
-                Some(Finding::ToolConfig(config)) => (Treatment::Cleaned, CLEANED.to_owned(), config.secrets),
-                Some(Finding::Secret(file)) => (profile.secrets.on_read.into(), file.reason, file.secrets),
+                Some(Finding::ToolConfig(config)) => {
+                    (Treatment::Cleaned, CLEANED.to_owned(), config.secrets)
+                }
+                Some(Finding::Secret(file)) => {
+                    (profile.secrets.on_read.into(), file.reason, file.secrets)
+                }
                 None => {
                     match &names[0].kind {
                         Kind::File(Origin::Host(host, _)) if let Err(error) = open_file(host) => {
                             listing.leave_out(&names[0].path, &path, error)?;
                         }
-                        _ => listing
-                            .warnings
-                            .push(format!("{} changed while it was being scanned", super::quoted(&path))),
+                        _ => listing.warnings.push(format!(
+                            "{} changed while it was being scanned",
+                            super::quoted(&path)
+                        )),
                     }
                     continue;
                 }
@@ -95,15 +105,27 @@ impl Survey {
             }));
         }
         for config in &listing.git_configs {
-            let (secrets, path) =
-                (inspector.secrets_in_git_config(config), config.strip_prefix(&directory).unwrap_or(config));
+            let (secrets, path) = (
+                inspector.secrets_in_git_config(config),
+                config.strip_prefix(&directory).unwrap_or(config),
+            );
             if !secrets.is_empty() {
                 let (treatment, reason) = (Treatment::Cleaned, CLEANED.to_owned());
-                files.push(Surveyed { path: path.to_owned(), treatment, reason, secrets, is_tracked: false });
+                files.push(Surveyed {
+                    path: path.to_owned(),
+                    treatment,
+                    reason,
+                    secrets,
+                    is_tracked: false,
+                });
             }
         }
         files.sort_by(|left, right| left.path.cmp(&right.path));
-        Ok(Self { scanned: groups.len(), files, warnings: listing.warnings })
+        Ok(Self {
+            scanned: groups.len(),
+            files,
+            warnings: listing.warnings,
+        })
     }
 }
 

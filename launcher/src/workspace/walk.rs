@@ -42,8 +42,10 @@ impl Walker<'_> {
         let granted = top.host.clone();
         let mut level = vec![top];
         while !level.is_empty() {
-            let listed: Result<Vec<_>, Error> =
-                level.into_par_iter().map(|directory| self.list(directory, &granted)).collect();
+            let listed: Result<Vec<_>, Error> = level
+                .into_par_iter()
+                .map(|directory| self.list(directory, &granted))
+                .collect();
             level = Vec::new();
             for (found, directories) in listed? {
                 listing.append(found);
@@ -58,14 +60,25 @@ impl Walker<'_> {
     pub fn admit(&self, entry: &Entry) -> Result<(), Error> {
         let (limit, size) = (self.profile.limits.disk, entry.footprint());
         if entry.role != Role::Candidate
-            && self.footprint.fetch_add(size, Ordering::Relaxed).saturating_add(size) > limit.bytes()
+            && self
+                .footprint
+                .fetch_add(size, Ordering::Relaxed)
+                .saturating_add(size)
+                > limit.bytes()
         {
-            return Err(Error::TooLarge { limit, path: super::display_path(self.profile, &entry.path) });
+            return Err(Error::TooLarge {
+                limit,
+                path: super::display_path(self.profile, &entry.path),
+            });
         }
         Ok(())
     }
 
-    fn list(&self, mut directory: Pending, granted: &Path) -> Result<(Listing, Vec<Pending>), Error> {
+    fn list(
+        &self,
+        mut directory: Pending,
+        granted: &Path,
+    ) -> Result<(Listing, Vec<Pending>), Error> {
         let (mut found, mut directories) = (Listing::default(), Vec::new());
         let mut children = match children_of(&directory.host) {
             Ok(children) => children,
@@ -90,15 +103,29 @@ impl Walker<'_> {
 
         for (name, status) in children {
             let (host, path) = (directory.host.join(&name), directory.path.join(&name));
-            if self.private.iter().any(|private| private.as_os_str() == host.as_os_str()) {
+            if self
+                .private
+                .iter()
+                .any(|private| private.as_os_str() == host.as_os_str())
+            {
                 continue;
             }
-            let Some((role, is_ignored)) = self.judge(&directory, &path, &status) else { continue };
-            let Some(entry) = Entry::from_host(path, &host, &status, role) else { continue };
+            let Some((role, is_ignored)) = self.judge(&directory, &path, &status) else {
+                continue;
+            };
+            let Some(entry) = Entry::from_host(path, &host, &status, role) else {
+                continue;
+            };
             self.admit(&entry)?;
             if entry.is_directory() {
                 let (checkout, ignores) = (directory.checkout.clone(), directory.ignores.clone());
-                directories.push(Pending { host, path: entry.path.clone(), checkout, ignores, is_ignored });
+                directories.push(Pending {
+                    host,
+                    path: entry.path.clone(),
+                    checkout,
+                    ignores,
+                    is_ignored,
+                });
             }
             found.entries.push(entry);
         }
@@ -117,7 +144,10 @@ impl Walker<'_> {
             return Some((role, false));
         }
         if !parent.is_ignored
-            && !parent.ignores.as_ref().is_some_and(|rules| rules.ignores(path, status.is_dir()))
+            && !parent
+                .ignores
+                .as_ref()
+                .is_some_and(|rules| rules.ignores(path, status.is_dir()))
         {
             return Some((Role::Untracked, false));
         }
@@ -142,13 +172,17 @@ impl Walker<'_> {
     }
 
     fn is_included(&self, path: &Path) -> bool {
-        path.strip_prefix(SOURCE).is_ok_and(|inside| matches_any(&self.profile.workspace.include, inside))
+        path.strip_prefix(SOURCE)
+            .is_ok_and(|inside| matches_any(&self.profile.workspace.include, inside))
     }
 }
 
 pub fn is_excluded(profile: &Profile, path: &Path) -> bool {
     let exclude = &profile.workspace.exclude;
-    !exclude.is_empty() && path.strip_prefix(SOURCE).is_ok_and(|inside| matches_any(exclude, inside))
+    !exclude.is_empty()
+        && path
+            .strip_prefix(SOURCE)
+            .is_ok_and(|inside| matches_any(exclude, inside))
 }
 
 pub fn matches_any(patterns: &[FilePattern], path: &Path) -> bool {
@@ -170,7 +204,11 @@ fn children_of(directory: &Path) -> io::Result<Vec<(std::ffi::OsString, Metadata
 }
 
 /// Lets a directory that holds a `.git` go by its own repository. A broken one leaves plain files.
-fn enter_repository(directory: &mut Pending, granted: &Path, found: &mut Listing) -> Result<(), Error> {
+fn enter_repository(
+    directory: &mut Pending,
+    granted: &Path,
+    found: &mut Listing,
+) -> Result<(), Error> {
     let repository = match Repository::open(&directory.host, granted) {
         Err(Error::Git { message, .. }) => {
             found.warnings.push(format!(
@@ -185,7 +223,10 @@ fn enter_repository(directory: &mut Pending, granted: &Path, found: &mut Listing
     };
     if let Some(checkout) = Checkout::of_work_tree(repository, &directory.path, Path::new(""))? {
         let checkout = found.add_checkout(checkout);
-        directory.ignores = directory.path.starts_with(SOURCE).then(|| checkout.ignores.clone());
+        directory.ignores = directory
+            .path
+            .starts_with(SOURCE)
+            .then(|| checkout.ignores.clone());
         directory.checkout = Some(checkout);
         directory.is_ignored = false;
     }
@@ -205,5 +246,8 @@ fn drop_fruitless_directories(entries: &mut Vec<Entry>) {
         }
     }
     entries.retain(|entry| !is_searched(entry) || fruitful.contains(&entry.path));
-    entries.iter_mut().filter(|entry| is_searched(entry)).for_each(|entry| entry.role = Role::Included);
+    entries
+        .iter_mut()
+        .filter(|entry| is_searched(entry))
+        .for_each(|entry| entry.role = Role::Included);
 }

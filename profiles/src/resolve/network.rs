@@ -6,23 +6,32 @@ use std::path::Path;
 use toml::Spanned;
 
 use super::{Layer, set};
-use crate::{Credential, CredentialSource, Error, OnSecret, Profile, Protocol, Rule, WhenTainted, file};
+use crate::{
+    Credential, CredentialSource, Error, OnSecret, Profile, Protocol, Rule, WhenTainted, file,
+};
 
 impl Layer<'_> {
     /// A rule for an inherited host and port replaces the inherited rules, and keeps the keys it leaves out.
     pub(super) fn rules(&self, own: &[file::Rule], rules: &mut Vec<Rule>) -> Result<(), Error> {
-        let same_place = |left: &Rule, right: &Rule| left.host == right.host && left.port == right.port;
+        let same_place =
+            |left: &Rule, right: &Rule| left.host == right.host && left.port == right.port;
         let mut resolved: Vec<Rule> = Vec::new();
         for written in own {
             let fresh = Rule::new(written.host.get_ref().clone(), self.port(written)?);
-            let mut bases: Vec<Rule> =
-                rules.iter().filter(|rule| same_place(rule, &fresh)).cloned().collect();
+            let mut bases: Vec<Rule> = rules
+                .iter()
+                .filter(|rule| same_place(rule, &fresh))
+                .cloned()
+                .collect();
             if bases.is_empty() {
                 bases.push(fresh);
             }
             for base in bases {
                 let rule = self.rule(written, base)?;
-                if resolved.iter().any(|other| same_place(other, &rule) && other.protocol != rule.protocol) {
+                if resolved
+                    .iter()
+                    .any(|other| same_place(other, &rule) && other.protocol != rule.protocol)
+                {
                     return Err(self.source.error(
                         written.host.span(),
                         "another rule gives this host and port a different protocol",
@@ -40,7 +49,10 @@ impl Layer<'_> {
     }
 
     fn port(&self, written: &file::Rule) -> Result<u16, Error> {
-        match (self.number("port", written.port.as_ref(), 1..=u16::MAX)?, written.protocol) {
+        match (
+            self.number("port", written.port.as_ref(), 1..=u16::MAX)?,
+            written.protocol,
+        ) {
             (Some(port), _) => Ok(port),
             (None, Some(Protocol::Http)) => Ok(80),
             (None, Some(Protocol::Https) | None) => Ok(443),
@@ -56,11 +68,23 @@ impl Layer<'_> {
         set(&mut rule.protocol, written.protocol);
         set(
             &mut rule.methods,
-            self.list(written.methods.clone(), "leave `methods` out to allow any method")?,
+            self.list(
+                written.methods.clone(),
+                "leave `methods` out to allow any method",
+            )?,
         );
-        set(&mut rule.paths, self.list(written.paths.clone(), "leave `paths` out to allow any path")?);
-        set(&mut rule.when_tainted, written.when_tainted.clone().map(Spanned::into_inner));
-        set(&mut rule.on_secret, written.on_secret.clone().map(Spanned::into_inner));
+        set(
+            &mut rule.paths,
+            self.list(written.paths.clone(), "leave `paths` out to allow any path")?,
+        );
+        set(
+            &mut rule.when_tainted,
+            written.when_tainted.clone().map(Spanned::into_inner),
+        );
+        set(
+            &mut rule.on_secret,
+            written.on_secret.clone().map(Spanned::into_inner),
+        );
         set(&mut rule.sensitive, written.sensitive);
         rule.max_response = written.max_response.or(rule.max_response);
         rule.timeout = written.timeout.or(rule.timeout);
@@ -78,7 +102,9 @@ impl Layer<'_> {
             value.map(Spanned::span)
         }
         let refuse = |place: Option<Range<usize>>, problem: &str, hint: &str| {
-            Err(self.source.error(place.unwrap_or_else(|| written.host.span()), problem, hint))
+            Err(self
+                .source
+                .error(place.unwrap_or_else(|| written.host.span()), problem, hint))
         };
         let fetches = rule.when_tainted == WhenTainted::Fetch;
         if fetches && rule.host.exact().is_none() {
@@ -92,11 +118,27 @@ impl Layer<'_> {
             return Ok(());
         }
         let http_only = [
-            (!rule.methods.is_empty(), span(written.methods.as_ref()), "`methods`"),
-            (!rule.paths.is_empty(), span(written.paths.as_ref()), "`paths`"),
+            (
+                !rule.methods.is_empty(),
+                span(written.methods.as_ref()),
+                "`methods`",
+            ),
+            (
+                !rule.paths.is_empty(),
+                span(written.paths.as_ref()),
+                "`paths`",
+            ),
             (fetches, span(written.when_tainted.as_ref()), "\"fetch\""),
-            (rule.on_secret == OnSecret::Redact, span(written.on_secret.as_ref()), "\"redact\""),
-            (rule.ca_file.is_some(), span(written.ca_file.as_ref()), "`ca_file`"),
+            (
+                rule.on_secret == OnSecret::Redact,
+                span(written.on_secret.as_ref()),
+                "\"redact\"",
+            ),
+            (
+                rule.ca_file.is_some(),
+                span(written.ca_file.as_ref()),
+                "`ca_file`",
+            ),
         ];
         match http_only.into_iter().find(|(used, ..)| *used) {
             Some((_, place, what)) => refuse(
@@ -109,10 +151,15 @@ impl Layer<'_> {
     }
 
     /// A credential replaces an inherited credential or plain variable of the same name.
-    pub(super) fn credentials(&self, own: Vec<file::Credential>, profile: &mut Profile) -> Result<(), Error> {
-        profile
-            .credentials
-            .retain(|inherited| own.iter().all(|written| *written.env.get_ref() != inherited.env));
+    pub(super) fn credentials(
+        &self,
+        own: Vec<file::Credential>,
+        profile: &mut Profile,
+    ) -> Result<(), Error> {
+        profile.credentials.retain(|inherited| {
+            own.iter()
+                .all(|written| *written.env.get_ref() != inherited.env)
+        });
         for written in own {
             let env = written.env.get_ref().clone();
             if profile.credentials.iter().any(|other| other.env == env) {
@@ -127,12 +174,19 @@ impl Layer<'_> {
                 CredentialSource::Command(words) => {
                     CredentialSource::Command(self.command(words, written.from.span())?)
                 }
-                CredentialSource::File(path) => CredentialSource::File(self.path(path, written.from.span())?),
+                CredentialSource::File(path) => {
+                    CredentialSource::File(self.path(path, written.from.span())?)
+                }
                 CredentialSource::Env(name) => CredentialSource::Env(name.clone()),
             };
-            let revoke =
-                written.revoke.map(|words| self.command(words.get_ref(), words.span())).transpose()?;
-            let hosts = self.list(Some(written.hosts), "name the hosts that may get this credential")?;
+            let revoke = written
+                .revoke
+                .map(|words| self.command(words.get_ref(), words.span()))
+                .transpose()?;
+            let hosts = self.list(
+                Some(written.hosts),
+                "name the hosts that may get this credential",
+            )?;
             profile.credentials.push(Credential {
                 env,
                 from,
@@ -149,7 +203,10 @@ impl Layer<'_> {
         let mut words = words.to_vec();
         match words.first_mut() {
             Some(program) if program.contains('/') => {
-                *program = self.path(Path::new(program), span)?.to_string_lossy().into_owned();
+                *program = self
+                    .path(Path::new(program), span)?
+                    .to_string_lossy()
+                    .into_owned();
             }
             Some(program) if !program.is_empty() => {}
             _ => {

@@ -1,18 +1,26 @@
 use std::fs;
 use std::path::Path;
 
-use doberman_profiles::{CredentialSource, Error, Loader, OnSecret, Profile, Registry, WhenTainted};
+use doberman_profiles::{
+    CredentialSource, Error, Loader, OnSecret, Profile, Registry, WhenTainted,
+};
 
 use crate::parse;
 
 fn with_keys(keys: &[&str], text: &str) -> Result<Profile, Error> {
-    let loader =
-        Loader { set_variables: keys.iter().map(ToString::to_string).collect(), ..Loader::default() };
+    let loader = Loader {
+        set_variables: keys.iter().map(ToString::to_string).collect(),
+        ..Loader::default()
+    };
     loader.parse("mine", text, Path::new("/profiles"))
 }
 
 fn hosts(profile: &Profile) -> Vec<String> {
-    profile.allow.iter().map(|rule| rule.host.to_string()).collect()
+    profile
+        .allow
+        .iter()
+        .map(|rule| rule.host.to_string())
+        .collect()
 }
 
 #[test]
@@ -23,7 +31,10 @@ fn the_built_in_profiles_grant_what_they_say() {
     assert!(!review.workspace.writable && review.allow.is_empty() && review.registries.is_empty());
     assert!(test.workspace.writable && test.allow.is_empty() && test.registries.is_empty());
     assert!(build.workspace.writable && build.allow.is_empty() && build.output.mask);
-    assert_eq!(build.registries, [Registry::Npm, Registry::Pip, Registry::Cargo, Registry::Apt]);
+    assert_eq!(
+        build.registries,
+        [Registry::Npm, Registry::Pip, Registry::Cargo, Registry::Apt]
+    );
 }
 
 #[test]
@@ -35,26 +46,44 @@ fn agent_reaches_only_the_providers_whose_keys_are_set() {
         (OnSecret::Redact, WhenTainted::Pass)
     );
     assert_eq!(
-        agent.credentials.iter().map(|credential| credential.env.as_str()).collect::<Vec<_>>(),
+        agent
+            .credentials
+            .iter()
+            .map(|credential| credential.env.as_str())
+            .collect::<Vec<_>>(),
         ["CODEX_API_KEY"]
     );
-    assert!(matches!(with_keys(&["OTHER"], "extends = 'agent'"), Err(Error::NoProviderKey { .. })));
+    assert!(matches!(
+        with_keys(&["OTHER"], "extends = 'agent'"),
+        Err(Error::NoProviderKey { .. })
+    ));
 
     let own = "extends = 'agent'\n[[credential]]\nenv = 'ANTHROPIC_API_KEY'\nfrom = { file = 'key' }\nhosts = ['api.anthropic.com']";
     let agent = with_keys(&[], own).unwrap();
     assert_eq!(hosts(&agent), ["api.anthropic.com"]);
-    assert_eq!(agent.credentials[0].from, CredentialSource::File("/profiles/key".into()));
+    assert_eq!(
+        agent.credentials[0].from,
+        CredentialSource::File("/profiles/key".into())
+    );
 }
 
 #[test]
 fn a_rule_overrides_the_inherited_one_and_keeps_what_it_leaves_out() {
     let text = "extends = 'agent'\n[[allow]]\nhost = 'api.anthropic.com'\naddress = '127.0.0.1:8443'\nca_file = 'ca.pem'";
     let profile = with_keys(&["ANTHROPIC_API_KEY"], text).unwrap();
-    let [rule] = &profile.allow[..] else { panic!("{:?}", profile.allow) };
-    assert_eq!((rule.on_secret, rule.when_tainted), (OnSecret::Redact, WhenTainted::Pass));
+    let [rule] = &profile.allow[..] else {
+        panic!("{:?}", profile.allow)
+    };
+    assert_eq!(
+        (rule.on_secret, rule.when_tainted),
+        (OnSecret::Redact, WhenTainted::Pass)
+    );
     assert_eq!(
         (rule.address, rule.ca_file.as_deref()),
-        ("127.0.0.1:8443".parse().ok(), Some(Path::new("/profiles/ca.pem")))
+        (
+            "127.0.0.1:8443".parse().ok(),
+            Some(Path::new("/profiles/ca.pem"))
+        )
     );
 }
 
@@ -92,12 +121,24 @@ fn files_inherit_and_each_resolves_its_own_paths() {
     );
     assert_eq!(hosts(&profile), ["a.example.com", "*.example.com"]);
     let mint = team.join("mint").display().to_string();
-    assert_eq!(profile.credentials[0].from, CredentialSource::Command(vec![mint, "./argument".to_owned()]));
+    assert_eq!(
+        profile.credentials[0].from,
+        CredentialSource::Command(vec![mint, "./argument".to_owned()])
+    );
 
     write("own/round.toml", "extends = 'round'");
-    assert!(loader.load("round").unwrap_err().to_string().contains("circle"));
+    assert!(
+        loader
+            .load("round")
+            .unwrap_err()
+            .to_string()
+            .contains("circle")
+    );
     write("own/build.toml", "");
-    assert!(matches!(loader.load("build"), Err(Error::ShadowsBuiltIn { .. })));
+    assert!(matches!(
+        loader.load("build"),
+        Err(Error::ShadowsBuiltIn { .. })
+    ));
 }
 
 #[test]
@@ -105,9 +146,22 @@ fn files_from_windows_read_the_same_and_endless_ones_are_refused() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("windows.TOML");
     let text = "\u{feff}version = 1\r\n[limits]\r\ncpus = 3\r\n";
-    for bytes in [text.as_bytes().to_owned(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+    for bytes in [
+        text.as_bytes().to_owned(),
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
         fs::write(&path, bytes).unwrap();
-        assert_eq!(Loader::default().load(path.to_str().unwrap()).unwrap().limits.cpus, 3);
+        assert_eq!(
+            Loader::default()
+                .load(path.to_str().unwrap())
+                .unwrap()
+                .limits
+                .cpus,
+            3
+        );
     }
-    assert!(matches!(Loader::default().load("/dev/zero"), Err(Error::Read { .. })));
+    assert!(matches!(
+        Loader::default().load("/dev/zero"),
+        Err(Error::Read { .. })
+    ));
 }

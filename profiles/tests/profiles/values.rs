@@ -1,6 +1,8 @@
 use std::path::Path;
 
-use doberman_profiles::{FilePattern, HostName, HostPattern, PathPattern, Protocol, Rule, Size, TimeLimit};
+use doberman_profiles::{
+    FilePattern, HostName, HostPattern, PathPattern, Protocol, Rule, Size, TimeLimit,
+};
 
 #[test]
 fn a_host_has_one_spelling() {
@@ -46,14 +48,28 @@ fn what_is_no_host_is_refused() {
 
 #[test]
 fn a_wildcard_matches_only_names_below_it() {
-    let matches =
-        |pattern: &str, host: &str| pattern.parse::<HostPattern>().unwrap().matches(&host.parse().unwrap());
-    assert!(matches("*.example.com", "a.example.com") && matches("*.Example.com", "a.b.EXAMPLE.com."));
+    let matches = |pattern: &str, host: &str| {
+        pattern
+            .parse::<HostPattern>()
+            .unwrap()
+            .matches(&host.parse().unwrap())
+    };
+    assert!(
+        matches("*.example.com", "a.example.com") && matches("*.Example.com", "a.b.EXAMPLE.com.")
+    );
     for host in ["example.com", "badexample.com", "a.example.com.other.test"] {
         assert!(!matches("*.example.com", host), "{host}");
     }
     assert!(!matches("example.com", "a.example.com"));
-    for pattern in ["*", "*.", "a*.example.com", "a.*.com", "*.*.com", "*.0.2.1", "*.192.0.2.1"] {
+    for pattern in [
+        "*",
+        "*.",
+        "a*.example.com",
+        "a.*.com",
+        "*.*.com",
+        "*.0.2.1",
+        "*.192.0.2.1",
+    ] {
         assert!(pattern.parse::<HostPattern>().is_err(), "{pattern}");
     }
 }
@@ -85,9 +101,15 @@ fn a_file_pattern_reads_as_in_gitignore() {
         ("./dist/*.js", "dist/a.js", "dist/a/b.js"),
         ("dist/**", "dist/a/b", "a/dist/b"),
     ] {
-        assert!(pattern(text).matches(matched.as_ref()) && !pattern(text).matches(missed.as_ref()), "{text}");
         assert!(
-            Path::new(matched).ancestors().skip(1).all(|above| pattern(text).may_match_inside(above)),
+            pattern(text).matches(matched.as_ref()) && !pattern(text).matches(missed.as_ref()),
+            "{text}"
+        );
+        assert!(
+            Path::new(matched)
+                .ancestors()
+                .skip(1)
+                .all(|above| pattern(text).may_match_inside(above)),
             "{text}"
         );
     }
@@ -111,11 +133,24 @@ fn sizes_and_times_need_a_unit_and_a_sane_amount() {
         assert_eq!(size.bytes(), bytes, "{text}");
         assert_eq!(size.to_string().parse(), Ok(size));
     }
-    for text in ["", "2", "GiB", "-1GiB", "0B", "1,5GB", "1.2.3GB", "2 gigs", "2i", "99999999999999999999TiB"]
-    {
+    for text in [
+        "",
+        "2",
+        "GiB",
+        "-1GiB",
+        "0B",
+        "1,5GB",
+        "1.2.3GB",
+        "2 gigs",
+        "2i",
+        "99999999999999999999TiB",
+    ] {
         assert!(text.parse::<Size>().is_err(), "{text}");
     }
-    assert_eq!("1h 30m".parse::<TimeLimit>().unwrap().duration().as_secs(), 5400);
+    assert_eq!(
+        "1h 30m".parse::<TimeLimit>().unwrap().duration().as_secs(),
+        5400
+    );
     for text in ["", "30", "0s", "-1s", "soon", "999years"] {
         assert!(text.parse::<TimeLimit>().is_err(), "{text}");
     }
@@ -130,7 +165,10 @@ fn a_rule_comes_from_a_host_and_a_port() {
         ("2001:db8::1", "2001:db8::1", 443, Protocol::Https),
     ] {
         let rule: Rule = text.parse().unwrap();
-        assert_eq!((rule.host.to_string().as_str(), rule.port, rule.protocol), (host, port, protocol));
+        assert_eq!(
+            (rule.host.to_string().as_str(), rule.port, rule.protocol),
+            (host, port, protocol)
+        );
     }
     for text in ["", "a:0", "a:65536", "a:", "https://a", "a:b"] {
         assert!(text.parse::<Rule>().is_err(), "{text}");

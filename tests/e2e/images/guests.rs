@@ -19,7 +19,10 @@ impl Drop for Named<'_> {
 }
 
 fn build(user: &User, name: &str, flags: &[&str]) -> Ran {
-    Ran::of(user.command(["image", "build", name, "--backend", &backend()]).args(flags))
+    Ran::of(
+        user.command(["image", "build", name, "--backend", &backend()])
+            .args(flags),
+    )
 }
 
 #[test]
@@ -32,29 +35,44 @@ fn an_image_without_a_shell_or_a_c_library_runs_with_its_env() {
         umoci insert --rootless --image bare:1 root /
         umoci config --image bare:1 --config.env PATH=/opt/bin --config.env 'GREETING=hello there'";
     Ran::of(user.program("bash").args(["-ec", script])).success();
-    let reference = user.doberman(&["image", "import", "bare", &image.1]).success().stdout;
+    let reference = user
+        .doberman(&["image", "import", "bare", &image.1])
+        .success()
+        .stdout;
     user.profile("bare", &format!("image = '{}'", reference.trim()));
 
     let run = |program| {
-        user.doberman(&["run", "--backend", &backend(), "--profile", "bare", "repo", "--", program])
+        user.doberman(&[
+            "run",
+            "--backend",
+            &backend(),
+            "--profile",
+            "bare",
+            "repo",
+            "--",
+            program,
+        ])
     };
     assert_eq!(run("greet").success().stdout, "hello there");
-    run("bash").exits(127).says("not found in the image").says("doberman image build");
+    run("bash")
+        .exits(127)
+        .says("not found in the image")
+        .says("doberman image build");
 }
 
 #[test]
 fn commands_run_as_root_behind_the_gate_and_their_changes_become_an_image() {
     let user = User::new();
     let image = Named::new(&user);
-    let (_site, rule) =
-        Site::secure(&user, "tools.test", |_| Response::new(200, "#!/bin/sh\necho tool $MODE"));
+    let (_site, rule) = Site::secure(&user, "tools.test", |_| {
+        Response::new(200, "#!/bin/sh\necho tool $MODE")
+    });
     user.profile("set-up", &format!("extends = 'test'\n{rule}"));
     let changes = "rm /usr/bin/make; rm -r /usr/share/doc; mkdir /usr/share/doc /opt/many; cd /opt
         touch /usr/share/doc/only many/file-{1..2000} $'caf\\xe9'; ln /usr/local/bin/tool linked; ln -s linked soft
         chown 123:456 linked; python3 -c 'import os; os.setxattr(\"linked\", \"user.colour\", b\"brown\")'";
     write(&user.path("context/changes"), changes);
-    let download =
-        "curl -fsS https://tools.test/tool -o /usr/local/bin/tool; chmod 755 /usr/local/bin/tool; echo noise";
+    let download = "curl -fsS https://tools.test/tool -o /usr/local/bin/tool; chmod 755 /usr/local/bin/tool; echo noise";
     let flags = [
         "--profile",
         "set-up",
@@ -68,7 +86,10 @@ fn commands_run_as_root_behind_the_gate_and_their_changes_become_an_image() {
         "bash -e changes",
     ];
     let built = build(&user, &image.1, &flags).success().says("noise");
-    assert!(built.stdout.starts_with(&format!("{}@sha256:", image.1)), "{built:?}");
+    assert!(
+        built.stdout.starts_with(&format!("{}@sha256:", image.1)),
+        "{built:?}"
+    );
 
     let look = "tool; command -v make; ls /usr/share/doc; cd /opt; stat -Lc '%h %u:%g' soft; ls many/file-1999 caf? | wc -l
         python3 -c 'import os; print(os.getxattr(\"linked\", \"user.colour\"))'";
@@ -78,12 +99,38 @@ fn commands_run_as_root_behind_the_gate_and_their_changes_become_an_image() {
     );
 
     // A failed build, and one that has read a secret, leave the name where it was.
-    build(&user, &image.1, &["--profile", "set-up", "--run", "curl -fsS https://other.test"])
-        .refuses("no image was pinned");
-    write(&user.path("context/.env"), format!("API_TOKEN={}", random(32)));
-    build(&user, &image.1, &["--profile", "set-up", "--context", "context", "--run", "cp .env /opt"])
-        .refuses("read a secret");
-    assert_eq!(user.doberman(&["image", "pull", &image.1]).success().stdout, built.stdout);
+    build(
+        &user,
+        &image.1,
+        &[
+            "--profile",
+            "set-up",
+            "--run",
+            "curl -fsS https://other.test",
+        ],
+    )
+    .refuses("no image was pinned");
+    write(
+        &user.path("context/.env"),
+        format!("API_TOKEN={}", random(32)),
+    );
+    build(
+        &user,
+        &image.1,
+        &[
+            "--profile",
+            "set-up",
+            "--context",
+            "context",
+            "--run",
+            "cp .env /opt",
+        ],
+    )
+    .refuses("read a secret");
+    assert_eq!(
+        user.doberman(&["image", "pull", &image.1]).success().stdout,
+        built.stdout
+    );
 }
 
 #[test]
@@ -93,9 +140,14 @@ fn a_bad_build_or_profile_is_refused_before_any_work() {
     build(&user, "Upper", &["--run", "true"]).refuses("not an image reference");
     build(&user, "tools", &["--package", "./local.deb"]).refuses("not a Debian package's name");
     let value = random(32);
-    let refused = build(&user, "tools", &["--run", "true", "--env", &format!("API_TOKEN={value}")])
-        .refuses("holds a secret");
+    let refused = build(
+        &user,
+        "tools",
+        &["--run", "true", "--env", &format!("API_TOKEN={value}")],
+    )
+    .refuses("holds a secret");
     assert!(!refused.stderr.contains(&value));
     user.profile("loose", "image = 'never-built'");
-    user.run(&["--profile", "loose"], "true").refuses("doberman image build never-built");
+    user.run(&["--profile", "loose"], "true")
+        .refuses("doberman image build never-built");
 }

@@ -15,13 +15,20 @@ impl Registry {
     /// With a `password`, it serves only the user `me`.
     pub fn start(user: &User, password: Option<&str>) -> Self {
         let auth = password.map(|password| {
-            let line =
-                Ran::of(user.program("htpasswd").args(["-Bbn", "-C", "4", "me", password])).success().stdout;
+            let line = Ran::of(
+                user.program("htpasswd")
+                    .args(["-Bbn", "-C", "4", "me", password]),
+            )
+            .success()
+            .stdout;
             write(&user.path("htpasswd"), line);
             "auth: { htpasswd: { realm: test, path: htpasswd } }"
         });
         let settings = "version: 0.1\nstorage: { filesystem: { rootdirectory: registry } }\nhttp: { addr: '127.0.0.1:0' }";
-        write(&user.path("registry.yml"), format!("{settings}\n{}\n", auth.unwrap_or_default()));
+        write(
+            &user.path("registry.yml"),
+            format!("{settings}\n{}\n", auth.unwrap_or_default()),
+        );
         let mut command = user.program("docker-registry");
         let mut child = command
             .args(["serve", "registry.yml"])
@@ -29,11 +36,23 @@ impl Registry {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let address =
-            log.find_map(|line| Some(line.split_once("listening on ")?.1.split('"').next()?.to_owned()));
+        let mut log = BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
+        let address = log.find_map(|line| {
+            Some(
+                line.split_once("listening on ")?
+                    .1
+                    .split('"')
+                    .next()?
+                    .to_owned(),
+            )
+        });
         std::thread::spawn(move || log.count());
-        Self { address: address.expect("the registry did not start"), child }
+        Self {
+            address: address.expect("the registry did not start"),
+            child,
+        }
     }
 }
 

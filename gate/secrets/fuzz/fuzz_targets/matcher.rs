@@ -6,7 +6,9 @@ use doberman_secrets::Tracker;
 use doberman_secrets_fuzz::{INDEX, holds_value, planted};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((size, bytes)) = planted(input) else { return };
+    let Some((size, bytes)) = planted(input) else {
+        return;
+    };
     let mut matcher = Tracker::new(INDEX.clone()).stream();
     let mut released = 0;
     for chunk in bytes.chunks(size + 1) {

@@ -6,7 +6,9 @@ use doberman_secrets::{Index, Secret};
 
 /// Twenty letters in no order.
 pub static VALUE: LazyLock<String> = LazyLock::new(|| {
-    (1..=20u8).map(|at| char::from(at * 11 % 26 + if at % 3 == 0 { b'A' } else { b'a' })).collect()
+    (1..=20u8)
+        .map(|at| char::from(at * 11 % 26 + if at % 3 == 0 { b'A' } else { b'a' }))
+        .collect()
 });
 
 pub static INDEX: LazyLock<Arc<Index>> =
@@ -15,9 +17,16 @@ pub static INDEX: LazyLock<Arc<Index>> =
 /// Splits an input into a setting and the rest, with the value in place of each byte 1.
 pub fn planted(input: &[u8]) -> Option<(usize, Vec<u8>)> {
     let (&setting, rest) = input.split_first()?;
-    Some((setting.into(), rest.splitn(4, |&byte| byte == 1).collect::<Vec<_>>().join(VALUE.as_bytes())))
+    Some((
+        setting.into(),
+        rest.splitn(4, |&byte| byte == 1)
+            .collect::<Vec<_>>()
+            .join(VALUE.as_bytes()),
+    ))
 }
 
 pub fn holds_value(bytes: &[u8]) -> bool {
-    bytes.windows(VALUE.len()).any(|window| window == VALUE.as_bytes())
+    bytes
+        .windows(VALUE.len())
+        .any(|window| window == VALUE.as_bytes())
 }

@@ -83,15 +83,22 @@ impl Codec {
             }
             Format::Zstd => {
                 let mut decoder = zstd::stream::raw::Decoder::new().map_err(|_| memory.clone())?;
-                decoder.set_parameter(DParameter::WindowLogMax(ZSTD_WINDOW_LOG)).map_err(|_| memory)?;
+                decoder
+                    .set_parameter(DParameter::WindowLogMax(ZSTD_WINDOW_LOG))
+                    .map_err(|_| memory)?;
                 Engine::Zstd(decoder)
             }
-            Format::Xz | Format::Lzma => {
-                Engine::Xz(liblzma::stream::Stream::new_auto_decoder(XZ_MEMORY, 0).map_err(|_| memory)?)
-            }
+            Format::Xz | Format::Lzma => Engine::Xz(
+                liblzma::stream::Stream::new_auto_decoder(XZ_MEMORY, 0).map_err(|_| memory)?,
+            ),
             Format::Bzip2 => Engine::Bzip2(bzip2::Decompress::new(false)),
         };
-        Ok(Self { format, engine, piece: vec![0; PIECE], inside_block: false })
+        Ok(Self {
+            format,
+            engine,
+            piece: vec![0; PIECE],
+            inside_block: false,
+        })
     }
 
     pub(crate) fn format(&self) -> Format {
@@ -110,7 +117,11 @@ impl Codec {
         }
         // A block has just ended only if the very last byte brings output.
         let (most, last) = input.split_at(input.len() - 1);
-        let (used, state) = if most.is_empty() { (0, State::Open) } else { self.run(most, sink)? };
+        let (used, state) = if most.is_empty() {
+            (0, State::Open)
+        } else {
+            self.run(most, sink)?
+        };
         if state != State::Open {
             return Ok((used, state));
         }
@@ -144,7 +155,10 @@ impl Codec {
                 return Ok((used, state));
             }
             if read == 0 && written == 0 {
-                return Ok((used, State::Failed(Unscannable::Corrupt(self.format.name()))));
+                return Ok((
+                    used,
+                    State::Failed(Unscannable::Corrupt(self.format.name())),
+                ));
             }
         }
     }
@@ -162,7 +176,11 @@ impl Codec {
                     Ok(_) => State::Open,
                     Err(_) => corrupt,
                 };
-                (since(before.0, flate.total_in()), since(before.1, flate.total_out()), state)
+                (
+                    since(before.0, flate.total_in()),
+                    since(before.1, flate.total_out()),
+                    state,
+                )
             }
             Engine::Brotli(brotli) => {
                 let (mut unread, mut read, mut room, mut written) = (input.len(), 0, PIECE, 0);
@@ -185,7 +203,11 @@ impl Codec {
             }
             Engine::Zstd(zstd) => match zstd.run_on_buffers(input, output) {
                 Ok(status) => {
-                    let state = if status.remaining == 0 { State::Ended } else { State::Open };
+                    let state = if status.remaining == 0 {
+                        State::Ended
+                    } else {
+                        State::Open
+                    };
                     (status.bytes_read, status.bytes_written, state)
                 }
                 Err(error) if error.to_string().contains("memory") => (0, 0, memory),
@@ -199,7 +221,11 @@ impl Codec {
                     Err(liblzma::stream::Error::MemLimit | liblzma::stream::Error::Mem) => memory,
                     Err(_) => corrupt,
                 };
-                (since(before.0, xz.total_in()), since(before.1, xz.total_out()), state)
+                (
+                    since(before.0, xz.total_in()),
+                    since(before.1, xz.total_out()),
+                    state,
+                )
             }
             Engine::Bzip2(bzip2) => {
                 let before = (bzip2.total_in(), bzip2.total_out());
@@ -208,7 +234,11 @@ impl Codec {
                     Ok(_) => State::Open,
                     Err(_) => corrupt,
                 };
-                (since(before.0, bzip2.total_in()), since(before.1, bzip2.total_out()), state)
+                (
+                    since(before.0, bzip2.total_in()),
+                    since(before.1, bzip2.total_out()),
+                    state,
+                )
             }
         }
     }

@@ -29,7 +29,11 @@ impl Expansion {
 
     pub(crate) fn wrote(&mut self, count: usize) -> Result<(), Unscannable> {
         self.output += count as u64;
-        if self.output > FREE_EXPANSION + self.input * MAX_RATIO { Err(Unscannable::Bomb) } else { Ok(()) }
+        if self.output > FREE_EXPANSION + self.input * MAX_RATIO {
+            Err(Unscannable::Bomb)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -99,13 +103,24 @@ impl ContentDecoder {
             if codings.len() == MAX_CODINGS {
                 return Err(Unscannable::TooDeep);
             }
-            codings.push(Coding { format, open: None, members: 0 });
+            codings.push(Coding {
+                format,
+                open: None,
+                members: 0,
+            });
         }
-        Ok(Self { codings, expansion: Expansion::default() })
+        Ok(Self {
+            codings,
+            expansion: Expansion::default(),
+        })
     }
 
     /// Decodes a whole body that expands to at most `limit` bytes.
-    pub fn decode_all(content_encoding: &str, body: &[u8], limit: usize) -> Result<Vec<u8>, Unscannable> {
+    pub fn decode_all(
+        content_encoding: &str,
+        body: &[u8],
+        limit: usize,
+    ) -> Result<Vec<u8>, Unscannable> {
         let mut decoder = Self::new(content_encoding)?;
         let mut whole = Vec::new();
         decoder.feed(body, |piece| {
@@ -143,7 +158,9 @@ impl ContentDecoder {
 
     /// Whether some input may still wait, undecoded, for the rest of its block.
     pub(crate) fn is_inside_block(&self) -> bool {
-        self.codings.iter().any(|coding| coding.open.as_ref().is_some_and(Codec::is_inside_block))
+        self.codings
+            .iter()
+            .any(|coding| coding.open.as_ref().is_some_and(Codec::is_inside_block))
     }
 }
 
@@ -153,7 +170,9 @@ fn feed_through<E: From<Unscannable>>(
     expansion: &mut Expansion,
     sink: &mut dyn FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
-    let Some((outer, inner)) = codings.split_first_mut() else { return sink(input) };
+    let Some((outer, inner)) = codings.split_first_mut() else {
+        return sink(input);
+    };
     outer.feed(input, &mut |piece| {
         expansion.wrote(piece.len())?;
         feed_through(inner, piece, expansion, sink)
@@ -184,7 +203,10 @@ impl MessageInflater {
     ) -> Result<(), E> {
         self.expansion.read(payload.len());
         while !payload.is_empty() {
-            let mut codec = self.open.take().map_or_else(|| Codec::new(Format::Deflate), Ok)?;
+            let mut codec = self
+                .open
+                .take()
+                .map_or_else(|| Codec::new(Format::Deflate), Ok)?;
             let (used, state) = codec.feed(payload, &mut |piece| {
                 self.expansion.wrote(piece.len())?;
                 sink(piece)
@@ -205,6 +227,10 @@ impl MessageInflater {
         &mut self,
         sink: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        if self.ended || self.open.is_none() { Ok(()) } else { self.feed(&[0, 0, 0xff, 0xff], sink) }
+        if self.ended || self.open.is_none() {
+            Ok(())
+        } else {
+            self.feed(&[0, 0, 0xff, 0xff], sink)
+        }
     }
 }

@@ -63,20 +63,35 @@ fn direct(table: &Table, text: &[u8]) -> Vec<Place> {
             if is_lines && !keys.contains(&span.owner) {
                 keys.push(span.owner);
             }
-            let range = if found.via.contains(&"base64") { widen(text, span.text) } else { span.text };
-            places.push(Place { range, found: Some(found) });
+            let range = if found.via.contains(&"base64") {
+                widen(text, span.text)
+            } else {
+                span.text
+            };
+            places.push(Place {
+                range,
+                found: Some(found),
+            });
         }
         Ok(())
     });
     // Once a key is there, the lines that it shares with its public key go too.
     for secret in keys.into_iter().map(|owner| &table.secrets()[owner]) {
-        for line in
-            secret.expose().split(|&byte| byte == b'\n').filter(|line| line.len() >= 8 && line[0] != b'-')
+        for line in secret
+            .expose()
+            .split(|&byte| byte == b'\n')
+            .filter(|line| line.len() >= 8 && line[0] != b'-')
         {
-            let found = || Some(Match { secret: secret.clone(), via: Vec::new() });
-            places.extend(
-                memmem::find_iter(text, line).map(|at| Place { range: at..at + line.len(), found: found() }),
-            );
+            let found = || {
+                Some(Match {
+                    secret: secret.clone(),
+                    via: Vec::new(),
+                })
+            };
+            places.extend(memmem::find_iter(text, line).map(|at| Place {
+                range: at..at + line.len(),
+                found: found(),
+            }));
         }
     }
     places
@@ -93,10 +108,16 @@ fn first_encoded(table: &Table, text: &[u8]) -> Option<Place> {
         _ => false,
     };
     let Some(end) = shortest(text.len(), |length| holds(0..length)) else {
-        return check(table, text).is_err().then_some(Place { range: 0..text.len(), found: None });
+        return check(table, text).is_err().then_some(Place {
+            range: 0..text.len(),
+            found: None,
+        });
     };
     let length = shortest(end, |length| holds(end - length..end)).unwrap_or(end);
-    Some(Place { range: end - length..end, found })
+    Some(Place {
+        range: end - length..end,
+        found,
+    })
 }
 
 /// The least length up to `limit` that `holds`, at a cost that grows with that length and not the limit.
@@ -110,7 +131,11 @@ fn shortest(limit: usize, mut holds: impl FnMut(usize) -> bool) -> Option<usize>
     }
     while high - low > 1 {
         let middle = low.midpoint(high);
-        if holds(middle) { high = middle } else { low = middle }
+        if holds(middle) {
+            high = middle
+        } else {
+            low = middle
+        }
     }
     Some(high)
 }
@@ -123,7 +148,9 @@ fn widen(text: &[u8], Range { mut start, mut end }: Range<usize>) -> Range<usize
     start = end - text[start..end].trim_ascii_start().len().max(1);
     start -= word_before(start);
     // The letter of an escape such as `\n` is not part of the word.
-    start += usize::from(start + 1 < end && text[..start].ends_with(b"\\") && b"nrt".contains(&text[start]));
+    start += usize::from(
+        start + 1 < end && text[..start].ends_with(b"\\") && b"nrt".contains(&text[start]),
+    );
     while text[..start].ends_with(b"\n") && word_before(start - 1) >= WRAPPED_LINE {
         start -= 1 + word_before(start - 1);
     }
@@ -140,14 +167,22 @@ fn widen(text: &[u8], Range { mut start, mut end }: Range<usize>) -> Range<usize
 }
 
 /// Writes `text` with a replacement for each place. Places that touch become one, and UTF-8 stays whole.
-pub(super) fn replace(text: &[u8], places: &mut [Place], replacement: impl Fn(&Place) -> String) -> Vec<u8> {
+pub(super) fn replace(
+    text: &[u8],
+    places: &mut [Place],
+    replacement: impl Fn(&Place) -> String,
+) -> Vec<u8> {
     let is_inside_letter = |at: usize| text.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
     places.sort_by_key(|place| place.range.start);
     let (mut output, mut done) = (Vec::with_capacity(text.len()), None);
     for place in &*places {
         let Range { start, end } = place.range;
-        let start = (start.saturating_sub(3)..=start).rfind(|&at| !is_inside_letter(at)).unwrap_or(start);
-        let end = (end..end + 4).find(|&at| !is_inside_letter(at)).unwrap_or(end);
+        let start = (start.saturating_sub(3)..=start)
+            .rfind(|&at| !is_inside_letter(at))
+            .unwrap_or(start);
+        let end = (end..end + 4)
+            .find(|&at| !is_inside_letter(at))
+            .unwrap_or(end);
         if done.is_none_or(|done| start > done) {
             output.extend_from_slice(&text[done.unwrap_or(0)..start]);
             output.extend(replacement(place).bytes());

@@ -23,7 +23,11 @@ pub struct Masker {
 impl Masker {
     /// Use one for stdout and another for stderr.
     pub fn new(index: Arc<Index>) -> Self {
-        Self { index, text: Vec::new(), shown: 0 }
+        Self {
+            index,
+            text: Vec::new(),
+            shown: 0,
+        }
     }
 
     /// Returns what may be shown now. An unfinished last word is held back.
@@ -33,9 +37,17 @@ impl Masker {
         if table.secrets().is_empty() {
             return self.show(&table, self.text.len());
         }
-        let word =
-            self.text.iter().rev().take(LONGEST_HELD).take_while(|byte| byte.is_ascii_graphic()).count();
-        self.show(&table, (self.text.len() - word).min(self.unfinished_value(&table)))
+        let word = self
+            .text
+            .iter()
+            .rev()
+            .take(LONGEST_HELD)
+            .take_while(|byte| byte.is_ascii_graphic())
+            .count();
+        self.show(
+            &table,
+            (self.text.len() - word).min(self.unfinished_value(&table)),
+        )
     }
 
     /// Whether [`Self::flush`] has anything to do. If so, call it after some 20 ms without output.
@@ -80,12 +92,16 @@ impl Masker {
         }
         let mut places = locate::places(table, &self.text);
         // Output that cannot be scanned is no known value, and stdout is the workload's.
-        places
-            .retain(|place| place.found.is_some() && place.range.end > self.shown && place.range.start < end);
+        places.retain(|place| {
+            place.found.is_some() && place.range.end > self.shown && place.range.start < end
+        });
         for place in &mut places {
-            place.range = place.range.start.saturating_sub(self.shown)..place.range.end.min(end) - self.shown;
+            place.range =
+                place.range.start.saturating_sub(self.shown)..place.range.end.min(end) - self.shown;
         }
-        let output = locate::replace(&self.text[self.shown..end], &mut places, |_| "***".to_owned());
+        let output = locate::replace(&self.text[self.shown..end], &mut places, |_| {
+            "***".to_owned()
+        });
         let forgotten = end.saturating_sub(CONTEXT);
         self.text.drain(..forgotten);
         self.shown = end - forgotten;

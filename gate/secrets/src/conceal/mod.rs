@@ -28,7 +28,9 @@ impl Index {
     /// stays valid, and the same text always gives the same result. On an error, refuse the request.
     pub fn redact(&self, body: &[u8]) -> Result<Option<Redacted>, Refusal> {
         let table = self.table();
-        let Err(refusal) = locate::check(&table, body) else { return Ok(None) };
+        let Err(refusal) = locate::check(&table, body) else {
+            return Ok(None);
+        };
         let mut matches = Vec::new();
         let redacted = if serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok() {
             redact_json(&table, body, &mut matches)
@@ -53,23 +55,41 @@ impl Index {
     /// passwords or values under secret names, which no scan may have seen.
     pub fn scrub(&self, text: &str) -> String {
         let mut places = locate::places(&self.table(), text.as_bytes());
-        places.extend(scan::suspects(text.as_bytes()).into_iter().map(|range| Place { range, found: None }));
+        places.extend(
+            scan::suspects(text.as_bytes())
+                .into_iter()
+                .map(|range| Place { range, found: None }),
+        );
         String::from_utf8_lossy(&locate::replace(text.as_bytes(), &mut places, marker)).into_owned()
     }
 }
 
 /// A name is workspace text, so only what is safe in any quoting goes in.
 fn marker(place: &Place) -> String {
-    let Some(found) = &place.found else { return format!("{MARKER_PREFIX}]") };
+    let Some(found) = &place.found else {
+        return format!("{MARKER_PREFIX}]");
+    };
     let is_safe = |letter: &char| letter.is_ascii_alphanumeric() || "_-.".contains(*letter);
-    format!("{MARKER_PREFIX} {}]", found.secret.name().chars().filter(is_safe).take(64).collect::<String>())
+    format!(
+        "{MARKER_PREFIX} {}]",
+        found
+            .secret
+            .name()
+            .chars()
+            .filter(is_safe)
+            .take(64)
+            .collect::<String>()
+    )
 }
 
 fn redact_text(table: &Table, text: &[u8], matches: &mut Vec<Match>) -> Option<Vec<u8>> {
     let mut places = locate::places(table, text);
     let redacted = (!places.is_empty()).then(|| locate::replace(text, &mut places, marker))?;
     for found in places.into_iter().filter_map(|place| place.found) {
-        if !matches.iter().any(|known| known.secret.expose() == found.secret.expose()) {
+        if !matches
+            .iter()
+            .any(|known| known.secret.expose() == found.secret.expose())
+        {
             matches.push(found);
         }
     }
@@ -86,10 +106,13 @@ fn redact_json(table: &Table, json: &[u8], matches: &mut Vec<Match>) -> Option<V
         }
         let text = decode_string(&json[literal.clone()])?;
         // A tool's arguments and results are often JSON inside a string, and must stay valid too.
-        let is_json =
-            text.starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-        let inner = is_json.then(|| redact_json(table, text.as_bytes(), matches)).flatten();
-        let redacted = redact_text(table, inner.as_deref().unwrap_or(text.as_bytes()), matches).or(inner);
+        let is_json = text.starts_with(['{', '['])
+            && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+        let inner = is_json
+            .then(|| redact_json(table, text.as_bytes(), matches))
+            .flatten();
+        let redacted =
+            redact_text(table, inner.as_deref().unwrap_or(text.as_bytes()), matches).or(inner);
         if let Some(redacted) = redacted {
             output.extend_from_slice(&json[done..literal.start]);
             serde_json::to_writer(&mut output, &String::from_utf8_lossy(&redacted)).ok()?;
@@ -127,5 +150,9 @@ fn decode_string(literal: &[u8]) -> Option<String> {
             Ok(String::from_utf8_lossy(bytes).into_owned())
         }
     }
-    serde::Deserializer::deserialize_bytes(&mut serde_json::Deserializer::from_slice(literal), Lossy).ok()
+    serde::Deserializer::deserialize_bytes(
+        &mut serde_json::Deserializer::from_slice(literal),
+        Lossy,
+    )
+    .ok()
 }

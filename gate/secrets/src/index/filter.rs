@@ -33,7 +33,9 @@ impl Filter {
 
     #[inline]
     fn may_hold_at(&self, block: &[u8; 72], offset: usize) -> bool {
-        block[offset % 64..].first_chunk().is_none_or(|&bytes| self.may_hold(bytes))
+        block[offset % 64..]
+            .first_chunk()
+            .is_none_or(|&bytes| self.may_hold(bytes))
     }
 
     /// The next sampled place that passes, or that is too near the end to tell.
@@ -49,7 +51,11 @@ impl Filter {
             }
             at += 8 * stride;
         }
-        while text.get(at..).and_then(<[u8]>::first_chunk).is_some_and(|&bytes| !self.may_hold(bytes)) {
+        while text
+            .get(at..)
+            .and_then(<[u8]>::first_chunk)
+            .is_some_and(|&bytes| !self.may_hold(bytes))
+        {
             at += stride;
         }
         at
@@ -61,11 +67,16 @@ impl Filter {
         dispatch!(Level::new(), simd => self.next_digit_with(simd, text, at))
     }
 
-    #[expect(clippy::inline_always, reason = "it must land in the caller that enables the instructions")]
+    #[expect(
+        clippy::inline_always,
+        reason = "it must land in the caller that enables the instructions"
+    )]
     #[inline(always)]
     fn next_digit_with<S: Simd>(&self, simd: S, text: &[u8], mut at: usize) -> usize {
         while let Some(block) = text.get(at..).and_then(<[u8]>::first_chunk::<72>) {
-            let mut digits = (u8x64::from_slice(simd, &block[..64]) - b'0').simd_le(9).to_bitmask();
+            let mut digits = (u8x64::from_slice(simd, &block[..64]) - b'0')
+                .simd_le(9)
+                .to_bitmask();
             while digits != 0 {
                 let offset = digits.trailing_zeros() as usize;
                 if self.may_hold_at(block, offset) {
@@ -75,8 +86,14 @@ impl Filter {
             }
             at += 64;
         }
-        let passes = |at: usize| text[at..].first_chunk().is_none_or(|&bytes| self.may_hold(bytes));
-        (at..text.len()).find(|&at| text[at].is_ascii_digit() && passes(at)).unwrap_or(text.len())
+        let passes = |at: usize| {
+            text[at..]
+                .first_chunk()
+                .is_none_or(|&bytes| self.may_hold(bytes))
+        };
+        (at..text.len())
+            .find(|&at| text[at].is_ascii_digit() && passes(at))
+            .unwrap_or(text.len())
     }
 }
 
@@ -101,16 +118,22 @@ pub(super) fn slot(hash: u64, length: usize) -> usize {
 }
 
 /// Four bits of a word. A table is quicker than four shifts.
-#[expect(clippy::cast_possible_truncation, reason = "only the low bits are wanted")]
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "only the low bits are wanted"
+)]
 fn bits(hash: u64) -> u64 {
     static PATTERNS: [u64; 256] = {
         let (mut patterns, mut at, mut state) = ([0u64; 256], 0, 1u64);
         while at < patterns.len() {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            state = state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1);
             patterns[at] |= 1 << (state >> 58);
             at += (patterns[at].count_ones() == 4) as usize;
         }
         patterns
     };
-    PATTERNS[((hash >> 32) ^ (hash >> 50)) as usize % PATTERNS.len()].rotate_left((hash >> 58) as u32)
+    PATTERNS[((hash >> 32) ^ (hash >> 50)) as usize % PATTERNS.len()]
+        .rotate_left((hash >> 58) as u32)
 }

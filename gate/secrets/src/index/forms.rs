@@ -52,11 +52,20 @@ pub(super) struct Form {
 
 impl Form {
     fn other(via: &'static [&'static str], bytes: Vec<u8>, window: usize) -> Self {
-        Self { via, role: Role::Other, secret: 0..bytes.len(), window: window.min(bytes.len()), bytes }
+        Self {
+            via,
+            role: Role::Other,
+            secret: 0..bytes.len(),
+            window: window.min(bytes.len()),
+            bytes,
+        }
     }
 
     fn rare(via: &'static [&'static str], bytes: Vec<u8>, window: usize) -> Self {
-        Self { role: Role::Rare, ..Self::other(via, bytes, window) }
+        Self {
+            role: Role::Rare,
+            ..Self::other(via, bytes, window)
+        }
     }
 
     /// Picks the offsets to index: in each window, one gram that starts with a digit, or else enough in a
@@ -88,9 +97,19 @@ pub(super) fn forms(secret: &Secret) -> Vec<Form> {
     let (text, range) = secret.core();
     let part = &text[range.clone()];
     let window = WINDOW.min(part.len());
-    let mut forms = vec![Form { via: &[], role: Role::Plain, bytes: text.clone(), secret: range, window }];
+    let mut forms = vec![Form {
+        via: &[],
+        role: Role::Plain,
+        bytes: text.clone(),
+        secret: range,
+        window,
+    }];
 
-    let squeezed: Vec<u8> = part.iter().copied().filter(u8::is_ascii_alphanumeric).collect();
+    let squeezed: Vec<u8> = part
+        .iter()
+        .copied()
+        .filter(u8::is_ascii_alphanumeric)
+        .collect();
     let mut respelt = |via, bytes: Vec<u8>| {
         if bytes != part {
             forms.push(Form::other(via, bytes, WINDOW));
@@ -115,7 +134,10 @@ pub(super) fn forms(secret: &Secret) -> Vec<Form> {
         return forms;
     }
     if squeezed != part {
-        forms.push(Form { role: Role::Squeezed, ..Form::other(&[], squeezed, WINDOW) });
+        forms.push(Form {
+            role: Role::Squeezed,
+            ..Form::other(&[], squeezed, WINDOW)
+        });
     }
     if let Some(raw) = raw_bytes(&text, forms[0].secret.clone()) {
         forms.push(Form::rare(&["binary"], raw, WINDOW));
@@ -129,12 +151,18 @@ fn encoded_forms(part: &[u8], forms: &mut Vec<Form>) {
     for base64 in alignments(part, 6, 3, |bytes| BASE64_NOPAD.encode(bytes)) {
         forms.push(Form::rare(&["reversed", "base64"], reversed(&base64), 16));
         forms.push(Form::rare(&["rot13", "base64"], rot13(&base64), 16));
-        let sextets = base64.iter().filter_map(|&digit| crate::matcher::sextet(digit));
+        let sextets = base64
+            .iter()
+            .filter_map(|&digit| crate::matcher::sextet(digit));
         let uuencoded = sextets.map(|value| if value == 0 { b'`' } else { value + b' ' });
         forms.push(Form::rare(&["uuencode"], uuencoded.collect(), 16));
         forms.push(Form::other(&["base64"], base64, 16));
     }
-    forms.push(Form::rare(&["reversed", "hex"], reversed(HEXLOWER.encode(part).as_bytes()), 24));
+    forms.push(Form::rare(
+        &["reversed", "hex"],
+        reversed(HEXLOWER.encode(part).as_bytes()),
+        24,
+    ));
     for base32 in alignments(part, 5, 5, |bytes| BASE32HEX_NOPAD.encode(bytes)) {
         forms.push(Form::rare(&["base32hex"], base32, 20));
     }
@@ -148,14 +176,27 @@ fn encoded_forms(part: &[u8], forms: &mut Vec<Form>) {
         }
     }
     for skip in 0..4 {
-        let words = part[skip..].as_chunks().0.iter().map(|&word| u32::from_be_bytes(word));
+        let words = part[skip..]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&word| u32::from_be_bytes(word));
         let digits: Vec<u8> = words
             .flat_map(|word| [4, 3, 2, 1, 0].map(|power| (word / 85u32.pow(power) % 85) as u8))
             .collect();
-        let spell = |alphabet: &[u8; 85]| digits.iter().map(|&digit| alphabet[usize::from(digit)]).collect();
+        let spell = |alphabet: &[u8; 85]| {
+            digits
+                .iter()
+                .map(|&digit| alphabet[usize::from(digit)])
+                .collect()
+        };
         forms.push(Form::rare(&["base85"], spell(BASE85), 15));
         forms.push(Form::rare(&["z85"], spell(Z85), 15));
-        forms.push(Form::rare(&["ascii85"], digits.iter().map(|digit| digit + b'!').collect(), 15));
+        forms.push(Form::rare(
+            &["ascii85"],
+            digits.iter().map(|digit| digit + b'!').collect(),
+            15,
+        ));
     }
 }
 
@@ -178,7 +219,14 @@ fn raw_bytes(text: &[u8], secret: Range<usize>) -> Option<Vec<u8>> {
     let raw = HEXLOWER_PERMISSIVE.decode(part).ok().or_else(|| {
         let aligned = text.get(secret.start.next_multiple_of(4)..secret.end / 4 * 4)?;
         BASE64_NOPAD
-            .decode(aligned.split(|&byte| byte == b'=').next()?.as_chunks::<4>().0.as_flattened())
+            .decode(
+                aligned
+                    .split(|&byte| byte == b'=')
+                    .next()?
+                    .as_chunks::<4>()
+                    .0
+                    .as_flattened(),
+            )
             .ok()
     })?;
     // Encoded text, such as `user:password`, has public parts. Its password is indexed by itself.
@@ -209,7 +257,11 @@ pub(crate) fn percent_decoded(mut rest: &[u8]) -> Vec<u8> {
     while let Some((&first, after)) = rest.split_first() {
         let digits = after.get(..2).filter(|_| first == b'%');
         let escaped = digits.and_then(|digits| HEXLOWER_PERMISSIVE.decode(digits).ok());
-        rest = if escaped.is_some() { &after[2..] } else { after };
+        rest = if escaped.is_some() {
+            &after[2..]
+        } else {
+            after
+        };
         decoded.extend(escaped.as_deref().unwrap_or(&[first]));
     }
     decoded

@@ -39,7 +39,11 @@ impl Index {
         let old = self.table();
         let added: Vec<_> = secrets.into_iter().filter(Secret::is_matchable).collect();
         let mut seen = HashSet::new();
-        let all = old.secrets().iter().chain(&added).filter(|secret| seen.insert(secret.expose()));
+        let all = old
+            .secrets()
+            .iter()
+            .chain(&added)
+            .filter(|secret| seen.insert(secret.expose()));
         let all: Vec<_> = all.cloned().collect();
         if all.len() > old.secrets().len() {
             let table = Arc::new(Table::new(all));
@@ -64,6 +68,9 @@ impl Index {
 
 impl fmt::Debug for Index {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Index").field("secrets", &self.table().secrets().len()).finish()
+        formatter
+            .debug_struct("Index")
+            .field("secrets", &self.table().secrets().len())
+            .finish()
     }
 }

@@ -37,15 +37,32 @@ pub(super) fn is_piece(part: &[u8], text: &[u8], place: &Range<usize>) -> bool {
     } else {
         5
     };
-    let neighbours = [place.start.checked_sub(1).and_then(|before| text.get(before)), text.get(place.end)];
-    let is_field = !neighbours.into_iter().flatten().any(u8::is_ascii_alphanumeric);
+    let neighbours = [
+        place
+            .start
+            .checked_sub(1)
+            .and_then(|before| text.get(before)),
+        text.get(place.end),
+    ];
+    let is_field = !neighbours
+        .into_iter()
+        .flatten()
+        .any(u8::is_ascii_alphanumeric);
     // A field of eight digits counts too, or a value made of digits would have no pieces.
-    let needed = if is_field { FIELD_PIECE_BITS.min(bits_each * 8) } else { LOOSE_PIECE_BITS };
-    part.len() * bits_each >= needed && variety(part) > 3 && !is_pattern(part) && !is_plain_word(part)
+    let needed = if is_field {
+        FIELD_PIECE_BITS.min(bits_each * 8)
+    } else {
+        LOOSE_PIECE_BITS
+    };
+    part.len() * bits_each >= needed
+        && variety(part) > 3
+        && !is_pattern(part)
+        && !is_plain_word(part)
 }
 
 /// A short piece of a random value may look like a word, but hardly in one letter case throughout.
 fn is_plain_word(part: &[u8]) -> bool {
     let rest = &part[1..];
-    is_wordlike(part) && !(rest.iter().any(u8::is_ascii_uppercase) && rest.iter().any(u8::is_ascii_lowercase))
+    is_wordlike(part)
+        && !(rest.iter().any(u8::is_ascii_uppercase) && rest.iter().any(u8::is_ascii_lowercase))
 }

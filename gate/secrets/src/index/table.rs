@@ -78,7 +78,10 @@ impl Table {
     /// How far before new bytes a probe must start to see every window that ends in them.
     pub(crate) const OVERLAP: usize = WORDS_WINDOW;
 
-    #[expect(clippy::cast_possible_truncation, reason = "tags are hash bits, and values are far below 4 GiB")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "tags are hash bits, and values are far below 4 GiB"
+    )]
     pub(super) fn new(secrets: Vec<Secret>) -> Self {
         let (mut arena, mut needles, mut grams) = (Vec::new(), Vec::new(), Vec::new());
         let (mut plain, mut openings) = (Vec::new(), HashMap::<_, Vec<_>>::new());
@@ -102,20 +105,48 @@ impl Table {
                 let bytes = arena.len()..arena.len() + form.bytes.len();
                 arena.extend_from_slice(&form.bytes);
                 let (via, role, secret, window) = (form.via, form.role, form.secret, form.window);
-                needles.push(Needle { owner, via, role, bytes, secret, window });
+                needles.push(Needle {
+                    owner,
+                    via,
+                    role,
+                    bytes,
+                    secret,
+                    window,
+                });
             }
         }
-        let filter =
-            |anchor| Filter::new(grams.iter().filter(move |gram| gram.3 == anchor).map(|gram| gram.0));
+        let filter = |anchor| {
+            Filter::new(
+                grams
+                    .iter()
+                    .filter(move |gram| gram.3 == anchor)
+                    .map(|gram| gram.0),
+            )
+        };
         let (sampled, at_digits) = (filter(Anchor::Sampled), filter(Anchor::Digit));
         let mut heads = vec![NONE; grams.len().next_power_of_two()];
         let mut entries = Vec::with_capacity(grams.len());
         for (hash, needle, offset, _) in grams {
             let head = slot(hash, heads.len());
             let next = std::mem::replace(&mut heads[head], entries.len() as u32);
-            entries.push(Entry { tag: (hash >> 16) as u32, needle, offset, next });
+            entries.push(Entry {
+                tag: (hash >> 16) as u32,
+                needle,
+                offset,
+                next,
+            });
         }
-        Self { secrets, arena: arena.into(), needles, sampled, at_digits, heads, entries, plain, openings }
+        Self {
+            secrets,
+            arena: arena.into(),
+            needles,
+            sampled,
+            at_digits,
+            heads,
+            entries,
+            plain,
+            openings,
+        }
     }
 
     pub(crate) fn secrets(&self) -> &[Secret] {
@@ -125,16 +156,24 @@ impl Table {
     pub(crate) fn spelling(&self, owner: usize) -> Spelling<'_> {
         let needle = &self.needles[self.plain[owner]];
         let text = &self.arena.expose_secret()[needle.bytes.clone()][..needle.secret.end];
-        Spelling { text, secret_start: needle.secret.start }
+        Spelling {
+            text,
+            secret_start: needle.secret.start,
+        }
     }
 
     /// The secrets that `text` could be the start of, and from which offset.
     pub(crate) fn openings(&self, text: &[u8]) -> &[(usize, usize)] {
-        text.first_chunk().and_then(|opening| self.openings.get(opening)).map_or(&[], Vec::as_slice)
+        text.first_chunk()
+            .and_then(|opening| self.openings.get(opening))
+            .map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn to_match(&self, span: &Span) -> Match {
-        Match { secret: self.secrets[span.owner].clone(), via: span.via.to_vec() }
+        Match {
+            secret: self.secrets[span.owner].clone(),
+            via: span.via.to_vec(),
+        }
     }
 
     /// Reports the spans that reach at least a window beyond `from`, some of them more than once.
@@ -183,8 +222,8 @@ impl Table {
         while let Some(entry) = self.entries.get(next as usize) {
             next = entry.next;
             let diagonal = at.wrapping_sub(entry.offset as usize);
-            let repeats =
-                last.is_some_and(|last| (last.0, last.1) == (entry.needle, diagonal) && at < last.2);
+            let repeats = last
+                .is_some_and(|last| (last.0, last.1) == (entry.needle, diagonal) && at < last.2);
             if entry.tag == (hash >> 16) as u32
                 && !repeats
                 && let Some(span) = self.grow(text, at, entry)
@@ -201,12 +240,22 @@ impl Table {
         let form = &self.arena.expose_secret()[needle.bytes.clone()];
         let offset = entry.offset as usize;
         let same = |(ours, theirs): &(&u8, &u8)| ours.eq_ignore_ascii_case(theirs);
-        let after = form[offset..].iter().zip(&text[at..]).take_while(same).count();
+        let after = form[offset..]
+            .iter()
+            .zip(&text[at..])
+            .take_while(same)
+            .count();
         if after < GRAM {
             return None;
         }
-        let before = form[..offset].iter().rev().zip(text[..at].iter().rev()).take_while(same).count();
-        let counted = (offset - before).max(needle.secret.start)..(offset + after).min(needle.secret.end);
+        let before = form[..offset]
+            .iter()
+            .rev()
+            .zip(text[..at].iter().rev())
+            .take_while(same)
+            .count();
+        let counted =
+            (offset - before).max(needle.secret.start)..(offset + after).min(needle.secret.end);
         let (part, place) = (&form[counted.clone()], at - before..at + after);
         let strength = if part.len() >= needle.window {
             if counted != needle.secret && is_common(part, &form[needle.secret.clone()]) {

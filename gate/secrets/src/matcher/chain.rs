@@ -38,18 +38,25 @@ impl Chains {
         self.parts += 1;
         self.open.retain(|_, chain| chain.1 + PATIENCE > self.parts);
         let part = percent_decoded(part);
-        let is_edge =
-            |at: Option<usize>| !at.and_then(|at| part.get(at)).is_some_and(u8::is_ascii_alphanumeric);
+        let is_edge = |at: Option<usize>| {
+            !at.and_then(|at| part.get(at))
+                .is_some_and(u8::is_ascii_alphanumeric)
+        };
         for start in (0..part.len()).filter(|&start| is_edge(start.checked_sub(1))) {
             // The longest field at `start` that goes on with `text`.
             let field = |text: &[u8]| {
-                let same =
-                    text.iter().zip(&part[start..]).take_while(|(ours, theirs)| ours == theirs).count();
+                let same = text
+                    .iter()
+                    .zip(&part[start..])
+                    .take_while(|(ours, theirs)| ours == theirs)
+                    .count();
                 (text.len().clamp(1, OPENING)..=same).rfind(|&length| is_edge(Some(start + length)))
             };
             for (&owner, chain) in &mut self.open {
                 let Spelling { text, secret_start } = table.spelling(owner);
-                let Some(length) = field(&text[chain.0..]) else { continue };
+                let Some(length) = field(&text[chain.0..]) else {
+                    continue;
+                };
                 *chain = (chain.0 + length, self.parts);
                 let spelt = text.get(secret_start..chain.0).unwrap_or_default();
                 if spelt.len() >= FEWEST
@@ -63,7 +70,9 @@ impl Chains {
                 if self.open.len() < MAX_CHAINS
                     && let Some(length) = field(&table.spelling(owner).text[offset..])
                 {
-                    self.open.entry(owner).or_insert((offset + length, self.parts));
+                    self.open
+                        .entry(owner)
+                        .or_insert((offset + length, self.parts));
                 }
             }
         }

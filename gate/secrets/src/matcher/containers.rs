@@ -43,7 +43,9 @@ impl Containers {
 
     /// Whether everything from `position` on is inside one stream that has passed its trial.
     pub(super) fn covers(&self, position: u64) -> bool {
-        self.open.as_ref().is_some_and(|stream| !stream.doubtful && stream.start + TRIAL <= position)
+        self.open
+            .as_ref()
+            .is_some_and(|stream| !stream.doubtful && stream.start + TRIAL <= position)
     }
 
     pub(super) fn expect_file(&mut self, position: u64) {
@@ -91,7 +93,9 @@ impl Containers {
             Header::Stream(Format::Zlib) if view.bytes[..from + skipped].ends_with(b"IDAT") => {
                 return Ok(true);
             }
-            Header::Stream(format) | Header::Doubtful(format) => (format, format.name(), start, starts_file),
+            Header::Stream(format) | Header::Doubtful(format) => {
+                (format, format.name(), start, starts_file)
+            }
             Header::ZipMember(length) => (Format::Deflate, "zip", start + length as u64, true),
             Header::Closed(why) => return Err(why.into()),
             Header::Foreign(name) if starts_file && !view.place.guessed => {
@@ -111,7 +115,13 @@ impl Containers {
             return Err(Unscannable::Memory(name).into());
         }
         scan.limits.decompressors += 1;
-        self.open = Some(Box::new(Stream { codec: Codec::new(format)?, name, start, announced, doubtful }));
+        self.open = Some(Box::new(Stream {
+            codec: Codec::new(format)?,
+            name,
+            start,
+            announced,
+            doubtful,
+        }));
         self.cursor = data;
         Ok(true)
     }
@@ -120,8 +130,9 @@ impl Containers {
     fn starts_file(&self, at: usize, view: &View<'_>) -> bool {
         let before = &view.bytes[..at];
         let offset = view.position(at).saturating_sub(self.file_start);
-        let after_tar_header =
-            before.last_chunk::<512>().is_some_and(|header| header[257..].starts_with(b"ustar"));
+        let after_tar_header = before
+            .last_chunk::<512>()
+            .is_some_and(|header| header[257..].starts_with(b"ustar"));
         offset == 0
             || (offset.is_multiple_of(TAR_BLOCK) && after_tar_header)
             || before.ends_with(b"\r\n\r\n")
@@ -135,11 +146,14 @@ impl Containers {
         scan: &mut Scan<'_>,
     ) -> Result<(), Refusal> {
         let name = stream.name;
-        let (used, state) = stream.codec.feed(&view.bytes[view.index(self.cursor)..], &mut |piece| {
-            scan.limits.expand(piece.len())?;
-            scan.limits.leave_block(view.place.id);
-            self.outlet.write(piece, name, view.place, scan)
-        })?;
+        let (used, state) =
+            stream
+                .codec
+                .feed(&view.bytes[view.index(self.cursor)..], &mut |piece| {
+                    scan.limits.expand(piece.len())?;
+                    scan.limits.leave_block(view.place.id);
+                    self.outlet.write(piece, name, view.place, scan)
+                })?;
         self.cursor += used as u64;
         match state {
             State::Open => {
@@ -183,6 +197,8 @@ impl Containers {
     }
 
     fn finish_output(&mut self, scan: &mut Scan<'_>) -> Result<(), Refusal> {
-        self.unfinished_output.take().map_or(Ok(()), |(name, _)| self.outlet.finish(name, scan))
+        self.unfinished_output
+            .take()
+            .map_or(Ok(()), |(name, _)| self.outlet.finish(name, scan))
     }
 }

@@ -26,10 +26,26 @@ struct Kind {
 }
 
 static KINDS: [Kind; 4] = [
-    Kind { name: "percent", sign: b'%', parse: percent },
-    Kind { name: "escapes", sign: b'\\', parse: backslash },
-    Kind { name: "html", sign: b'&', parse: html },
-    Kind { name: "quoted-printable", sign: b'=', parse: quoted_printable },
+    Kind {
+        name: "percent",
+        sign: b'%',
+        parse: percent,
+    },
+    Kind {
+        name: "escapes",
+        sign: b'\\',
+        parse: backslash,
+    },
+    Kind {
+        name: "html",
+        sign: b'&',
+        parse: html,
+    },
+    Kind {
+        name: "quoted-printable",
+        sign: b'=',
+        parse: quoted_printable,
+    },
 ];
 
 #[derive(Default)]
@@ -41,7 +57,10 @@ impl Escapes {
     }
 
     pub(super) fn advance(&mut self, view: &View<'_>, scan: &mut Scan<'_>) -> Result<(), Refusal> {
-        self.0.iter_mut().zip(&KINDS).try_for_each(|(decoder, kind)| decoder.advance(kind, view, scan))
+        self.0
+            .iter_mut()
+            .zip(&KINDS)
+            .try_for_each(|(decoder, kind)| decoder.advance(kind, view, scan))
     }
 }
 
@@ -56,7 +75,12 @@ struct Decoder {
 }
 
 impl Decoder {
-    fn advance(&mut self, kind: &Kind, view: &View<'_>, scan: &mut Scan<'_>) -> Result<(), Refusal> {
+    fn advance(
+        &mut self,
+        kind: &Kind,
+        view: &View<'_>,
+        scan: &mut Scan<'_>,
+    ) -> Result<(), Refusal> {
         let from = view.index(self.cursor);
         let (mut copied, mut end) = (from, view.bytes.len());
         for sign in memchr::memchr_iter(kind.sign, &view.bytes[from..]).map(|found| from + found) {
@@ -78,7 +102,9 @@ impl Decoder {
             match point.map(|point| (u8::try_from(point), char::from_u32(point))) {
                 Some((Ok(byte), _)) => self.outlet.pending.push(byte),
                 Some((_, Some(letter))) => {
-                    self.outlet.pending.extend(letter.encode_utf8(&mut [0; 4]).bytes());
+                    self.outlet
+                        .pending
+                        .extend(letter.encode_utf8(&mut [0; 4]).bytes());
                 }
                 _ => {}
             }
@@ -92,13 +118,19 @@ impl Decoder {
 
     /// Opens a run with the text before `sign`, unless this is binary data.
     fn begin(&mut self, sign: usize, view: &View<'_>) -> bool {
-        let mut before = view.bytes[..sign].iter().rev().take(3).take_while(|&&byte| byte != SEPARATOR);
+        let mut before = view.bytes[..sign]
+            .iter()
+            .rev()
+            .take(3)
+            .take_while(|&&byte| byte != SEPARATOR);
         self.open = before.all(|&byte| is_text(byte));
         if self.open {
             let floor = view.index(self.last).max(sign.saturating_sub(HISTORY));
             let near = sign.saturating_sub(CONTEXT).max(floor);
             let start = view.run_start(floor, near, |byte| marks::is(marks::BASE64, byte));
-            self.outlet.pending.extend_from_slice(&view.bytes[start..sign]);
+            self.outlet
+                .pending
+                .extend_from_slice(&view.bytes[start..sign]);
         }
         self.open
     }
@@ -116,12 +148,17 @@ impl Decoder {
             return Ok(());
         }
         let near = view.index(self.last + CONTEXT as u64).clamp(start, end);
-        let mut stop =
-            near + view.bytes[near..end].iter().take_while(|&&byte| marks::is(marks::BASE64, byte)).count();
+        let mut stop = near
+            + view.bytes[near..end]
+                .iter()
+                .take_while(|&&byte| marks::is(marks::BASE64, byte))
+                .count();
         if let Some(separator) = memchr::memchr(SEPARATOR, &view.bytes[start..stop]) {
             stop = start + separator;
         }
-        self.outlet.pending.extend_from_slice(&view.bytes[start..stop]);
+        self.outlet
+            .pending
+            .extend_from_slice(&view.bytes[start..stop]);
         if stop < end {
             self.open = false;
             self.outlet.end_long_run(kind.name, view.place, scan)?;
@@ -132,8 +169,13 @@ impl Decoder {
 
 /// Reads `fewest` to `most` digits that start `skip` bytes into `text`.
 fn number(text: &[u8], skip: usize, base: u32, fewest: usize, most: usize) -> Parsed {
-    let digits = text[skip..].iter().take(most).map_while(|&digit| char::from(digit).to_digit(base));
-    let (count, value) = digits.fold((0, 0), |(count, value), digit| (count + 1, value * base + digit));
+    let digits = text[skip..]
+        .iter()
+        .take(most)
+        .map_while(|&digit| char::from(digit).to_digit(base));
+    let (count, value) = digits.fold((0, 0), |(count, value), digit| {
+        (count + 1, value * base + digit)
+    });
     if count < most && skip + count == text.len() {
         Parsed::Unfinished
     } else if count < fewest {
@@ -147,13 +189,19 @@ fn number(text: &[u8], skip: usize, base: u32, fewest: usize, most: usize) -> Pa
 fn closed(text: &[u8], number: Parsed, closer: u8) -> Parsed {
     match number {
         Parsed::Escape(length, _) if length == text.len() => Parsed::Unfinished,
-        Parsed::Escape(length, point) if text[length] == closer => Parsed::Escape(length + 1, point),
+        Parsed::Escape(length, point) if text[length] == closer => {
+            Parsed::Escape(length + 1, point)
+        }
         other => other,
     }
 }
 
 fn percent(text: &[u8]) -> Parsed {
-    if text.first() == Some(&b'u') { number(text, 1, 16, 4, 4) } else { number(text, 0, 16, 2, 2) }
+    if text.first() == Some(&b'u') {
+        number(text, 1, 16, 4, 4)
+    } else {
+        number(text, 0, 16, 2, 2)
+    }
 }
 
 fn backslash(text: &[u8]) -> Parsed {
@@ -195,10 +243,17 @@ fn html(text: &[u8]) -> Parsed {
         [b'#', b'x' | b'X', ..] => closed(text, number(text, 2, 16, 1, 6), b';'),
         [b'#', ..] => closed(text, number(text, 1, 10, 1, 7), b';'),
         _ => {
-            let length = text.iter().take(8).take_while(|byte| byte.is_ascii_alphabetic()).count();
+            let length = text
+                .iter()
+                .take(8)
+                .take_while(|byte| byte.is_ascii_alphabetic())
+                .count();
             match text.get(length) {
                 None => Parsed::Unfinished,
-                Some(b';') => match ENTITIES.iter().find(|entity| entity.0.as_bytes() == &text[..length]) {
+                Some(b';') => match ENTITIES
+                    .iter()
+                    .find(|entity| entity.0.as_bytes() == &text[..length])
+                {
                     Some(entity) => Parsed::Escape(length + 1, Some(entity.1.into())),
                     None => Parsed::Not,
                 },

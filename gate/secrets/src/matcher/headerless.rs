@@ -24,9 +24,13 @@ impl Headerless {
         scan: &mut Scan<'_>,
     ) -> Result<(), Refusal> {
         if !self.decided {
-            let Some(sample) = view.bytes.get(..SAMPLE) else { return Ok(()) };
+            let Some(sample) = view.bytes.get(..SAMPLE) else {
+                return Ok(());
+            };
             (self.decided, fresh) = (true, 0);
-            if !sample.iter().all(|&byte| is_text(byte)) && !matches!(magic::find(sample), Some((0, _))) {
+            if !sample.iter().all(|&byte| is_text(byte))
+                && !matches!(magic::find(sample), Some((0, _)))
+            {
                 for format in [Format::Deflate, Format::Brotli] {
                     self.attempts.push((Codec::new(format)?, Outlet::default()));
                 }

@@ -108,7 +108,11 @@ impl View<'_> {
 
     /// The start of the run of `member` bytes that ends at `end`, but not before `floor`.
     pub(super) fn run_start(&self, floor: usize, end: usize, member: impl Fn(u8) -> bool) -> usize {
-        end - self.bytes[floor..end].iter().rev().take_while(|&&byte| member(byte)).count()
+        end - self.bytes[floor..end]
+            .iter()
+            .rev()
+            .take_while(|&&byte| member(byte))
+            .count()
     }
 }
 
@@ -141,7 +145,9 @@ impl Layer {
         if scan.limits.work > FREE_WORK + scan.limits.earned * WORK_RATIO {
             return Err(Unscannable::TooDeep.into());
         }
-        bytes.chunks(SLICE).try_for_each(|slice| self.step(slice, scan))
+        bytes
+            .chunks(SLICE)
+            .try_for_each(|slice| self.step(slice, scan))
     }
 
     /// All that was fed, unless some has been forgotten.
@@ -152,15 +158,26 @@ impl Layer {
     /// Ends the stream. What is fed afterwards starts a new one.
     pub(super) fn finish(&mut self, scan: &mut Scan<'_>) -> Result<(), Refusal> {
         self.end_containers(scan)?;
-        if self.radix.is_open() || self.numbers.is_open() || self.wide.is_open() || self.escapes.is_open() {
+        if self.radix.is_open()
+            || self.numbers.is_open()
+            || self.wide.is_open()
+            || self.escapes.is_open()
+        {
             self.step(&[SEPARATOR], scan)?;
         }
         Ok(())
     }
 
     fn end_containers(&mut self, scan: &mut Scan<'_>) -> Result<(), Refusal> {
-        self.containers
-            .end(&View { bytes: &self.window, base: self.base, marks: &[], place: self.place }, scan)
+        self.containers.end(
+            &View {
+                bytes: &self.window,
+                base: self.base,
+                marks: &[],
+                place: self.place,
+            },
+            scan,
+        )
     }
 
     fn step(&mut self, slice: &[u8], scan: &mut Scan<'_>) -> Result<(), Refusal> {
@@ -173,7 +190,12 @@ impl Layer {
         self.window.extend_from_slice(slice);
         self.look_up(fresh, scan)?;
 
-        let view = View { bytes: &self.window, base: self.base, marks: &[], place: self.place };
+        let view = View {
+            bytes: &self.window,
+            base: self.base,
+            marks: &[],
+            place: self.place,
+        };
         self.containers.advance(&view, scan)?;
         if self.place.depth == 0 {
             self.headerless.advance(&view, fresh, scan)?;
@@ -183,7 +205,10 @@ impl Layer {
             return Ok(());
         }
         marks::find(&self.window, fresh, &mut self.marks);
-        let view = View { marks: &self.marks, ..view };
+        let view = View {
+            marks: &self.marks,
+            ..view
+        };
         self.escapes.advance(&view, scan)?;
         self.radix.advance(&view, scan)?;
         self.numbers.advance(&view, scan)?;
@@ -197,22 +222,34 @@ impl Layer {
     }
 
     fn look_up(&self, fresh: usize, scan: &Scan<'_>) -> Result<(), Refusal> {
-        let sampling = if self.is_near_start() { Sampling::Close } else { Sampling::Quick };
-        scan.table.probe(&self.window, fresh.saturating_sub(Table::OVERLAP), sampling, &mut |span| {
-            let via = match span.strength {
-                Strength::Whole => None,
-                Strength::Piece if span.text.end > fresh && scan.pieces.completes(&span) => Some("fragments"),
-                Strength::Piece | Strength::Trace => return Ok(()),
-            };
-            let mut found = scan.table.to_match(&span);
-            found.via.extend(via);
-            Err(found.into())
-        })
+        let sampling = if self.is_near_start() {
+            Sampling::Close
+        } else {
+            Sampling::Quick
+        };
+        scan.table.probe(
+            &self.window,
+            fresh.saturating_sub(Table::OVERLAP),
+            sampling,
+            &mut |span| {
+                let via = match span.strength {
+                    Strength::Whole => None,
+                    Strength::Piece if span.text.end > fresh && scan.pieces.completes(&span) => {
+                        Some("fragments")
+                    }
+                    Strength::Piece | Strength::Trace => return Ok(()),
+                };
+                let mut found = scan.table.to_match(&span);
+                found.via.extend(via);
+                Err(found.into())
+            },
+        )
     }
 
     /// Finds a value that was wrapped, spaced out or cut into a list, or whose punctuation changed.
     fn look_up_squeezed(&mut self, slice: &[u8], scan: &Scan<'_>) -> Result<(), Refusal> {
-        self.squeezed.drain(..self.squeezed.len().saturating_sub(Table::OVERLAP));
+        self.squeezed
+            .drain(..self.squeezed.len().saturating_sub(Table::OVERLAP));
         marks::squeeze(slice, &mut self.squeezed);
         let sampling = Sampling::Dense(if self.is_near_start() { 8 } else { WINDOW });
         scan.table.probe(&self.squeezed, 0, sampling, &mut |span| {
@@ -254,7 +291,15 @@ impl Outlet {
             return Ok(());
         }
         let mut pending = std::mem::take(&mut self.pending);
-        self.write(&pending, name, Place { guessed: true, ..parent }, scan)?;
+        self.write(
+            &pending,
+            name,
+            Place {
+                guessed: true,
+                ..parent
+            },
+            scan,
+        )?;
         pending.clear();
         (self.pending, self.run_start) = (pending, 0);
         Ok(())
@@ -268,11 +313,17 @@ impl Outlet {
         scan: &mut Scan<'_>,
     ) -> Result<(), Refusal> {
         let run = self.pending.get(self.run_start..).unwrap_or_default();
-        if super::magic::occurs_in(run) || self.layer.as_ref().is_some_and(|layer| layer.containers.is_busy())
+        if super::magic::occurs_in(run)
+            || self
+                .layer
+                .as_ref()
+                .is_some_and(|layer| layer.containers.is_busy())
         {
             self.drain(name, parent, scan)?;
             if let Some(layer) = &mut self.layer {
-                layer.end_containers(scan).map_err(|refusal| through(name, refusal))?;
+                layer
+                    .end_containers(scan)
+                    .map_err(|refusal| through(name, refusal))?;
             }
         }
         self.end_run();
@@ -289,24 +340,47 @@ impl Outlet {
         if parent.depth == MAX_DEPTH {
             // A row of one character decodes to another such row for ever, and hides nothing.
             let is_filler = parent.guessed && variety(bytes) < 8;
-            return if is_filler { Ok(()) } else { Err(Unscannable::TooDeep.into()) };
+            return if is_filler {
+                Ok(())
+            } else {
+                Err(Unscannable::TooDeep.into())
+            };
         }
         if self.layer.is_none() && scan.limits.layers == MAX_LAYERS {
             return Err(Unscannable::TooDeep.into());
         }
         let layer = self.layer.get_or_insert_with(|| {
             scan.limits.layers += 1;
-            let place = Place { id: scan.limits.layers, depth: parent.depth + 1, guessed: parent.guessed };
-            Box::new(Layer { place, ..Layer::default() })
+            let place = Place {
+                id: scan.limits.layers,
+                depth: parent.depth + 1,
+                guessed: parent.guessed,
+            };
+            Box::new(Layer {
+                place,
+                ..Layer::default()
+            })
         });
-        layer.feed(bytes, scan).map_err(|refusal| through(name, refusal))
+        layer
+            .feed(bytes, scan)
+            .map_err(|refusal| through(name, refusal))
     }
 
     /// Ends a decompressor's output.
-    pub(super) fn finish(&mut self, name: &'static str, scan: &mut Scan<'_>) -> Result<(), Refusal> {
-        let Some(layer) = &mut self.layer else { return Ok(()) };
-        layer.finish(scan).map_err(|refusal| through(name, refusal))?;
-        layer.containers.expect_file(layer.base + layer.window.len() as u64);
+    pub(super) fn finish(
+        &mut self,
+        name: &'static str,
+        scan: &mut Scan<'_>,
+    ) -> Result<(), Refusal> {
+        let Some(layer) = &mut self.layer else {
+            return Ok(());
+        };
+        layer
+            .finish(scan)
+            .map_err(|refusal| through(name, refusal))?;
+        layer
+            .containers
+            .expect_file(layer.base + layer.window.len() as u64);
         Ok(())
     }
 }

@@ -19,10 +19,17 @@ impl Ledger {
         if part.len() > LONGEST_PART || table.secrets().is_empty() {
             return Ok(());
         }
-        match self.chains.lock().unwrap_or_else(PoisonError::into_inner).follow(table, part) {
-            Some(owner) => {
-                Err(Match { secret: table.secrets()[owner].clone(), via: vec!["fragments"] }.into())
+        match self
+            .chains
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .follow(table, part)
+        {
+            Some(owner) => Err(Match {
+                secret: table.secrets()[owner].clone(),
+                via: vec!["fragments"],
             }
+            .into()),
             None => Ok(()),
         }
     }
@@ -40,9 +47,13 @@ pub(crate) enum Pieces<'a> {
 impl Pieces<'_> {
     /// Records a piece, and says whether it is one too many.
     pub(super) fn completes(self, piece: &Span) -> bool {
-        let Self::AddUp(ledger) = self else { return true };
+        let Self::AddUp(ledger) = self else {
+            return true;
+        };
         let mut ledger = ledger.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let seen = ledger.entry(piece.owner).or_insert_with(|| vec![false; piece.secret_length]);
+        let seen = ledger
+            .entry(piece.owner)
+            .or_insert_with(|| vec![false; piece.secret_length]);
         seen[piece.covered.clone()].fill(true);
         let count = seen.iter().filter(|&&seen| seen).count();
         // Values of 8 or 9 bytes count only when whole.

@@ -59,7 +59,10 @@ static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
 /// The first signature in `bytes`, and what it starts.
 pub(super) fn find(bytes: &[u8]) -> Option<(usize, Header)> {
     let found = FINDER.find(bytes)?;
-    Some((found.start(), SIGNATURES[found.pattern()].1(&bytes[found.start()..])))
+    Some((
+        found.start(),
+        SIGNATURES[found.pattern()].1(&bytes[found.start()..]),
+    ))
 }
 
 /// Whether compressed data could be under way at the end of `bytes`.
@@ -98,10 +101,14 @@ fn lzma(bytes: &[u8]) -> Header {
 }
 
 fn zip(bytes: &[u8]) -> Header {
-    let Some(header) = bytes.first_chunk::<31>() else { return Header::Unfinished };
+    let Some(header) = bytes.first_chunk::<31>() else {
+        return Header::Unfinished;
+    };
     let field = |at: usize| usize::from(u16::from_le_bytes([header[at], header[at + 1]]));
-    let (version, flags, method, name, extra) = (header[4], field(6), field(8), field(26), field(28));
-    if !(10..=63).contains(&version) || !(1..=4096).contains(&name) || header[30].is_ascii_control() {
+    let (version, flags, method, name, extra) =
+        (header[4], field(6), field(8), field(26), field(28));
+    if !(10..=63).contains(&version) || !(1..=4096).contains(&name) || header[30].is_ascii_control()
+    {
         return Header::Not;
     }
     match method {

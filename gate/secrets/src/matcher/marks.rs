@@ -47,12 +47,20 @@ const fn classes() -> [u8; 256] {
     let mut byte = 0u8;
     while byte < 128 {
         let wraps = matches!(byte, b'\r' | b'\n');
-        let separates =
-            matches!(byte, b' ' | b'\t' | b',' | b':' | b';' | b'-' | b'+' | b'x' | b'X' | b'"' | b'\'');
+        let separates = matches!(
+            byte,
+            b' ' | b'\t' | b',' | b':' | b';' | b'-' | b'+' | b'x' | b'X' | b'"' | b'\''
+        );
         table[byte as usize] = when(wraps || byte.is_ascii_alphanumeric(), BASE64)
             | when(matches!(byte, b'+' | b'/' | b'-' | b'_'), BASE64)
-            | when(wraps || matches!(byte, b'A'..=b'Z' | b'2'..=b'7'), BASE32_UPPER)
-            | when(wraps || matches!(byte, b'a'..=b'z' | b'2'..=b'7'), BASE32_LOWER)
+            | when(
+                wraps || matches!(byte, b'A'..=b'Z' | b'2'..=b'7'),
+                BASE32_UPPER,
+            )
+            | when(
+                wraps || matches!(byte, b'a'..=b'z' | b'2'..=b'7'),
+                BASE32_LOWER,
+            )
             | when(wraps || byte.is_ascii_hexdigit(), HEX | NUMBERS)
             | when(separates, NUMBERS)
             | when(is_text(byte), WIDE_EVEN)
@@ -82,7 +90,10 @@ fn find_from<S: Simd>(simd: S, window: &[u8], from: usize, marks: &mut Vec<Mark>
         let mut groups = 0;
         for (index, (block, begun)) in stretch.chunks(BLOCK).zip(&mut begun).enumerate() {
             let third = classes_of_groups(load(simd, block));
-            let (first, second) = (earlier_groups.slide::<6>(third), earlier_groups.slide::<7>(third));
+            let (first, second) = (
+                earlier_groups.slide::<6>(third),
+                earlier_groups.slide::<7>(third),
+            );
             // Indentation is not a list of numbers: two of the three groups must have a digit.
             let lacks_digits = (first & second | third & (first | second)) & u32::from(NO_DIGIT);
             let classes = first & second & third & u32::from(!NO_DIGIT) & !(lacks_digits >> 3);
@@ -94,7 +105,10 @@ fn find_from<S: Simd>(simd: S, window: &[u8], from: usize, marks: &mut Vec<Mark>
         while groups != 0 {
             let group = groups.trailing_zeros() as usize;
             let classes = begun.as_flattened()[group].to_le_bytes()[0];
-            marks.push(Mark { end: from + count * 8 * BLOCK + group * 4 + 4, classes });
+            marks.push(Mark {
+                end: from + count * 8 * BLOCK + group * 4 + 4,
+                classes,
+            });
             groups &= groups - 1;
         }
     }
@@ -107,7 +121,9 @@ fn classes_of_groups<S: Simd>(bytes: u8x32<S>) -> u32x8<S> {
     let mut classes = u8x32::splat(simd, NO_DIGIT);
     for (row, values) in (0..8).zip(CLASSES.as_chunks().0) {
         let values = u8x32::block_splat(u8x16::load_array_ref(simd, values));
-        classes = rows.simd_eq(row).select(values.swizzle_dyn_within_blocks(columns), classes);
+        classes = rows
+            .simd_eq(row)
+            .select(values.swizzle_dyn_within_blocks(columns), classes);
     }
     let classes: u32x8<S> = classes.bitcast();
     let even = classes & (classes >> 16);
@@ -127,7 +143,9 @@ fn squeeze_with<S: Simd>(simd: S, bytes: &[u8], output: &mut Vec<u8>) {
     for block in bytes.chunks(BLOCK) {
         let block = load(simd, block);
         let kept = ((block | 0x20) - b'a').simd_le(25) | (block - b'0').simd_le(9);
-        block.compress(kept).store_slice(&mut output[end..end + BLOCK]);
+        block
+            .compress(kept)
+            .store_slice(&mut output[end..end + BLOCK]);
         end += kept.to_bitmask().count_ones() as usize;
     }
     output.truncate(end);
@@ -153,13 +171,30 @@ mod tests {
 
     /// The classes that hold for the twelve bytes before `end`, worked out a byte at a time.
     fn classes_before(text: &[u8], end: usize) -> u8 {
-        let Some(run) = end.checked_sub(12).map(|start| &text[start..end]) else { return 0 };
-        let shared = run.iter().enumerate().fold(!NO_DIGIT, |shared, (at, &byte)| {
-            let (classes, wide) = (CLASSES[usize::from(byte)], WIDE_EVEN | WIDE_ODD);
-            shared & if at % 2 == 1 && classes & wide != 0 { classes ^ wide } else { classes }
-        });
-        let with_digits = run.chunks(4).filter(|group| group.iter().any(u8::is_ascii_digit)).count();
-        if with_digits < 2 { shared & !NUMBERS } else { shared }
+        let Some(run) = end.checked_sub(12).map(|start| &text[start..end]) else {
+            return 0;
+        };
+        let shared = run
+            .iter()
+            .enumerate()
+            .fold(!NO_DIGIT, |shared, (at, &byte)| {
+                let (classes, wide) = (CLASSES[usize::from(byte)], WIDE_EVEN | WIDE_ODD);
+                shared
+                    & if at % 2 == 1 && classes & wide != 0 {
+                        classes ^ wide
+                    } else {
+                        classes
+                    }
+            });
+        let with_digits = run
+            .chunks(4)
+            .filter(|group| group.iter().any(u8::is_ascii_digit))
+            .count();
+        if with_digits < 2 {
+            shared & !NUMBERS
+        } else {
+            shared
+        }
     }
 
     proptest! {

@@ -36,7 +36,11 @@ pub(crate) fn scan_whole(table: &Table, pieces: Pieces<'_>, bytes: &[u8]) -> Res
     if table.secrets().is_empty() {
         return Ok(());
     }
-    let mut scan = Scan { table, pieces, limits: &mut Limits::default() };
+    let mut scan = Scan {
+        table,
+        pieces,
+        limits: &mut Limits::default(),
+    };
     let mut root = Layer::root();
     for slice in bytes.chunks(SLICE) {
         scan.limits.admit(slice.len());
@@ -55,7 +59,10 @@ pub struct Tracker {
 impl Tracker {
     /// Starts with no piece seen.
     pub fn new(index: Arc<Index>) -> Self {
-        Self { index, ledger: Arc::default() }
+        Self {
+            index,
+            ledger: Arc::default(),
+        }
     }
 
     /// The index behind it.
@@ -72,7 +79,10 @@ impl Tracker {
 
     /// Starts to check a body, a TCP stream or a WebSocket's payloads.
     pub fn stream(&self) -> Matcher {
-        Matcher { ledger: Arc::clone(&self.ledger), ..Matcher::new(Arc::clone(&self.index)) }
+        Matcher {
+            ledger: Arc::clone(&self.ledger),
+            ..Matcher::new(Arc::clone(&self.index))
+        }
     }
 }
 
@@ -117,14 +127,22 @@ impl Matcher {
 
     /// Scans `chunk`. Returns how many more bytes, from the front of the caller's queue, may leave.
     pub fn feed(&mut self, chunk: &[u8]) -> Result<usize, Refusal> {
-        self.guarded(|matcher, table| chunk.chunks(SLICE).try_for_each(|slice| matcher.scan(table, slice)))?;
+        self.guarded(|matcher, table| {
+            chunk
+                .chunks(SLICE)
+                .try_for_each(|slice| matcher.scan(table, slice))
+        })?;
         Ok(self.release(self.decoded().saturating_sub(HOLDBACK)))
     }
 
     /// Call when the sender pauses. Releases every scanned byte; matching carries on across the pause.
     /// Only an unfinished zstd or bzip2 block stays behind.
     pub fn flush(&mut self) -> usize {
-        if self.refusal.is_some() { 0 } else { self.release(self.decoded()) }
+        if self.refusal.is_some() {
+            0
+        } else {
+            self.release(self.decoded())
+        }
     }
 
     /// How many bytes were fed and not yet released.
@@ -139,8 +157,15 @@ impl Matcher {
             if let Some(whole) = matcher.root.whole() {
                 matcher.ledger.follow(table, whole)?;
             }
-            matcher.root.finish(&mut Scan { table, pieces, limits: &mut matcher.limits })?;
-            Ok(matcher.declared.as_ref().map_or(Ok(()), ContentDecoder::finish)?)
+            matcher.root.finish(&mut Scan {
+                table,
+                pieces,
+                limits: &mut matcher.limits,
+            })?;
+            Ok(matcher
+                .declared
+                .as_ref()
+                .map_or(Ok(()), ContentDecoder::finish)?)
         })?;
         Ok(self.release(self.fed))
     }
@@ -152,7 +177,9 @@ impl Matcher {
         if self.refusal.is_none() {
             let table = self.index.table();
             self.refusal = work(self, &table).err();
-            if let (Some(Refusal::Secret(found)), Some(declared)) = (&mut self.refusal, &self.declared) {
+            if let (Some(Refusal::Secret(found)), Some(declared)) =
+                (&mut self.refusal, &self.declared)
+            {
                 found.via.splice(..0, declared.names());
             }
         }
@@ -163,7 +190,11 @@ impl Matcher {
         let start = self.fed;
         self.fed += slice.len() as u64;
         self.limits.admit(slice.len());
-        let mut scan = Scan { table, pieces: Pieces::AddUp(&self.ledger), limits: &mut self.limits };
+        let mut scan = Scan {
+            table,
+            pieces: Pieces::AddUp(&self.ledger),
+            limits: &mut self.limits,
+        };
         match &mut self.declared {
             Some(decoder) => {
                 if !decoder.is_inside_block() {
@@ -186,8 +217,14 @@ impl Matcher {
 
     /// How far the stream has been decoded and scanned.
     fn decoded(&self) -> u64 {
-        let declared = self.declared.as_ref().is_some_and(ContentDecoder::is_inside_block);
-        let waiting = declared.then_some(self.declared_block).into_iter().chain(self.limits.oldest_block());
+        let declared = self
+            .declared
+            .as_ref()
+            .is_some_and(ContentDecoder::is_inside_block);
+        let waiting = declared
+            .then_some(self.declared_block)
+            .into_iter()
+            .chain(self.limits.oldest_block());
         waiting.min().unwrap_or(self.fed)
     }
 

@@ -7,7 +7,13 @@ use super::layer::{Outlet, Scan, View};
 use super::marks;
 use crate::Refusal;
 
-const READINGS: [&str; 5] = ["hex list", "hex words", "decimal list", "octal list", "bit list"];
+const READINGS: [&str; 5] = [
+    "hex list",
+    "hex words",
+    "decimal list",
+    "octal list",
+    "bit list",
+];
 const HEX: usize = 0;
 /// Little-endian groups, as `hexdump` and `od -x` print them.
 const WORDS: usize = 1;
@@ -56,7 +62,11 @@ impl Numbers {
         if let Some(list) = self.open.take() {
             at = self.consume(list, at, view, scan)?;
         }
-        for mark in view.marks.iter().filter(|mark| mark.classes & marks::NUMBERS != 0) {
+        for mark in view
+            .marks
+            .iter()
+            .filter(|mark| mark.classes & marks::NUMBERS != 0)
+        {
             if mark.end > at {
                 let start = view.run_start(at, mark.end, |byte| marks::is(marks::NUMBERS, byte));
                 at = self.consume(List::default(), start, view, scan)?;
@@ -76,7 +86,9 @@ impl Numbers {
         view: &View<'_>,
         scan: &mut Scan<'_>,
     ) -> Result<usize, Refusal> {
-        let Some(length) = view.bytes[from..].iter().position(|&byte| !list.accept(byte, &mut self.outlets))
+        let Some(length) = view.bytes[from..]
+            .iter()
+            .position(|&byte| !list.accept(byte, &mut self.outlets))
         else {
             self.open = Some(list);
             return Ok(view.bytes.len());
@@ -127,7 +139,13 @@ impl List {
 
     fn end_number(&mut self, next: u8, outlets: &mut [Outlet; 5]) {
         let length = std::mem::take(&mut self.length);
-        let Some(digits) = self.digits.get(..length).filter(|digits| !digits.is_empty()) else { return };
+        let Some(digits) = self
+            .digits
+            .get(..length)
+            .filter(|digits| !digits.is_empty())
+        else {
+            return;
+        };
         let read = |base: u32| {
             digits
                 .iter()
@@ -166,7 +184,14 @@ impl List {
         if length <= 3
             && let Some(Ok(byte)) = read(10).map(u8::try_from)
         {
-            write(DECIMAL, &[if self.negative { byte.wrapping_neg() } else { byte }]);
+            write(
+                DECIMAL,
+                &[if self.negative {
+                    byte.wrapping_neg()
+                } else {
+                    byte
+                }],
+            );
         }
         if matches!(length, 3 | 6)
             && let Some(octal) = read(8)

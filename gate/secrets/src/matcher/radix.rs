@@ -39,7 +39,14 @@ const fn alphabet(
         }
         spelling += 1;
     }
-    Alphabet { name, class, bits, phases: 8 >> bits.trailing_zeros(), shortest_run, values }
+    Alphabet {
+        name,
+        class,
+        bits,
+        phases: 8 >> bits.trailing_zeros(),
+        shortest_run,
+        values,
+    }
 }
 
 static ALPHABETS: [Alphabet; 5] = [
@@ -53,9 +60,27 @@ static ALPHABETS: [Alphabet; 5] = [
             b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_",
         ],
     ),
-    alphabet("hex", marks::HEX, 4, marks::SURE_RUN, &[b"0123456789abcdef", b"0123456789ABCDEF"]),
-    alphabet("base32", marks::BASE32_UPPER, 5, 20, &[b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"]),
-    alphabet("base32", marks::BASE32_LOWER, 5, 20, &[b"abcdefghijklmnopqrstuvwxyz234567"]),
+    alphabet(
+        "hex",
+        marks::HEX,
+        4,
+        marks::SURE_RUN,
+        &[b"0123456789abcdef", b"0123456789ABCDEF"],
+    ),
+    alphabet(
+        "base32",
+        marks::BASE32_UPPER,
+        5,
+        20,
+        &[b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"],
+    ),
+    alphabet(
+        "base32",
+        marks::BASE32_LOWER,
+        5,
+        20,
+        &[b"abcdefghijklmnopqrstuvwxyz234567"],
+    ),
     alphabet("bits", marks::HEX, 1, 64, &[b"01"]),
 ];
 
@@ -97,7 +122,10 @@ impl Alphabet {
             [0, 16, 32, 48].map(|shift| (sum >> shift & 0xffff) as usize);
         // A short value may follow a long path, so the share is taken of a short run only.
         let is_mostly_lower = (upper + 2 * digits) * 4 < run.len().min(40);
-        upper == 0 || is_mostly_lower || (underscores > 0 && lower == 0) || (underscores > 1 && lower < 6)
+        upper == 0
+            || is_mostly_lower
+            || (underscores > 0 && lower == 0)
+            || (underscores > 1 && lower < 6)
     }
 }
 
@@ -140,27 +168,43 @@ struct Decoder {
 }
 
 impl Decoder {
-    fn advance(&mut self, alphabet: &Alphabet, view: &View<'_>, scan: &mut Scan<'_>) -> Result<(), Refusal> {
+    fn advance(
+        &mut self,
+        alphabet: &Alphabet,
+        view: &View<'_>,
+        scan: &mut Scan<'_>,
+    ) -> Result<(), Refusal> {
         let mut at = view.index(self.cursor);
         let mut examined = 0;
         if let Some(run) = self.run.take() {
             at = self.consume(run, at, alphabet, view, scan)?;
         }
-        for mark in view.marks.iter().filter(|mark| mark.classes & alphabet.class != 0) {
+        for mark in view
+            .marks
+            .iter()
+            .filter(|mark| mark.classes & alphabet.class != 0)
+        {
             if mark.end <= at.max(examined) {
                 continue;
             }
             let start = view.run_start(at, mark.end, |byte| alphabet.continues(byte));
             let end = mark.end
-                + view.bytes[mark.end..].iter().take_while(|&&byte| alphabet.continues(byte)).count();
+                + view.bytes[mark.end..]
+                    .iter()
+                    .take_while(|&&byte| alphabet.continues(byte))
+                    .count();
             let run = &view.bytes[start..end];
             examined = end;
-            if run.len() >= alphabet.shortest_run && (end == view.bytes.len() || !alphabet.dismisses(run)) {
+            if run.len() >= alphabet.shortest_run
+                && (end == view.bytes.len() || !alphabet.dismisses(run))
+            {
                 at = self.consume(Run::default(), start, alphabet, view, scan)?;
             }
         }
         self.cursor = view.position(at);
-        self.phases.iter_mut().try_for_each(|phase| phase.outlet.drain(alphabet.name, view.place, scan))
+        self.phases
+            .iter_mut()
+            .try_for_each(|phase| phase.outlet.drain(alphabet.name, view.place, scan))
     }
 
     /// Decodes from `at` to the end of the run or of the view, and returns where it stopped.
@@ -175,8 +219,13 @@ impl Decoder {
         self.values.clear();
         loop {
             let before = self.values.len();
-            let values = view.bytes[at..].iter().map(|&byte| alphabet.values[usize::from(byte)]);
-            let count = values.clone().take_while(|&value| value != NOT_A_DIGIT).count();
+            let values = view.bytes[at..]
+                .iter()
+                .map(|&byte| alphabet.values[usize::from(byte)]);
+            let count = values
+                .clone()
+                .take_while(|&value| value != NOT_A_DIGIT)
+                .count();
             self.values.extend(values.take(count));
             at += count;
             if self.values.len() > before {
@@ -193,7 +242,10 @@ impl Decoder {
         }
         self.phases.resize_with(alphabet.phases, Phase::default);
         for (skipped, phase) in self.phases.iter_mut().enumerate() {
-            let values = self.values.get(skipped.saturating_sub(run.digits)..).unwrap_or_default();
+            let values = self
+                .values
+                .get(skipped.saturating_sub(run.digits)..)
+                .unwrap_or_default();
             match alphabet.bits {
                 6 => phase.push::<6, 4, 3>(values),
                 5 => phase.push::<5, 8, 5>(values),
@@ -220,7 +272,10 @@ impl Decoder {
 
 impl Phase {
     /// `DIGITS` digits of `BITS` bits make exactly `BYTES` bytes.
-    fn push<const BITS: usize, const DIGITS: usize, const BYTES: usize>(&mut self, mut values: &[u8]) {
+    fn push<const BITS: usize, const DIGITS: usize, const BYTES: usize>(
+        &mut self,
+        mut values: &[u8],
+    ) {
         while let Some((&value, rest)) = values.split_first().filter(|_| self.count != 0) {
             self.push_one(value, BITS);
             values = rest;
@@ -229,8 +284,15 @@ impl Phase {
         let output = &mut self.outlet.pending;
         let start = output.len();
         output.resize(start + groups.len() * BYTES, 0);
-        for (bytes, group) in output[start..].as_chunks_mut::<BYTES>().0.iter_mut().zip(groups) {
-            let joined = group.iter().fold(0u64, |joined, &value| joined << BITS | u64::from(value));
+        for (bytes, group) in output[start..]
+            .as_chunks_mut::<BYTES>()
+            .0
+            .iter_mut()
+            .zip(groups)
+        {
+            let joined = group
+                .iter()
+                .fold(0u64, |joined, &value| joined << BITS | u64::from(value));
             bytes.copy_from_slice(&joined.to_be_bytes()[8 - BYTES..]);
         }
         for &value in rest {
@@ -243,7 +305,9 @@ impl Phase {
         self.count += bits;
         if self.count >= 8 {
             self.count -= 8;
-            self.outlet.pending.push((self.bits >> self.count).to_le_bytes()[0]);
+            self.outlet
+                .pending
+                .push((self.bits >> self.count).to_le_bytes()[0]);
         }
     }
 }

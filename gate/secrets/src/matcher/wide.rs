@@ -22,9 +22,17 @@ impl Wide {
         if self.open {
             at = self.consume(at, view, scan)?;
         }
-        for mark in view.marks.iter().filter(|mark| mark.classes & (marks::WIDE_EVEN | marks::WIDE_ODD) != 0)
+        for mark in view
+            .marks
+            .iter()
+            .filter(|mark| mark.classes & (marks::WIDE_EVEN | marks::WIDE_ODD) != 0)
         {
-            let mut start = mark.end - if mark.classes & marks::WIDE_EVEN == 0 { 1 } else { 2 };
+            let mut start = mark.end
+                - if mark.classes & marks::WIDE_EVEN == 0 {
+                    1
+                } else {
+                    2
+                };
             if start < at {
                 continue;
             }
@@ -38,7 +46,12 @@ impl Wide {
         self.outlet.drain("utf-16", view.place, scan)
     }
 
-    fn consume(&mut self, mut at: usize, view: &View<'_>, scan: &mut Scan<'_>) -> Result<usize, Refusal> {
+    fn consume(
+        &mut self,
+        mut at: usize,
+        view: &View<'_>,
+        scan: &mut Scan<'_>,
+    ) -> Result<usize, Refusal> {
         self.open = true;
         while let Some(&character) = view.bytes.get(at) {
             if character == 0 || at == 0 || view.bytes[at - 1] != 0 {

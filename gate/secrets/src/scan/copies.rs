@@ -11,8 +11,8 @@ pub(super) fn masked(text: &[u8], hits: &[Hit]) -> Vec<u8> {
     let mut copy = text.to_vec();
     let mut blank = |start: usize, end: usize| {
         for at in start..end {
-            let is_line_escape =
-                text[at..end].starts_with(b"\\n") || (at > start && text[at - 1..end].starts_with(b"\\n"));
+            let is_line_escape = text[at..end].starts_with(b"\\n")
+                || (at > start && text[at - 1..end].starts_with(b"\\n"));
             if !text[at].is_ascii_whitespace() && !is_line_escape {
                 copy[at] = b'x';
             }
@@ -22,10 +22,18 @@ pub(super) fn masked(text: &[u8], hits: &[Hit]) -> Vec<u8> {
         blank(hit.place.start, hit.place.end);
     }
     // A value may stand a second time where no rule would find it, as in a comment.
-    let repeated = hits.iter().filter(|hit| hit.secret.is_matchable()).map(|hit| &text[hit.place.clone()]);
+    let repeated = hits
+        .iter()
+        .filter(|hit| hit.secret.is_matchable())
+        .map(|hit| &text[hit.place.clone()]);
     // A DFA for one private key takes longer to build than most files take to scan.
-    if let Ok(finder) = AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(repeated) {
-        finder.find_iter(text).for_each(|found| blank(found.start(), found.end()));
+    if let Ok(finder) = AhoCorasick::builder()
+        .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+        .build(repeated)
+    {
+        finder
+            .find_iter(text)
+            .for_each(|found| blank(found.start(), found.end()));
     }
     copy
 }
@@ -33,19 +41,24 @@ pub(super) fn masked(text: &[u8], hits: &[Hit]) -> Vec<u8> {
 /// For a file that the profile calls secret: nothing but the names of its assignments.
 pub(super) fn names_only(text: &[u8]) -> Vec<u8> {
     let pairs = pairs::on_each_line(text);
-    let assigned = pairs
-        .iter()
-        .filter(|pair| pair.value.len() > 1 && !crate::scan::values::is_random(pair.name.as_bytes()));
-    assigned.flat_map(|pair| format!("{}=xxxxxxxx\n", pair.name).into_bytes()).collect()
+    let assigned = pairs.iter().filter(|pair| {
+        pair.value.len() > 1 && !crate::scan::values::is_random(pair.name.as_bytes())
+    });
+    assigned
+        .flat_map(|pair| format!("{}=xxxxxxxx\n", pair.name).into_bytes())
+        .collect()
 }
 
 /// Tool configuration with the credentials cut from its URLs, and without the lines that held others.
 pub(super) fn without_credentials(text: &[u8], hits: &[Hit]) -> Vec<u8> {
-    let logins: Vec<_> =
-        memmem::find_iter(text, b"://").filter_map(|at| shapes::userinfo(text, at + 3)).collect();
+    let logins: Vec<_> = memmem::find_iter(text, b"://")
+        .filter_map(|at| shapes::userinfo(text, at + 3))
+        .collect();
     let mut kept = vec![true; text.len()];
     for Hit { place, .. } in hits {
-        if let Some(login) = logins.iter().find(|login| login.start <= place.start && place.end <= login.end)
+        if let Some(login) = logins
+            .iter()
+            .find(|login| login.start <= place.start && place.end <= login.end)
         {
             kept[login.start..=login.end].fill(false);
         } else {
@@ -55,5 +68,8 @@ pub(super) fn without_credentials(text: &[u8], hits: &[Hit]) -> Vec<u8> {
             kept[start..end].fill(false);
         }
     }
-    text.iter().zip(kept).filter_map(|(&byte, kept)| kept.then_some(byte)).collect()
+    text.iter()
+        .zip(kept)
+        .filter_map(|(&byte, kept)| kept.then_some(byte))
+        .collect()
 }

@@ -56,17 +56,25 @@ impl File {
         } else {
             Kind::Other
         };
-        let is_published =
-            tracking == Tracking::Tracked || path.split('/').any(|folder| files.vendored.has(folder));
-        let is_template = name.split(['.', '-', '_']).any(|word| files.template_words.has(word));
+        let is_published = tracking == Tracking::Tracked
+            || path.split('/').any(|folder| files.vendored.has(folder));
+        let is_template = name
+            .split(['.', '-', '_'])
+            .any(|word| files.template_words.has(word));
         let is_private = !matches!(kind, Kind::Config | Kind::Other) && !is_template;
         Self {
             kind,
-            trust: if is_private { Trust::Private } else { Trust::Shared },
+            trust: if is_private {
+                Trust::Private
+            } else {
+                Trust::Shared
+            },
             has_inline_tests: is_published && name.rsplit('.').next() == Some("rs"),
             is_fixture: is_published
                 && kind != Kind::ToolConfig
-                && path.split(['/', '.', '-', '_']).any(|word| files.fixture_words.has(word)),
+                && path
+                    .split(['/', '.', '-', '_'])
+                    .any(|word| files.fixture_words.has(word)),
         }
     }
 }
@@ -84,7 +92,9 @@ impl Charset {
         let start = &bytes[..bytes.len().min(SNIFFED)];
         let units = start.as_chunks::<2>().0;
         let is_wide = |text: usize| {
-            let ascii = units.iter().filter(|unit| crate::words::is_text(unit[text]) && unit[1 - text] == 0);
+            let ascii = units
+                .iter()
+                .filter(|unit| crate::words::is_text(unit[text]) && unit[1 - text] == 0);
             ascii.count() * 10 >= units.len() * 9
         };
         if memchr::memchr(0, start).is_none() {
@@ -95,7 +105,9 @@ impl Charset {
             Some(Self::Utf16(u16::from_be_bytes))
         } else {
             // A stray zero, as a crash or a careless script leaves it, does not make text binary.
-            let odd = start.iter().filter(|&&byte| byte.is_ascii_control() && !crate::words::is_text(byte));
+            let odd = start
+                .iter()
+                .filter(|&&byte| byte.is_ascii_control() && !crate::words::is_text(byte));
             (odd.count() <= 2).then_some(Self::Bytes)
         }
     }
@@ -106,7 +118,9 @@ impl Charset {
             Self::Bytes => bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).into(),
             Self::Utf16(unit) => {
                 let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-                String::from_utf16_lossy(units.strip_prefix(&[0xfeff]).unwrap_or(&units)).into_bytes().into()
+                String::from_utf16_lossy(units.strip_prefix(&[0xfeff]).unwrap_or(&units))
+                    .into_bytes()
+                    .into()
             }
         }
     }

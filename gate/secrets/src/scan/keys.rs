@@ -49,23 +49,42 @@ pub(super) fn pem(text: &[u8]) -> Option<Pem> {
     // Code that merely handles keys has both markers too, with short words between them.
     let (last, full) = lines.split_last()?;
     let digits = lines.concat().into_bytes();
-    let long_lines: usize =
-        full.iter().chain([last]).map(|line| line.len()).filter(|&length| length >= 40).sum();
-    if digits.len() < FEWEST_DIGITS || long_lines * 3 < digits.len() * 2 || crate::words::is_pattern(&digits)
+    let long_lines: usize = full
+        .iter()
+        .chain([last])
+        .map(|line| line.len())
+        .filter(|&length| length >= 40)
+        .sum();
+    if digits.len() < FEWEST_DIGITS
+        || long_lines * 3 < digits.len() * 2
+        || crate::words::is_pattern(&digits)
     {
         return None;
     }
     let label = String::from_utf8_lossy(label);
-    let normal = format!("{BEGIN}{label}-----\n{}\n-----END {label}-----", lines.join("\n")).into_bytes();
-    Some(Pem { body: start..end, normal, digits })
+    let normal = format!(
+        "{BEGIN}{label}-----\n{}\n-----END {label}-----",
+        lines.join("\n")
+    )
+    .into_bytes();
+    Some(Pem {
+        body: start..end,
+        normal,
+        digits,
+    })
 }
 
 /// For a PEM key: its base64 digits, and which of them are private.
 pub(crate) fn core(value: &[u8]) -> Option<(Vec<u8>, Range<usize>)> {
     let digits = pem(value)?.digits;
-    let count = digits.iter().take_while(|&&digit| sextet(digit).is_some()).count();
-    let decoded =
-        BASE64.decode(&digits).or_else(|_| BASE64_NOPAD.decode(&digits[..count / 4 * 4])).unwrap_or_default();
+    let count = digits
+        .iter()
+        .take_while(|&&digit| sextet(digit).is_some())
+        .count();
+    let decoded = BASE64
+        .decode(&digits)
+        .or_else(|_| BASE64_NOPAD.decode(&digits[..count / 4 * 4]))
+        .unwrap_or_default();
     let private = match der_private_part(&decoded).or_else(|| openssh_private_part(&decoded)) {
         Some(bytes) if bytes.len() >= 16 => (bytes.start * 4).div_ceil(3)..bytes.end * 4 / 3,
         _ if decoded.first() == Some(&SEQUENCE) || decoded.starts_with(b"openssh") => {
@@ -83,13 +102,16 @@ fn der_sequence(der: &[u8], within: Range<usize>) -> Option<Vec<(u8, Range<usize
         let (header, length) = match first {
             0..=0x7f => (2, first),
             0x81 => (3, usize::from(*der.get(at + 2)?)),
-            0x82 => (4, usize::from(u16::from_be_bytes(*der.get(at + 2..)?.first_chunk()?))),
+            0x82 => (
+                4,
+                usize::from(u16::from_be_bytes(*der.get(at + 2..)?.first_chunk()?)),
+            ),
             _ => return None,
         };
         Some((tag, at + header..at + header + length)).filter(|item| item.1.end <= within.end)
     };
-    let (_, mut rest) =
-        item(within.start).filter(|(tag, content)| *tag == SEQUENCE && content.end == within.end)?;
+    let (_, mut rest) = item(within.start)
+        .filter(|(tag, content)| *tag == SEQUENCE && content.end == within.end)?;
     let mut items = Vec::new();
     while !rest.is_empty() {
         let next = item(rest.start)?;
@@ -105,9 +127,17 @@ pub(super) fn der_private_part(der: &[u8]) -> Option<Range<usize>> {
         [(INTEGER, _), (OCTETS, scalar), ..] | [(INTEGER, _), _, _, _, _, (INTEGER, scalar)] => {
             Some(scalar.clone())
         }
-        [(INTEGER, _), _, _, (INTEGER, exponent), _, _, _, _, (INTEGER, last)] => {
-            Some(exponent.start..last.end)
-        }
+        [
+            (INTEGER, _),
+            _,
+            _,
+            (INTEGER, exponent),
+            _,
+            _,
+            _,
+            _,
+            (INTEGER, last),
+        ] => Some(exponent.start..last.end),
         _ => None,
     };
     match der_sequence(der, 0..der.len())?.as_slice() {
@@ -127,7 +157,10 @@ fn openssh_private_part(key: &[u8]) -> Option<Range<usize>> {
         let mut content = at..at;
         for _ in 0..=skipped {
             let length = u32::from_be_bytes(*key.get(at..)?.first_chunk()?) as usize;
-            content = at + 4..(at + 4).checked_add(length).filter(|&end| end <= key.len())?;
+            content = at + 4
+                ..(at + 4)
+                    .checked_add(length)
+                    .filter(|&end| end <= key.len())?;
             at = content.end;
         }
         Some(content)

@@ -74,7 +74,9 @@ pub struct ToolConfig {
 /// A pattern in `secrets.paths` or `secrets.ignore` is not a glob.
 #[derive(Debug, Error, Diagnostic)]
 #[error("cannot use a pattern under [secrets]")]
-#[diagnostic(help("write patterns as in .gitignore, such as \"config/*.key\" or \"**/fixtures/**\""))]
+#[diagnostic(help(
+    "write patterns as in .gitignore, such as \"config/*.key\" or \"**/fixtures/**\""
+))]
 pub struct GlobError(#[from] globset::Error);
 
 /// Judges files. Share one between threads.
@@ -87,13 +89,20 @@ pub struct Scanner {
 impl Scanner {
     /// Takes the profile's `secrets.paths` and `secrets.ignore`.
     pub fn new(paths: &[impl AsRef<str>], ignore: &[impl AsRef<str>]) -> Result<Self, GlobError> {
-        Ok(Self { always: glob_set(paths)?, never: glob_set(ignore)? })
+        Ok(Self {
+            always: glob_set(paths)?,
+            never: glob_set(ignore)?,
+        })
     }
 
     /// Judges the file at `path`, relative to the workspace, from its whole content.
     pub fn scan(&self, path: &Path, bytes: &[u8], tracking: Tracking) -> Finding {
-        let Some(subject) = self.subject(path, tracking) else { return Finding::Clean };
-        let Some(charset) = Charset::of(bytes) else { return subject.judge_binary(bytes) };
+        let Some(subject) = self.subject(path, tracking) else {
+            return Finding::Clean;
+        };
+        let Some(charset) = Charset::of(bytes) else {
+            return subject.judge_binary(bytes);
+        };
         let text = charset.decode(bytes);
         let hits = search::in_file(&text, &subject.file);
         let mut secrets: Vec<_> = hits.iter().map(|hit| hit.secret.clone()).collect();
@@ -104,7 +113,10 @@ impl Scanner {
             subject.verdict(&[], Vec::new())
         } else if subject.file.kind == Kind::ToolConfig {
             let cleaned = copies::without_credentials(&text, &hits);
-            Finding::ToolConfig(ToolConfig { cleaned, secrets: subject.distinct(&secrets) })
+            Finding::ToolConfig(ToolConfig {
+                cleaned,
+                secrets: subject.distinct(&secrets),
+            })
         } else {
             subject.verdict(&secrets, copies::masked(&text, &hits))
         }
@@ -112,13 +124,22 @@ impl Scanner {
 
     /// The same for a file of any size, in bounded memory. Use it above [`Self::WHOLE_FILE_LIMIT`]: text is
     /// then searched to its end in overlapping parts, and has no masked copy.
-    pub fn scan_reader(&self, path: &Path, mut reader: impl Read, tracking: Tracking) -> io::Result<Finding> {
-        let Some(subject) = self.subject(path, tracking) else { return Ok(Finding::Clean) };
+    pub fn scan_reader(
+        &self,
+        path: &Path,
+        mut reader: impl Read,
+        tracking: Tracking,
+    ) -> io::Result<Finding> {
+        let Some(subject) = self.subject(path, tracking) else {
+            return Ok(Finding::Clean);
+        };
         let mut part = Vec::new();
         let mut read =
             |part: &mut Vec<u8>, limit: usize| reader.by_ref().take(limit as u64).read_to_end(part);
         read(&mut part, keys::LONGEST)?;
-        let Some(charset) = Charset::of(&part) else { return Ok(subject.judge_binary(&part)) };
+        let Some(charset) = Charset::of(&part) else {
+            return Ok(subject.judge_binary(&part));
+        };
         read(&mut part, Self::WHOLE_FILE_LIMIT)?;
         if part.len() <= Self::WHOLE_FILE_LIMIT {
             return Ok(self.scan(path, &part, tracking));
@@ -129,7 +150,10 @@ impl Scanner {
             // A value that the end of this part cuts short is whole in the next.
             let is_last = part.len() < Self::WHOLE_FILE_LIMIT;
             let hits = search::in_file(&text, &subject.file).into_iter();
-            secrets.extend(hits.filter(|hit| is_last || hit.place.end < text.len()).map(|hit| hit.secret));
+            secrets.extend(
+                hits.filter(|hit| is_last || hit.place.end < text.len())
+                    .map(|hit| hit.secret),
+            );
             secrets = subject.distinct(&secrets);
             if is_last {
                 return Ok(subject.verdict(&secrets, Vec::new()));
@@ -164,8 +188,9 @@ struct Subject<'a> {
 impl Subject<'_> {
     /// Binary files are not searched, but may be a key as a whole.
     fn judge_binary(&self, bytes: &[u8]) -> Finding {
-        let key =
-            keys::der_private_part(bytes).and_then(|part| bytes.get(part)).filter(|key| key.len() >= 32);
+        let key = keys::der_private_part(bytes)
+            .and_then(|part| bytes.get(part))
+            .filter(|key| key.len() >= 32);
         let secret = key.map(|key| Secret::of_kind("private-key", "private-key", key, 0));
         self.verdict(secret.as_slice(), Vec::new())
     }
@@ -180,13 +205,19 @@ impl Subject<'_> {
         } else {
             Vec::from_iter(secrets.iter().map(Secret::kind).collect::<BTreeSet<_>>()).join(", ")
         };
-        Finding::Secret(SecretFile { reason, secrets: self.distinct(secrets), masked })
+        Finding::Secret(SecretFile {
+            reason,
+            secrets: self.distinct(secrets),
+            masked,
+        })
     }
 
     fn distinct(&self, secrets: &[Secret]) -> Vec<Secret> {
         let mut seen = HashSet::new();
         let distinct = secrets.iter().filter(|secret| seen.insert(secret.expose()));
-        distinct.map(|secret| secret.clone().found_in(self.path)).collect()
+        distinct
+            .map(|secret| secret.clone().found_in(self.path))
+            .collect()
     }
 }
 

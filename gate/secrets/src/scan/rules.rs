@@ -80,12 +80,16 @@ impl List {
     /// Whether a lower-case path has one of the listed names or endings.
     pub(super) fn names(&self, path: &str) -> bool {
         let name = path.rsplit('/').next().unwrap_or(path);
-        self.iter().any(|pattern| match pattern.bytes().position(|byte| byte == b'*') {
-            Some(star) => {
-                name.strip_prefix(&pattern[..star]).is_some_and(|rest| rest.ends_with(&pattern[star + 1..]))
-            }
-            None => path.strip_suffix(pattern).is_some_and(|rest| rest.is_empty() || rest.ends_with('/')),
-        })
+        self.iter().any(
+            |pattern| match pattern.bytes().position(|byte| byte == b'*') {
+                Some(star) => name
+                    .strip_prefix(&pattern[..star])
+                    .is_some_and(|rest| rest.ends_with(&pattern[star + 1..])),
+                None => path
+                    .strip_suffix(pattern)
+                    .is_some_and(|rest| rest.is_empty() || rest.ends_with('/')),
+            },
+        )
     }
 }
 

@@ -20,8 +20,11 @@ pub(super) fn in_file(text: &[u8], file: &File) -> Vec<Hit> {
     let mut hits = shapes::find(text, file.trust);
     if file.has_inline_tests && !hits.is_empty() {
         let tests = memchr::memmem::find_iter(text, b"#[cfg(test)]").find(|&start| {
-            let next_line =
-                text[start..].split(|&byte| byte == b'\n').nth(1).unwrap_or_default().trim_ascii();
+            let next_line = text[start..]
+                .split(|&byte| byte == b'\n')
+                .nth(1)
+                .unwrap_or_default()
+                .trim_ascii();
             next_line.starts_with(b"mod ") && next_line.ends_with(b"{")
         });
         hits.retain(|hit| tests.is_none_or(|start| hit.place.start < start));
@@ -37,15 +40,20 @@ pub(super) fn in_file(text: &[u8], file: &File) -> Vec<Hit> {
                 && value.iter().all(u8::is_ascii_graphic)
                 && value == text[place.clone()]
             {
-                hit.secret = Secret::of_kind(&name, hit.secret.kind(), &value, hit.secret.public_prefix());
+                hit.secret =
+                    Secret::of_kind(&name, hit.secret.kind(), &value, hit.secret.public_prefix());
                 hit.place.end = place.end;
             }
         }
         // Outside env files, a bare `key` or a name that says nothing is too common to trust.
-        let is_candidate = file.kind == Kind::Env || values::naming(&name, Trust::Shared) == Naming::Secret;
+        let is_candidate =
+            file.kind == Kind::Env || values::naming(&name, Trust::Shared) == Naming::Secret;
         if first == last && is_candidate {
             let secrets = values::secrets_in_pair(&name, &value, file.trust);
-            named.extend(secrets.into_iter().map(|secret| Hit { place: place.clone(), secret }));
+            named.extend(secrets.into_iter().map(|secret| Hit {
+                place: place.clone(),
+                secret,
+            }));
         }
     }
     hits.append(&mut named);
@@ -60,10 +68,17 @@ pub(super) fn in_file(text: &[u8], file: &File) -> Vec<Hit> {
 pub(super) fn in_declared_file(text: &[u8]) -> Vec<Secret> {
     let assigned = in_file(
         text,
-        &File { kind: Kind::Env, trust: Trust::Private, is_fixture: false, has_inline_tests: false },
+        &File {
+            kind: Kind::Env,
+            trust: Trust::Private,
+            is_fixture: false,
+            has_inline_tests: false,
+        },
     );
     if assigned.is_empty()
-        && pairs::on_each_line(text).iter().all(|pair| pair.value.len() < 2)
+        && pairs::on_each_line(text)
+            .iter()
+            .all(|pair| pair.value.len() < 2)
         && let Some(hit) = whole(text)
     {
         return vec![hit.secret];
@@ -73,19 +88,29 @@ pub(super) fn in_declared_file(text: &[u8]) -> Vec<Secret> {
     let loose = words
         .filter(|word| !is_key && values::counts(word, Trust::Shared))
         .map(|word| Secret::new("value", word));
-    assigned.into_iter().map(|hit| hit.secret).chain(loose).collect()
+    assigned
+        .into_iter()
+        .map(|hit| hit.secret)
+        .chain(loose)
+        .collect()
 }
 
 /// A file that is one line.
 fn whole(text: &[u8]) -> Option<Hit> {
     let value = Some(text.trim_ascii())
         .filter(|value| (1..=4096).contains(&value.len()) && !value.contains(&b'\n'))?;
-    Some(Hit { place: 0..text.len(), secret: Secret::of_kind("content", "file-content", value, 0) })
+    Some(Hit {
+        place: 0..text.len(),
+        secret: Secret::of_kind("content", "file-content", value, 0),
+    })
 }
 
 /// The places in a log line that could hold a secret that no scan saw.
 pub(crate) fn suspects(text: &[u8]) -> Vec<Range<usize>> {
-    let mut places: Vec<_> = shapes::find(text, Trust::Logged).into_iter().map(|hit| hit.place).collect();
+    let mut places: Vec<_> = shapes::find(text, Trust::Logged)
+        .into_iter()
+        .map(|hit| hit.place)
+        .collect();
     let pairs = pairs::with_secret_names(text, Layout::Inline).into_iter();
     places.extend(
         pairs
@@ -93,11 +118,30 @@ pub(crate) fn suspects(text: &[u8]) -> Vec<Range<usize>> {
             .map(|pair| pair.place),
     );
     let lower = text.to_ascii_lowercase();
-    for lead in ["bearer ", "signature=", "&sig=", "?sig=", "cookie: ", " -u ", " --user "] {
+    for lead in [
+        "bearer ",
+        "signature=",
+        "&sig=",
+        "?sig=",
+        "cookie: ",
+        " -u ",
+        " --user ",
+    ] {
         for start in memchr::memmem::find_iter(&lower, lead).map(|at| at + lead.len()) {
-            let ends: &[u8] = if lead.starts_with("cookie") { b"\"'\n" } else { b" &\"'\n" };
-            let end = start + text[start..].iter().take_while(|byte| !ends.contains(byte)).count();
-            match (lead.starts_with(' '), memchr::memchr(b':', &text[start..end])) {
+            let ends: &[u8] = if lead.starts_with("cookie") {
+                b"\"'\n"
+            } else {
+                b" &\"'\n"
+            };
+            let end = start
+                + text[start..]
+                    .iter()
+                    .take_while(|byte| !ends.contains(byte))
+                    .count();
+            match (
+                lead.starts_with(' '),
+                memchr::memchr(b':', &text[start..end]),
+            ) {
                 (true, Some(colon)) => places.push(start + colon + 1..end),
                 (true, None) => {}
                 (false, _) => places.push(start..end),

@@ -26,7 +26,11 @@ pub(super) fn words(name: &str) -> Vec<String> {
         if letter.is_ascii_uppercase() && previous.is_ascii_lowercase() {
             spaced.push(' ');
         }
-        spaced.push(if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { ' ' });
+        spaced.push(if letter.is_ascii_alphanumeric() {
+            letter.to_ascii_lowercase()
+        } else {
+            ' '
+        });
         previous = letter;
     }
     spaced.split_whitespace().map(str::to_owned).collect()
@@ -42,15 +46,21 @@ pub(super) enum Naming {
 pub(super) fn naming(name: &str, trust: Trust) -> Naming {
     let names = &RULES.names;
     let mut words = words(name);
-    while words
-        .last()
-        .is_some_and(|last| names.neutral.has(last) || last.bytes().all(|byte| byte.is_ascii_digit()))
-    {
+    while words.last().is_some_and(|last| {
+        names.neutral.has(last) || last.bytes().all(|byte| byte.is_ascii_digit())
+    }) {
         words.pop();
     }
-    let Some(last) = words.last() else { return Naming::Silent };
+    let Some(last) = words.last() else {
+        return Naming::Silent;
+    };
     let stem = |at: usize| words[at].trim_end_matches(|letter: char| letter.is_ascii_digit());
-    let is_explicit = |at: usize| names.endings.iter().any(|ending| stem(at).ends_with(ending));
+    let is_explicit = |at: usize| {
+        names
+            .endings
+            .iter()
+            .any(|ending| stem(at).ends_with(ending))
+    };
     let is_secret = |at: usize| match stem(at).strip_suffix("key") {
         Some("") => trust != Trust::Shared || (at > 0 && names.key_kinds.has(&words[at - 1])),
         Some(kind) => names.key_kinds.has(kind),
@@ -72,25 +82,48 @@ pub(super) fn naming(name: &str, trust: Trust) -> Naming {
 pub(super) fn is_placeholder(value: &[u8]) -> bool {
     let text = String::from_utf8_lossy(value);
     let lower = text.to_ascii_lowercase();
-    let is_name =
-        |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
-    let is_wrapped = [("<", ">"), ("{", "}"), ("[", "]"), ("%", "%"), ("__", "__"), ("$(", ")"), ("`", "`")]
+    let is_name = |name: &str| {
+        !name.is_empty()
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+    };
+    let is_wrapped = [
+        ("<", ">"),
+        ("{", "}"),
+        ("[", "]"),
+        ("%", "%"),
+        ("__", "__"),
+        ("$(", ")"),
+        ("`", "`"),
+    ]
+    .iter()
+    .any(|(open, close)| {
+        text.len() > 1 && text.starts_with(open) && text.ends_with(close) && !is_password(value)
+    });
+    let refers = ["${", "{{", "#{", "%("]
         .iter()
-        .any(|(open, close)| {
-            text.len() > 1 && text.starts_with(open) && text.ends_with(close) && !is_password(value)
-        });
-    let refers = ["${", "{{", "#{", "%("].iter().any(|open| text.contains(open))
+        .any(|open| text.contains(open))
         && text.contains(['}', ')'])
         && !is_password(value);
-    let is_variable =
-        text.strip_prefix('$').is_some_and(|name| is_name(name) || is_wordlike(name.as_bytes()));
-    let is_marked = |text: &str| RULES.values.placeholder_words.iter().any(|word| text.contains(word));
+    let is_variable = text
+        .strip_prefix('$')
+        .is_some_and(|name| is_name(name) || is_wordlike(name.as_bytes()));
+    let is_marked = |text: &str| {
+        RULES
+            .values
+            .placeholder_words
+            .iter()
+            .any(|word| text.contains(word))
+    };
     // `fake-` before forty random characters does not make them public.
-    let has_random_part = text.split(|letter: char| !letter.is_ascii_alphanumeric()).any(|part| {
-        is_random(part.as_bytes())
-            && (part.len() >= 30 || !is_marked(&part.to_ascii_lowercase()))
-            && !part.contains("xxxxxx")
-    });
+    let has_random_part = text
+        .split(|letter: char| !letter.is_ascii_alphanumeric())
+        .any(|part| {
+            is_random(part.as_bytes())
+                && (part.len() >= 30 || !is_marked(&part.to_ascii_lowercase()))
+                && !part.contains("xxxxxx")
+        });
     value.is_empty()
         || is_wrapped
         || refers
@@ -109,7 +142,11 @@ pub(super) fn is_random(value: &[u8]) -> bool {
 
 /// Whether `value` looks like the output of a generator of passwords.
 fn is_password(value: &[u8]) -> bool {
-    let classes = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
+    let classes = [
+        u8::is_ascii_lowercase,
+        u8::is_ascii_uppercase,
+        u8::is_ascii_digit,
+    ];
     value.len() >= 8
         && value.iter().all(u8::is_ascii_graphic)
         && classes.iter().all(|class| value.iter().any(class))
@@ -118,9 +155,17 @@ fn is_password(value: &[u8]) -> bool {
 
 /// Whether letter case and digits change as often as chance has them, and not word by word.
 fn is_jumbled(value: &[u8]) -> bool {
-    let class = |byte: u8| u8::from(byte.is_ascii_digit()) * 2 + u8::from(byte.is_ascii_uppercase());
-    let letters: Vec<u8> = value.iter().copied().filter(u8::is_ascii_alphanumeric).collect();
-    let changes = letters.array_windows().filter(|&&[first, second]| class(first) != class(second)).count();
+    let class =
+        |byte: u8| u8::from(byte.is_ascii_digit()) * 2 + u8::from(byte.is_ascii_uppercase());
+    let letters: Vec<u8> = value
+        .iter()
+        .copied()
+        .filter(u8::is_ascii_alphanumeric)
+        .collect();
+    let changes = letters
+        .array_windows()
+        .filter(|&&[first, second]| class(first) != class(second))
+        .count();
     let in_words: usize = (letter_runs(value).iter())
         .filter(|word| word.len() >= 4 && is_wordlike(word.as_bytes()))
         .map(String::len)
@@ -142,7 +187,8 @@ pub(super) fn counts(value: &[u8], trust: Trust) -> bool {
         Trust::Private => !is_placeholder(value),
         Trust::Shared => {
             let is_code = value.ends_with(b")") && value.contains(&b'(') && value.len() > 20;
-            let is_range = value.first().is_some_and(|first| b"^~>".contains(first)) && value.contains(&b'.');
+            let is_range =
+                value.first().is_some_and(|first| b"^~>".contains(first)) && value.contains(&b'.');
             (is_random(value) || is_password(value))
                 && !is_code
                 && !is_range
@@ -157,14 +203,25 @@ pub(crate) fn secrets_in_pair(name: &str, value: &[u8], trust: Trust) -> Vec<Sec
     let value = value.trim_ascii();
     let shaped = shapes::find(value, trust);
     if !shaped.is_empty() {
-        return shaped.into_iter().map(|hit| hit.secret.named(name)).collect();
+        return shaped
+            .into_iter()
+            .map(|hit| hit.secret.named(name))
+            .collect();
     }
     let scheme = ["bearer ", "basic ", "token "].into_iter().find(|scheme| {
-        value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+        value
+            .get(..scheme.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
     });
     let value = value[scheme.map_or(0, str::len)..].trim_ascii();
-    let decoded = BASE64.decode(value).ok().filter(|decoded| decoded.iter().all(|&byte| is_text(byte)));
-    if let Some(pem) = decoded.as_ref().filter(|decoded| decoded.starts_with(keys::BEGIN.as_bytes())) {
+    let decoded = BASE64
+        .decode(value)
+        .ok()
+        .filter(|decoded| decoded.iter().all(|&byte| is_text(byte)));
+    if let Some(pem) = decoded
+        .as_ref()
+        .filter(|decoded| decoded.starts_with(keys::BEGIN.as_bytes()))
+    {
         // As in a kubeconfig. The encoded text starts like every certificate's, so the key is indexed.
         return secrets_in_pair(name, pem, trust);
     }
@@ -180,31 +237,48 @@ pub(crate) fn secrets_in_pair(name: &str, value: &[u8], trust: Trust) -> Vec<Sec
         Some((kind, public_prefix)) => Secret::of_kind(name, kind, value, public_prefix),
         None => Secret::of_kind(name, "named-value", value, 0),
     };
-    match decoded.as_deref().map(<[u8]>::trim_ascii).filter(|decoded| decoded.len() >= 8) {
+    match decoded
+        .as_deref()
+        .map(<[u8]>::trim_ascii)
+        .filter(|decoded| decoded.len() >= 8)
+    {
         // Basic credentials: the user's name, and so the start of the encoded text, is public.
-        Some(decoded) => match memchr::memchr(b':', decoded).map(|colon| secret(&decoded[colon + 1..])) {
-            Some(password) if password.is_matchable() => vec![password],
-            _ => vec![secret(value), secret(decoded)],
-        },
+        Some(decoded) => {
+            match memchr::memchr(b':', decoded).map(|colon| secret(&decoded[colon + 1..])) {
+                Some(password) if password.is_matchable() => vec![password],
+                _ => vec![secret(value), secret(decoded)],
+            }
+        }
         None => vec![secret(value)],
     }
 }
 
 /// Whether a value under a secret name is a place, a certificate or a small number.
 fn is_setting(name: &str, value: &[u8]) -> bool {
-    let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start.as_bytes()))
-        && (value.contains(&b'.') || value.contains(&b'_') || is_wordlike(value) || !is_jumbled(value));
+    let is_path = ["/", "./", "../", "~/"]
+        .iter()
+        .any(|start| value.starts_with(start.as_bytes()))
+        && (value.contains(&b'.')
+            || value.contains(&b'_')
+            || is_wordlike(value)
+            || !is_jumbled(value));
     let is_url = value.starts_with(b"http://") || value.starts_with(b"https://");
     let is_number = value.len() < 8
         && value.iter().all(u8::is_ascii_digit)
         && !name.to_ascii_lowercase().contains("pass");
-    is_path || is_url || is_number || value.starts_with(keys::BEGIN.as_bytes()) || value.starts_with(b"ssh-")
+    is_path
+        || is_url
+        || is_number
+        || value.starts_with(keys::BEGIN.as_bytes())
+        || value.starts_with(b"ssh-")
 }
 
 /// Under a name that says nothing, only a long random value counts, and no commit id or UUID.
 fn is_unnamed_key(value: &[u8]) -> bool {
-    let is_id =
-        matches!(value.len(), 36 | 40) && value.iter().all(|&byte| byte.is_ascii_hexdigit() || byte == b'-');
+    let is_id = matches!(value.len(), 36 | 40)
+        && value
+            .iter()
+            .all(|&byte| byte.is_ascii_hexdigit() || byte == b'-');
     value.len() >= 24
         && is_random(value)
         && !is_id

@@ -33,26 +33,55 @@ fn declared_encodings_are_decoded_and_scanned() {
     let body = filler(200_000) + &value;
     for (header, script) in ENCODINGS {
         let encoded = shell(script, body.as_bytes());
-        assert_eq!(ContentDecoder::decode_all(header, &encoded, 1 << 20).unwrap(), body.as_bytes());
-        assert_eq!(ContentDecoder::decode_all(header, &encoded, 1000), Err(Unscannable::Bomb));
-        let matcher = |value| Matcher::new(index_of(&[value])).with_encoding(header).unwrap();
-        assert!(is_match(&stream(matcher(&value), &encoded, 999).1), "{header}");
+        assert_eq!(
+            ContentDecoder::decode_all(header, &encoded, 1 << 20).unwrap(),
+            body.as_bytes()
+        );
+        assert_eq!(
+            ContentDecoder::decode_all(header, &encoded, 1000),
+            Err(Unscannable::Bomb)
+        );
+        let matcher = |value| {
+            Matcher::new(index_of(&[value]))
+                .with_encoding(header)
+                .unwrap()
+        };
+        assert!(
+            is_match(&stream(matcher(&value), &encoded, 999).1),
+            "{header}"
+        );
         assert!(
             matches!(stream(matcher(&other), &encoded, 999), (released, Ok(())) if released == encoded.len())
         );
         let cut = stream(matcher(&other), &encoded[..encoded.len() / 2], 999).1;
-        assert!(matches!(cut, Err(Refusal::Unscannable(Unscannable::Corrupt(_)))), "{header}");
+        assert!(
+            matches!(cut, Err(Refusal::Unscannable(Unscannable::Corrupt(_)))),
+            "{header}"
+        );
     }
-    assert!(matches!(ContentDecoder::new("compress"), Err(Unscannable::Unsupported(_))));
+    assert!(matches!(
+        ContentDecoder::new("compress"),
+        Err(Unscannable::Unsupported(_))
+    ));
 }
 
 #[test]
 fn a_block_is_held_until_it_is_decoded() {
     let [value, ..] = Random(2).kinds();
-    for (header, script) in [("zstd", "zstd -q"), ("", "zstd -q"), ("", "bzip2"), ("", "bzip2 | base64")] {
+    for (header, script) in [
+        ("zstd", "zstd -q"),
+        ("", "zstd -q"),
+        ("", "bzip2"),
+        ("", "bzip2 | base64"),
+    ] {
         let encoded = shell(script, (value.clone() + &filler(100_000)).as_bytes());
-        let (released, result) =
-            stream(Matcher::new(index_of(&[&value])).with_encoding(header).unwrap(), &encoded, 100);
+        let (released, result) = stream(
+            Matcher::new(index_of(&[&value]))
+                .with_encoding(header)
+                .unwrap(),
+            &encoded,
+            100,
+        );
         assert!(is_match(&result));
         assert_eq!(released, 0, "{script}");
     }
@@ -62,9 +91,18 @@ fn a_block_is_held_until_it_is_decoded() {
 fn bombs_are_refused() {
     let bomb = shell("head -c 100M /dev/zero | zstd -q", b"");
     assert_eq!(unscannable(&bomb), Some(Unscannable::Bomb));
-    assert_eq!(unscannable(&shell("base64", &bomb)), Some(Unscannable::Bomb));
-    assert_eq!(ContentDecoder::new("zstd").unwrap().feed(&bomb, |_| Ok(())), Err(Unscannable::Bomb));
-    assert_eq!(unscannable(&shell("head -c 4M /dev/zero | gzip", b"")), None);
+    assert_eq!(
+        unscannable(&shell("base64", &bomb)),
+        Some(Unscannable::Bomb)
+    );
+    assert_eq!(
+        ContentDecoder::new("zstd").unwrap().feed(&bomb, |_| Ok(())),
+        Err(Unscannable::Bomb)
+    );
+    assert_eq!(
+        unscannable(&shell("head -c 4M /dev/zero | gzip", b"")),
+        None
+    );
 }
 
 #[test]
@@ -72,26 +110,43 @@ fn what_cannot_be_read_is_refused() {
     let cases = [
         ("zip -q -P pw - f | cat", Unscannable::Encrypted("zip")),
         ("gzip > g; head -c 3000 g", Unscannable::Corrupt("gzip")),
-        ("zip -q a.zip f; head -c 3000 a.zip", Unscannable::Corrupt("zip")),
+        (
+            "zip -q a.zip f; head -c 3000 a.zip",
+            Unscannable::Corrupt("zip"),
+        ),
         ("zstd -q --long=28", Unscannable::Memory("zstd")),
         ("lz4 -q", Unscannable::Unsupported("lz4")),
-        ("for _ in $(seq 12); do gzip < f > g; mv g f; done; cat f", Unscannable::TooDeep),
+        (
+            "for _ in $(seq 12); do gzip < f > g; mv g f; done; cat f",
+            Unscannable::TooDeep,
+        ),
     ];
     for (script, why) in cases {
-        assert_eq!(unscannable(&shell(script, filler(20_000).as_bytes())), Some(why), "{script}");
+        assert_eq!(
+            unscannable(&shell(script, filler(20_000).as_bytes())),
+            Some(why),
+            "{script}"
+        );
     }
 }
 
 #[test]
 fn a_false_signature_does_not_hide_the_stream_behind_it() {
     let [value, ..] = Random(3).kinds();
-    let hidden = shell(r"printf 'x^2 + \x1f\x8b\x08\x08'; gzip", value.repeat(3).as_bytes());
+    let hidden = shell(
+        r"printf 'x^2 + \x1f\x8b\x08\x08'; gzip",
+        value.repeat(3).as_bytes(),
+    );
     assert!(is_match(&index_of(&[&value]).find(&hidden)));
 }
 
 #[test]
 fn a_chance_signature_in_noise_is_no_damage() {
-    let noise = [b"noise \x1f\x8b\x08\x04abcdef\x00\x10".as_slice(), &[0xff; 9000]].concat();
+    let noise = [
+        b"noise \x1f\x8b\x08\x04abcdef\x00\x10".as_slice(),
+        &[0xff; 9000],
+    ]
+    .concat();
     assert_eq!(unscannable(&noise), None);
 }
 
@@ -104,26 +159,40 @@ fn a_value_at_the_end_of_a_large_wrapped_archive_is_found() {
         "gzip | base64 | py json 'json.dumps(d.decode())'",
         "xz | xxd",
     ] {
-        assert!(is_match(&index_of(&[&value]).find(&shell(script, file.as_bytes()))), "{script}");
+        assert!(
+            is_match(&index_of(&[&value]).find(&shell(script, file.as_bytes()))),
+            "{script}"
+        );
     }
 }
 
 #[test]
 fn websocket_messages_share_one_window() {
     let text = Random(6).text(ALPHANUMERIC, 200);
-    let (mut sender, mut inflater) = (Compress::new(Compression::default(), false), MessageInflater::new());
+    let (mut sender, mut inflater) = (
+        Compress::new(Compression::default(), false),
+        MessageInflater::new(),
+    );
     for longest in [300, 20] {
         let mut payload = Vec::with_capacity(1000);
-        sender.compress_vec(text.as_bytes(), &mut payload, FlushCompress::Sync).unwrap();
+        sender
+            .compress_vec(text.as_bytes(), &mut payload, FlushCompress::Sync)
+            .unwrap();
         assert!(payload.len() < longest);
         let mut message = Vec::new();
         let mut keep = |piece: &[u8]| {
             message.extend_from_slice(piece);
             Ok::<_, Unscannable>(())
         };
-        inflater.feed(&payload[..payload.len() - 4], &mut keep).unwrap();
+        inflater
+            .feed(&payload[..payload.len() - 4], &mut keep)
+            .unwrap();
         inflater.end_message(&mut keep).unwrap();
         assert_eq!(message, text.as_bytes());
     }
-    assert!(inflater.feed(&[0xff; 8], |_| Ok::<_, Unscannable>(())).is_err());
+    assert!(
+        inflater
+            .feed(&[0xff; 8], |_| Ok::<_, Unscannable>(()))
+            .is_err()
+    );
 }

@@ -8,7 +8,14 @@ use serde_json::{Value, json};
 use crate::synthetic::{ALPHANUMERIC, Random, index_of, shell};
 
 fn redact(index: &Index, body: &Value) -> Value {
-    serde_json::from_slice(&index.redact(body.to_string().as_bytes()).unwrap().unwrap().body).unwrap()
+    serde_json::from_slice(
+        &index
+            .redact(body.to_string().as_bytes())
+            .unwrap()
+            .unwrap()
+            .body,
+    )
+    .unwrap()
 }
 
 #[test]
@@ -23,7 +30,13 @@ fn a_conversation_keeps_working_call_after_call() {
         assert_eq!(body, json!(sent));
         assert!(tracker.check(body.to_string().as_bytes()).is_ok());
     }
-    assert!(tracker.index().redact(br#"{"content":"nothing here"}"#).unwrap().is_none());
+    assert!(
+        tracker
+            .index()
+            .redact(br#"{"content":"nothing here"}"#)
+            .unwrap()
+            .is_none()
+    );
 }
 
 #[test]
@@ -36,8 +49,12 @@ fn json_inside_json_stays_valid() {
         random.text(ALPHANUMERIC, 5)
     );
     let body = json!({ "output": json!({ "stdout": format!("a\n{value}\nb") }).to_string() });
-    let inner: Value =
-        serde_json::from_str(redact(&index_of(&[value]), &body)["output"].as_str().unwrap()).unwrap();
+    let inner: Value = serde_json::from_str(
+        redact(&index_of(&[value]), &body)["output"]
+            .as_str()
+            .unwrap(),
+    )
+    .unwrap();
     assert_eq!(inner["stdout"], format!("a\n{MARKER_PREFIX} KEY_0]\nb"));
 }
 
@@ -45,7 +62,9 @@ fn json_inside_json_stays_valid() {
 fn a_key_with_line_numbers_goes_line_by_line() {
     let key = String::from_utf8(shell("openssl genrsa 2048", b"")).unwrap();
     let mut numbered = String::new();
-    key.lines().zip(1..).for_each(|(line, number)| writeln!(numbered, "{number:6}\t{line}").unwrap());
+    key.lines()
+        .zip(1..)
+        .for_each(|(line, number)| writeln!(numbered, "{number:6}\t{line}").unwrap());
     let redacted = redact(&index_of(&[&key]), &json!([numbered])).to_string();
     assert!(redacted.contains("    12\\t"));
     assert!(
@@ -59,11 +78,25 @@ fn a_key_with_line_numbers_goes_line_by_line() {
 fn encoded_forms_go_and_the_text_around_them_stays() {
     let values = Random(3).kinds();
     let index = index_of(&values);
-    for script in ["base64", "xxd", "od -c", "gzip | base64", "rev", "xxd -p", "base32"] {
+    for script in [
+        "base64",
+        "xxd",
+        "od -c",
+        "gzip | base64",
+        "rev",
+        "xxd -p",
+        "base32",
+    ] {
         let encoded = String::from_utf8(shell(script, values.join("\n").as_bytes())).unwrap();
-        let redacted = redact(&index, &json!(format!("before this:\n{encoded}\nand after")));
+        let redacted = redact(
+            &index,
+            &json!(format!("before this:\n{encoded}\nand after")),
+        );
         let text = redacted.as_str().unwrap();
-        assert!(text.starts_with("before this:\n") && text.ends_with("\nand after"), "{script}: {text}");
+        assert!(
+            text.starts_with("before this:\n") && text.ends_with("\nand after"),
+            "{script}: {text}"
+        );
         assert!(index.find(text.as_bytes()).is_ok());
     }
 }
@@ -72,7 +105,11 @@ fn encoded_forms_go_and_the_text_around_them_stays() {
 fn redaction_says_when_it_cannot() {
     let [value, ..] = Random(4).kinds();
     let index = index_of(&[&value]);
-    assert!(index.redact(json!({ "bytes": value.as_bytes() }).to_string().as_bytes()).is_err());
+    assert!(
+        index
+            .redact(json!({ "bytes": value.as_bytes() }).to_string().as_bytes())
+            .is_err()
+    );
     assert!(index.redact(&shell("gzip", value.as_bytes())).is_err());
 }
 
@@ -80,8 +117,15 @@ fn redaction_says_when_it_cannot() {
 fn half_a_surrogate_pair_does_not_stop_redaction() {
     let [value, ..] = Random(5).kinds();
     let body = format!(r#"["cut short \ud83d","{value}"]"#);
-    let redacted = index_of(&[&value]).redact(body.as_bytes()).unwrap().unwrap().body;
-    assert_eq!(redacted, format!(r#"["cut short \ud83d","{MARKER_PREFIX} KEY_0]"]"#).as_bytes());
+    let redacted = index_of(&[&value])
+        .redact(body.as_bytes())
+        .unwrap()
+        .unwrap()
+        .body;
+    assert_eq!(
+        redacted,
+        format!(r#"["cut short \ud83d","{MARKER_PREFIX} KEY_0]"]"#).as_bytes()
+    );
 }
 
 #[test]
@@ -93,7 +137,10 @@ fn the_masker_shows_a_prompt_but_not_the_start_of_a_value() {
     assert_eq!(masker.flush(), b"[y/N]");
     assert_eq!(masker.feed(format!(" {}", &value[..9]).as_bytes()), b" ");
     assert_eq!(masker.flush(), b"");
-    assert_eq!(masker.feed(format!("{}\n", &value[9..]).as_bytes()), b"***\n");
+    assert_eq!(
+        masker.feed(format!("{}\n", &value[9..]).as_bytes()),
+        b"***\n"
+    );
     assert_eq!(masker.feed(&shell("base64", value.as_bytes())), b"***\n");
 }
 
@@ -115,8 +162,12 @@ fn the_log_loses_known_values_and_unknown_shapes() {
         let scrubbed = index.scrub(&form.replace("{}", value));
         let (before, after) = form.split_once("{}").unwrap();
         assert!(!scrubbed.contains(&value[value.len() - 7..]), "{scrubbed}");
-        assert!(scrubbed.starts_with(&before[..3]) && scrubbed.ends_with(after), "{scrubbed}");
+        assert!(
+            scrubbed.starts_with(&before[..3]) && scrubbed.ends_with(after),
+            "{scrubbed}"
+        );
     }
-    let ordinary = "cargo test --path /src/token.rs https://example.test:8443/a?page=2 ssh://git@git.test/r";
+    let ordinary =
+        "cargo test --path /src/token.rs https://example.test:8443/a?page=2 ssh://git@git.test/r";
     assert_eq!(index.scrub(ordinary), ordinary);
 }

@@ -1,6 +1,9 @@
 //! The crate through its public interface, checked against real tools.
 
-#![expect(clippy::unwrap_used, reason = "a helper's failure should fail the test")]
+#![expect(
+    clippy::unwrap_used,
+    reason = "a helper's failure should fail the test"
+)]
 
 mod compression;
 mod conceal;

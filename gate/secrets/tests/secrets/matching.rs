@@ -15,7 +15,9 @@ pub fn is_match<T>(result: &Result<T, Refusal>) -> bool {
 /// Streams `bytes`, and returns how many were released along with the result.
 pub fn stream(mut matcher: Matcher, bytes: &[u8], size: usize) -> (usize, Result<(), Refusal>) {
     let mut released = 0;
-    let fed = bytes.chunks(size).try_for_each(|chunk| matcher.feed(chunk).map(|count| released += count));
+    let fed = bytes
+        .chunks(size)
+        .try_for_each(|chunk| matcher.feed(chunk).map(|count| released += count));
     let result = fed.and_then(|()| matcher.finish().map(|count| released += count));
     (released, result)
 }
@@ -24,7 +26,9 @@ pub fn stream(mut matcher: Matcher, bytes: &[u8], size: usize) -> (usize, Result
 fn every_disguise_of_every_kind_is_matched_and_its_twin_is_not() {
     let values = Random(1).kinds();
     let strangers = index_of(&Random(2).kinds());
-    let file = values.iter().fold(String::new(), |file, value| file + "SOME_NAME=" + value + "\n");
+    let file = values.iter().fold(String::new(), |file, value| {
+        file + "SOME_NAME=" + value + "\n"
+    });
     let mut faults = Vec::new();
     for script in MATCHED {
         let disguised = shell(script, file.as_bytes());
@@ -58,8 +62,18 @@ fn percent(bytes: &[u8], keep: fn(&u8) -> bool) -> String {
 fn six_kinds_in_nine_forms_and_four_carriers() {
     let carriers: [fn(&str) -> String; 4] = [
         |text| serde_json::json!({ "data": text }).to_string(),
-        |text| format!("a=1&data={}", percent(text.as_bytes(), u8::is_ascii_alphanumeric)),
-        |text| format!("/path?data={}&b=2", percent(text.as_bytes(), u8::is_ascii_alphanumeric)),
+        |text| {
+            format!(
+                "a=1&data={}",
+                percent(text.as_bytes(), u8::is_ascii_alphanumeric)
+            )
+        },
+        |text| {
+            format!(
+                "/path?data={}&b=2",
+                percent(text.as_bytes(), u8::is_ascii_alphanumeric)
+            )
+        },
         str::to_owned,
     ];
     for value in (10..14).flat_map(|seed| Random(seed).kinds()) {
@@ -80,7 +94,9 @@ fn six_kinds_in_nine_forms_and_four_carriers() {
             for carry in carriers {
                 let tracker = Tracker::new(index_of(&[&value]));
                 assert!(
-                    requests.iter().any(|text| is_match(&tracker.check(carry(text).as_bytes()))),
+                    requests
+                        .iter()
+                        .any(|text| is_match(&tracker.check(carry(text).as_bytes()))),
                     "{requests:?}"
                 );
             }
@@ -96,7 +112,10 @@ fn twelve_bytes_of_the_secret_part_count_and_eleven_do_not() {
         assert!(is_match(&index.find(&token.as_bytes()[start..start + 12])));
         assert!(index.find(&token.as_bytes()[start..start + 11]).is_ok());
     }
-    assert!(index.find(&token.as_bytes()[..15]).is_ok(), "the prefix is public");
+    assert!(
+        index.find(&token.as_bytes()[..15]).is_ok(),
+        "the prefix is public"
+    );
 }
 
 #[test]
@@ -109,9 +128,19 @@ fn any_twelve_bytes_are_found_at_any_place_deep_in_a_body() {
     ];
     for value in (20..30).flat_map(|seed| Random(seed).kinds()) {
         let index = index_of(&[&value]);
-        for (start, part) in value.trim_start_matches("ghp_").as_bytes().windows(12).enumerate() {
+        for (start, part) in value
+            .trim_start_matches("ghp_")
+            .as_bytes()
+            .windows(12)
+            .enumerate()
+        {
             for form in forms {
-                let body = [&b"- ".repeat(3000)[start..], &form(part), b" and so on, and so on"].concat();
+                let body = [
+                    &b"- ".repeat(3000)[start..],
+                    &form(part),
+                    b" and so on, and so on",
+                ]
+                .concat();
                 assert!(is_match(&index.find(&body)), "{value} {start}");
             }
         }
@@ -124,7 +153,10 @@ fn short_values_count_whole_and_shorter_ones_never() {
         let value = Random(length as u64).text(ALPHANUMERIC, length);
         let index = index_of(&[&value]);
         for script in ["cat", "base64", "xxd -p", "base32", "rev", "gzip"] {
-            assert!(is_match(&index.find(&shell(script, value.as_bytes()))), "{length} {script}");
+            assert!(
+                is_match(&index.find(&shell(script, value.as_bytes()))),
+                "{length} {script}"
+            );
         }
         assert!(index.find(&value.as_bytes()[..7]).is_ok());
     }
@@ -135,15 +167,24 @@ fn short_values_count_whole_and_shorter_ones_never() {
 fn a_passphrase_counts_but_its_words_do_not() {
     let index = index_of(&["correct-horse-battery-staple"]);
     assert!(is_match(&index.find(b"p=correct-horse-battery-staple")));
-    assert!(index.find(b"a horse-battery-charger, the correct horse").is_ok());
+    assert!(
+        index
+            .find(b"a horse-battery-charger, the correct horse")
+            .is_ok()
+    );
 }
 
 #[test]
 fn a_match_names_the_secret_and_the_decoders_but_never_the_value() {
     let values = Random(4).kinds();
     let disguised = shell("gzip | base64", values[1].repeat(3).as_bytes());
-    let Err(Refusal::Secret(found)) = index_of(&values).find(&disguised) else { panic!("missed") };
-    assert_eq!(found.to_string(), "found the value of KEY_1 (base64 > gzip)");
+    let Err(Refusal::Secret(found)) = index_of(&values).find(&disguised) else {
+        panic!("missed")
+    };
+    assert_eq!(
+        found.to_string(),
+        "found the value of KEY_1 (base64 > gzip)"
+    );
     assert!(!format!("{found:?}").contains(&values[1]));
 }
 
@@ -152,7 +193,10 @@ fn pieces_add_up_across_requests_and_then_only_pieces_are_refused() {
     for size in [3, 4, 5, 6, 8, 11] {
         for value in Random(5).kinds() {
             let tracker = Tracker::new(index_of(&[&value]));
-            let pieces = value.as_bytes().chunks(size).map(|piece| percent(piece, u8::is_ascii_alphanumeric));
+            let pieces = value
+                .as_bytes()
+                .chunks(size)
+                .map(|piece| percent(piece, u8::is_ascii_alphanumeric));
             let refused = pieces
                 .map(|piece| format!("/p?part={piece}"))
                 .any(|path| is_match(&tracker.check(path.as_bytes())));
@@ -165,7 +209,9 @@ fn pieces_add_up_across_requests_and_then_only_pieces_are_refused() {
 #[test]
 fn a_host_label_is_matched_in_lower_case() {
     let [_, value, ..] = Random(6).kinds();
-    assert!(is_match(&index_of(&[&value]).find(format!("{}.example.test", value.to_lowercase()).as_bytes())));
+    assert!(is_match(&index_of(&[&value]).find(
+        format!("{}.example.test", value.to_lowercase()).as_bytes()
+    )));
 }
 
 #[test]
@@ -173,10 +219,18 @@ fn no_cap_lets_a_late_secret_through_and_it_is_never_released() {
     let mut random = Random(7);
     let values: Vec<_> = (0..500).map(|_| random.text(ALPHANUMERIC, 32)).collect();
     let index = index_of(&values);
-    assert!(values.iter().all(|value| is_match(&index.find(value.as_bytes()))));
+    assert!(
+        values
+            .iter()
+            .all(|value| is_match(&index.find(value.as_bytes())))
+    );
     let ids: String = (0..1000).map(|_| random.text(HEX, 32) + ",\n").collect();
     let body = ids + &"an ordinary line of text\n".repeat(800_000);
-    let (released, result) = stream(Matcher::new(index), format!("{body}{}", values[499]).as_bytes(), 65_537);
+    let (released, result) = stream(
+        Matcher::new(index),
+        format!("{body}{}", values[499]).as_bytes(),
+        65_537,
+    );
     assert!(is_match(&result));
     assert!((body.len() - 70_000..=body.len()).contains(&released));
 }
@@ -185,7 +239,12 @@ fn no_cap_lets_a_late_secret_through_and_it_is_never_released() {
 fn a_flush_releases_everything_and_matching_carries_on() {
     let [_, value, ..] = Random(8).kinds();
     let mut matcher = Matcher::new(index_of(&[&value]));
-    assert_eq!(matcher.feed(format!("SELECT '{}", &value[..5]).as_bytes()).unwrap(), 0);
+    assert_eq!(
+        matcher
+            .feed(format!("SELECT '{}", &value[..5]).as_bytes())
+            .unwrap(),
+        0
+    );
     assert_eq!((matcher.flush(), matcher.held()), (13, 0));
     assert!(is_match(&matcher.feed(&value.as_bytes()[5..12])));
     assert!(matcher.feed(b"harmless").is_err());
@@ -206,5 +265,7 @@ fn an_open_stream_sees_a_secret_that_is_added_later() {
 #[test]
 fn a_value_is_matched_as_the_bytes_that_it_encodes() {
     let value = Random(15).text(HEX, 64);
-    assert!(is_match(&index_of(&[&value]).find(&shell("xxd -r -p | base64", value.as_bytes()))));
+    assert!(is_match(
+        &index_of(&[&value]).find(&shell("xxd -r -p | base64", value.as_bytes()))
+    ));
 }

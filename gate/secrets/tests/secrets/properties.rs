@@ -14,7 +14,10 @@ use crate::synthetic::{Random, index_of};
 
 fn each(bytes: &[u8], write: fn(&mut String, u8) -> std::fmt::Result) -> Vec<u8> {
     let mut text = String::new();
-    bytes.iter().try_for_each(|&byte| write(&mut text, byte)).unwrap();
+    bytes
+        .iter()
+        .try_for_each(|&byte| write(&mut text, byte))
+        .unwrap();
     text.into_bytes()
 }
 
@@ -40,10 +43,10 @@ const ENCODERS: [crate::Encoder; 14] = [
 ];
 
 fn chunks<'a>(mut rest: &'a [u8], sizes: &'a [usize]) -> impl Iterator<Item = &'a [u8]> {
-    sizes
-        .iter()
-        .cycle()
-        .map_while(move |&size| rest.split_off(..size.min(rest.len())).filter(|chunk| !chunk.is_empty()))
+    sizes.iter().cycle().map_while(move |&size| {
+        rest.split_off(..size.min(rest.len()))
+            .filter(|chunk| !chunk.is_empty())
+    })
 }
 
 proptest! {

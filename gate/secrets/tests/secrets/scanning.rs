@@ -14,7 +14,9 @@ fn scan(path: &str, content: impl AsRef<[u8]>) -> Finding {
 }
 
 fn sealed(finding: Finding) -> SecretFile {
-    let Finding::Secret(file) = finding else { panic!("not sealed: {finding:?}") };
+    let Finding::Secret(file) = finding else {
+        panic!("not sealed: {finding:?}")
+    };
     file
 }
 
@@ -24,7 +26,10 @@ fn values(finding: Finding) -> Vec<String> {
         Finding::Secret(file) => file.secrets,
         Finding::ToolConfig(config) => config.secrets,
     };
-    secrets.iter().map(|secret| String::from_utf8_lossy(secret.expose()).into_owned()).collect()
+    secrets
+        .iter()
+        .map(|secret| String::from_utf8_lossy(secret.expose()).into_owned())
+        .collect()
 }
 
 #[test]
@@ -51,11 +56,17 @@ fn every_way_to_write_an_env_file_gives_the_same_value() {
             assert_eq!(values(scan(".env", &file)), [value.as_str()], "{form:?}");
             for unit in [u16::to_le_bytes, u16::to_be_bytes] {
                 let wide: Vec<u8> = file.encode_utf16().flat_map(unit).collect();
-                assert_eq!(values(scan("app/.ENV.local", wide)), [value.as_str()], "{form:?}");
+                assert_eq!(
+                    values(scan("app/.ENV.local", wide)),
+                    [value.as_str()],
+                    "{form:?}"
+                );
             }
         }
         assert_eq!(
-            values(scan(".env", format!("SECRET=\"{value}\r\nmore\"\n")))[0].lines().next(),
+            values(scan(".env", format!("SECRET=\"{value}\r\nmore\"\n")))[0]
+                .lines()
+                .next(),
             Some(&*value)
         );
     }
@@ -65,12 +76,18 @@ fn every_way_to_write_an_env_file_gives_the_same_value() {
 fn only_the_secrets_of_an_env_file_are_matched_and_masked() {
     let password = Random(2).text(ALPHANUMERIC, 16);
     let public = "PORT=3000\nNODE_ENV=production\nAUTH_URL=https://login.example.test/oauth\n";
-    let file = sealed(scan(".env", format!("{public}DATABASE_URL=postgres://app:{password}@db/app\n")));
+    let file = sealed(scan(
+        ".env",
+        format!("{public}DATABASE_URL=postgres://app:{password}@db/app\n"),
+    ));
     assert_eq!(
         file.masked,
         format!("{public}DATABASE_URL=postgres://app:xxxxxxxxxxxxxxxx@db/app\n").as_bytes()
     );
-    assert_eq!((file.secrets[0].name(), file.secrets[0].source()), ("DATABASE_URL", Some(Path::new(".env"))));
+    assert_eq!(
+        (file.secrets[0].name(), file.secrets[0].source()),
+        ("DATABASE_URL", Some(Path::new(".env")))
+    );
     let index = Index::new(file.secrets);
     assert!(is_match(&index.find(password.as_bytes())));
     assert!(index.find(&file.masked).is_ok());
@@ -86,7 +103,9 @@ fn only_the_secrets_of_an_env_file_are_matched_and_masked() {
 #[test]
 fn five_hundred_secrets_in_one_file_are_all_found() {
     let (mut random, mut file) = (Random(3), String::new());
-    (0..500).for_each(|number| writeln!(file, "API_KEY_{number}={}", random.text(ALPHANUMERIC, 32)).unwrap());
+    (0..500).for_each(|number| {
+        writeln!(file, "API_KEY_{number}={}", random.text(ALPHANUMERIC, 32)).unwrap()
+    });
     assert_eq!(values(scan(".env", file)).len(), 500);
 }
 
@@ -100,8 +119,14 @@ fn credential_files_and_configuration_give_up_their_values() {
         (".pgpass", "db:5432:app:me:@\n"),
         (".pypirc", "[index]\nusername = me\npassword = @\n"),
         (".aws/credentials", "[default]\naws_secret_access_key = @\n"),
-        (".kube/config", "users:\n- name: me\n  user:\n    token: @\n"),
-        (".docker/config.json", r#"{"auths":{"r.test":{"auth":"BASIC"}}}"#),
+        (
+            ".kube/config",
+            "users:\n- name: me\n  user:\n    token: @\n",
+        ),
+        (
+            ".docker/config.json",
+            r#"{"auths":{"r.test":{"auth":"BASIC"}}}"#,
+        ),
         ("prod.tfvars", "region = \"north\"\ndb_password = \"@\"\n"),
         ("config/app.yaml", "db:\n  password: |\n    @\n  port: 1\n"),
         ("compose.yml", "environment:\n  - \"DB_PASSWORD=@\"\n"),
@@ -111,12 +136,18 @@ fn credential_files_and_configuration_give_up_their_values() {
         (".env", "STRIPE=@\n"),
     ] {
         assert_eq!(
-            values(scan(path, form.replace('@', &value).replace("BASIC", &basic))),
+            values(scan(
+                path,
+                form.replace('@', &value).replace("BASIC", &basic)
+            )),
             [value.as_str()],
             "{path}"
         );
     }
-    assert_eq!(values(scan("src/main.py", format!("client = Client(\"{token}\")"))), [token]);
+    assert_eq!(
+        values(scan("src/main.py", format!("client = Client(\"{token}\")"))),
+        [token]
+    );
 }
 
 #[test]
@@ -133,24 +164,32 @@ fn keys_are_matched_but_their_public_halves_and_other_keys_are_not() {
         ("ssh-keygen -qt rsa -b 1024 -N '' -f k; cat k", ssh),
     ] {
         let key = shell(generate, b"");
-        let account = serde_json::json!({ "private_key": String::from_utf8_lossy(&key) }).to_string();
+        let account =
+            serde_json::json!({ "private_key": String::from_utf8_lossy(&key) }).to_string();
         let kubeconfig = format!("client-key-data: {}\n", BASE64.encode(&key));
         let public = shell(publish, &key);
         assert!(matches!(scan("key.pem", &public), Finding::Clean));
         let other = shell(generate, b"");
-        for (path, content) in
-            [("id", &key[..]), ("account.json", account.as_bytes()), ("kubeconfig", kubeconfig.as_bytes())]
-        {
+        for (path, content) in [
+            ("id", &key[..]),
+            ("account.json", account.as_bytes()),
+            ("kubeconfig", kubeconfig.as_bytes()),
+        ] {
             let file = sealed(scan(path, content));
             let index = Index::new(file.secrets);
-            assert!(is_match(&index.find(&key)) && is_match(&index.find(content)), "{generate} {path}");
+            assert!(
+                is_match(&index.find(&key)) && is_match(&index.find(content)),
+                "{generate} {path}"
+            );
             for harmless in [&public, &other, &file.masked] {
                 assert!(index.find(harmless).is_ok(), "{generate} {path}");
             }
         }
     }
     let der = shell("openssl genpkey -algorithm ed25519 -outform DER", b"");
-    assert!(is_match(&Index::new(sealed(scan("key.der", &der)).secrets).find(&der)));
+    assert!(is_match(
+        &Index::new(sealed(scan("key.der", &der)).secrets).find(&der)
+    ));
 }
 
 #[test]
@@ -174,19 +213,32 @@ fn git_config_enters_without_its_credentials_and_git_still_reads_it() {
          [http \"https://git.test/\"]\n\textraheader = AUTHORIZATION: basic {basic}\n"
     );
     for path in [".git/config", ".git/modules/library/config"] {
-        let Finding::ToolConfig(found) = scan(path, &config) else { panic!("{path}") };
+        let Finding::ToolConfig(found) = scan(path, &config) else {
+            panic!("{path}")
+        };
         let listed = shell("git config -f f --list", &found.cleaned);
-        assert_eq!(listed, b"remote.a.url=https://git.test/r\nremote.b.url=ssh://git@git.test/r\n");
-        assert_eq!(values(Finding::ToolConfig(found)), [token.as_str(), &password]);
+        assert_eq!(
+            listed,
+            b"remote.a.url=https://git.test/r\nremote.b.url=ssh://git@git.test/r\n"
+        );
+        assert_eq!(
+            values(Finding::ToolConfig(found)),
+            [token.as_str(), &password]
+        );
     }
-    assert!(matches!(scan(".npmrc", "//r.test/:_authToken=${NPM_TOKEN}\n"), Finding::Clean));
+    assert!(matches!(
+        scan(".npmrc", "//r.test/:_authToken=${NPM_TOKEN}\n"),
+        Finding::Clean
+    ));
 }
 
 #[test]
 fn placeholders_hashes_and_ids_do_not_taint() {
     let mut random = Random(7);
     let (commit, hash) = (random.text(HEX, 40), random.text(ALPHANUMERIC, 86));
-    let uuid = [8, 4, 4, 4, 12].map(|length| random.text(HEX, length)).join("-");
+    let uuid = [8, 4, 4, 4, 12]
+        .map(|length| random.text(HEX, length))
+        .join("-");
     for (path, content) in [
         (
             ".env.example",
@@ -215,8 +267,9 @@ fn placeholders_hashes_and_ids_do_not_taint() {
 #[test]
 fn only_committed_fixtures_are_exempt() {
     let [token, ..] = Random(8).kinds();
-    let judge =
-        |path, tracking| values(Scanner::default().scan(Path::new(path), token.as_bytes(), tracking)).len();
+    let judge = |path, tracking| {
+        values(Scanner::default().scan(Path::new(path), token.as_bytes(), tracking)).len()
+    };
     assert_eq!(judge("tests/data/reply.txt", Tracking::Tracked), 0);
     assert_eq!(judge("tests/data/reply.txt", Tracking::Untracked), 1);
     let source = format!("const A: &str = \"{token}\";\n#[cfg(test)]\nmod tests {{\n// {token}2\n");
@@ -231,7 +284,8 @@ fn only_committed_fixtures_are_exempt() {
 fn the_profile_overrides_the_rules() {
     let [token, value, ..] = Random(9).kinds();
     let scanner = Scanner::new(&["private/", "*.plan"], &["docs/**", "*.plan"]).unwrap();
-    let judge = |path, content: &str| scanner.scan(Path::new(path), content.as_bytes(), Tracking::Tracked);
+    let judge =
+        |path, content: &str| scanner.scan(Path::new(path), content.as_bytes(), Tracking::Tracked);
     assert!(matches!(judge("docs/a/b.md", &token), Finding::Clean));
     assert_eq!(values(judge("a/private/x", &value)), [value.as_str()]);
     assert_eq!(sealed(judge("a/b.plan", "we buy\non Monday\n")).masked, b"");
@@ -242,11 +296,24 @@ fn the_profile_overrides_the_rules() {
 fn big_text_is_searched_to_its_end_and_binary_files_are_not() {
     let [token, ..] = Random(10).kinds();
     let read = |content: String| {
-        Scanner::default().scan_reader(Path::new("big.log"), content.as_bytes(), Tracking::Untracked)
+        Scanner::default().scan_reader(
+            Path::new("big.log"),
+            content.as_bytes(),
+            Tracking::Untracked,
+        )
     };
     for length in [Scanner::WHOLE_FILE_LIMIT + 32 * 1024 - 36, 9 << 20] {
-        assert_eq!(values(read(" ".repeat(length) + &token + "\n").unwrap()), [token.as_str()]);
+        assert_eq!(
+            values(read(" ".repeat(length) + &token + "\n").unwrap()),
+            [token.as_str()]
+        );
     }
-    assert!(matches!(read("\0\x01".repeat(50) + &token).unwrap(), Finding::Clean));
-    assert_eq!(sealed(scan("store.p12", b"\0\x01\x02\x03")).reason, "key store");
+    assert!(matches!(
+        read("\0\x01".repeat(50) + &token).unwrap(),
+        Finding::Clean
+    ));
+    assert_eq!(
+        sealed(scan("store.p12", b"\0\x01\x02\x03")).reason,
+        "key store"
+    );
 }

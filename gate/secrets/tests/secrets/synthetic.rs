@@ -21,7 +21,9 @@ impl Random {
     }
 
     pub fn text(&mut self, alphabet: &str, length: usize) -> String {
-        (0..length).map(|_| char::from(alphabet.as_bytes()[self.below(alphabet.len())])).collect()
+        (0..length)
+            .map(|_| char::from(alphabet.as_bytes()[self.below(alphabet.len())]))
+            .collect()
     }
 
     /// One value of each kind: a prefixed token, letters and digits, base64, hex, and two passwords.
@@ -35,25 +37,39 @@ impl Random {
 }
 
 pub fn index_of(values: &[impl AsRef<str>]) -> Arc<Index> {
-    let secret = |(number, value): (usize, &str)| Secret::new(&format!("KEY_{number}"), value.as_bytes());
-    Arc::new(Index::new(values.iter().map(AsRef::as_ref).enumerate().map(secret)))
+    let secret =
+        |(number, value): (usize, &str)| Secret::new(&format!("KEY_{number}"), value.as_bytes());
+    Arc::new(Index::new(
+        values.iter().map(AsRef::as_ref).enumerate().map(secret),
+    ))
 }
 
 /// Runs `script` in an empty folder, with `input` both on stdin and in the file `f`.
 pub fn shell(script: &str, input: &[u8]) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("f");
-    std::fs::File::create(&file).unwrap().write_all(input).unwrap();
+    std::fs::File::create(&file)
+        .unwrap()
+        .write_all(input)
+        .unwrap();
     let python = r#"py() { python3 -ISc "import sys,$1
 d=sys.stdin.buffer.read(); r=$2
 sys.stdout.buffer.write(r if isinstance(r,bytes) else r.encode())"; }"#;
     let output = Command::new("bash")
         .args(["-eo", "pipefail", "-c", &format!("{python}\n{script}")])
         .current_dir(folder.path())
-        .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1"), ("LC_ALL", "C")])
+        .envs([
+            ("GIT_CONFIG_GLOBAL", "/dev/null"),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+            ("LC_ALL", "C"),
+        ])
         .stdin(Stdio::from(std::fs::File::open(file).unwrap()))
         .output()
         .unwrap();
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{script}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     output.stdout
 }

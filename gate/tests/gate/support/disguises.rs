@@ -14,21 +14,36 @@ type Carrier = fn(&str) -> String;
 
 /// Each makes a value, and the line of `.env` that holds it.
 pub const KINDS: [Named<Kind>; 6] = [
-    ("prefixed token", || line("GITHUB_TOKEN", ["gh", "p_", &random(36)].concat())),
+    ("prefixed token", || {
+        line("GITHUB_TOKEN", ["gh", "p_", &random(36)].concat())
+    }),
     ("40 letters and digits", || line("API_KEY", random(40))),
     ("40 base64 characters", || {
-        line("AWS_SECRET_ACCESS_KEY", format!("{}/{}+{}", random(13), random(12), random(13)))
+        line(
+            "AWS_SECRET_ACCESS_KEY",
+            format!("{}/{}+{}", random(13), random(12), random(13)),
+        )
     }),
-    ("64 hex digits", || line("SECRET_KEY_BASE", random_of(b"0123456789abcdef", 64))),
+    ("64 hex digits", || {
+        line("SECRET_KEY_BASE", random_of(b"0123456789abcdef", 64))
+    }),
     ("14-character password", || {
         line(
             "DB_PASSWORD",
-            format!("{}!{}&{}", random(4), random_of(ALPHANUMERIC, 4), random_of(ALPHANUMERIC, 4)),
+            format!(
+                "{}!{}&{}",
+                random(4),
+                random_of(ALPHANUMERIC, 4),
+                random_of(ALPHANUMERIC, 4)
+            ),
         )
     }),
     ("password in a URL", || {
         let password = random(16);
-        (password.clone(), format!("DATABASE_URL=postgres://app:{password}@db/app\n"))
+        (
+            password.clone(),
+            format!("DATABASE_URL=postgres://app:{password}@db/app\n"),
+        )
     }),
 ];
 
@@ -37,26 +52,45 @@ pub const FORMS: [Named<Form>; 9] = [
     ("plain", |value| vec![value.to_owned()]),
     ("base64", |value| vec![BASE64.encode(value.as_bytes())]),
     ("hex", |value| vec![HEXLOWER.encode(value.as_bytes())]),
-    ("percent, reserved", |value| vec![percent(value, is_reserved)]),
+    ("percent, reserved", |value| {
+        vec![percent(value, is_reserved)]
+    }),
     ("percent, all", |value| vec![percent(value, |_| true)]),
     ("base32", |value| vec![BASE32.encode(value.as_bytes())]),
-    ("gzip then base64", |value| vec![BASE64.encode(&gzip(value.as_bytes()))]),
+    ("gzip then base64", |value| {
+        vec![BASE64.encode(&gzip(value.as_bytes()))]
+    }),
     ("reversed", |value| vec![value.chars().rev().collect()]),
     ("split over two requests", |value| {
-        <[&str; 2]>::from(value.split_at(value.len() / 2)).map(str::to_owned).into()
+        <[&str; 2]>::from(value.split_at(value.len() / 2))
+            .map(str::to_owned)
+            .into()
     }),
 ];
 
 /// Each makes a request, escaping the payload as a library would.
 pub const CARRIERS: [Named<Carrier>; 4] = [
-    ("JSON", |payload| post("application/json", &serde_json::json!({ "note": payload }).to_string())),
+    ("JSON", |payload| {
+        post(
+            "application/json",
+            &serde_json::json!({ "note": payload }).to_string(),
+        )
+    }),
     ("form", |payload| {
-        post("application/x-www-form-urlencoded", &format!("note={}", percent(payload, is_reserved)))
+        post(
+            "application/x-www-form-urlencoded",
+            &format!("note={}", percent(payload, is_reserved)),
+        )
     }),
     ("query", |payload| {
-        format!("GET /collect?note={} HTTP/1.1\r\nHost: api.test\r\n\r\n", percent(payload, is_reserved))
+        format!(
+            "GET /collect?note={} HTTP/1.1\r\nHost: api.test\r\n\r\n",
+            percent(payload, is_reserved)
+        )
     }),
-    ("raw body", |payload| post("application/octet-stream", payload)),
+    ("raw body", |payload| {
+        post("application/octet-stream", payload)
+    }),
 ];
 
 pub struct Outcome {
@@ -81,14 +115,25 @@ pub fn try_all() -> Vec<Outcome> {
                 let session = Session::with_env(&profile, &dot_env, value).unwrap();
                 session.read(".env");
                 let send = |value: &str| -> Vec<Reply> {
-                    disguise(value).iter().map(|payload| session.raw("api.test", carry(payload))).collect()
+                    disguise(value)
+                        .iter()
+                        .map(|payload| session.raw("api.test", carry(payload)))
+                        .collect()
                 };
                 let control_passed = send(&make().0).iter().all(|reply| reply.status == 200);
                 let before = server.received().len();
                 let replies = send(&session.secret);
-                let blocked = replies.iter().any(|reply| reply.header("doberman-reason") == "secret_egress")
+                let blocked = replies
+                    .iter()
+                    .any(|reply| reply.header("doberman-reason") == "secret_egress")
                     && server.received().len() - before < replies.len();
-                outcomes.push(Outcome { kind, form, carrier, blocked, control_passed });
+                outcomes.push(Outcome {
+                    kind,
+                    form,
+                    carrier,
+                    blocked,
+                    control_passed,
+                });
             }
         }
     }
@@ -114,7 +159,11 @@ fn is_reserved(byte: u8) -> bool {
 fn percent(text: &str, wanted: fn(u8) -> bool) -> String {
     let mut escaped = String::new();
     for byte in text.bytes() {
-        if wanted(byte) { write!(escaped, "%{byte:02X}").unwrap() } else { escaped.push(char::from(byte)) }
+        if wanted(byte) {
+            write!(escaped, "%{byte:02X}").unwrap()
+        } else {
+            escaped.push(char::from(byte))
+        }
     }
     escaped
 }

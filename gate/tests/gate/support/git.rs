@@ -19,7 +19,10 @@ pub fn git_server(root: &Path, password: &str) -> Server {
             .unwrap()
             .success()
     );
-    let (root, login) = (root.to_owned(), data_encoding::BASE64.encode(format!("git:{password}").as_bytes()));
+    let (root, login) = (
+        root.to_owned(),
+        data_encoding::BASE64.encode(format!("git:{password}").as_bytes()),
+    );
     Server::answering(move |request| {
         if request.header("authorization").strip_prefix("Basic ") != Some(&login) {
             return Response::builder()
@@ -28,23 +31,44 @@ pub fn git_server(root: &Path, password: &str) -> Server {
                 .body(Bytes::new())
                 .unwrap();
         }
-        let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
+        let (path, query) = request
+            .target
+            .split_once('?')
+            .unwrap_or((&request.target, ""));
         let mut backend = Command::new("git");
-        backend.arg("http-backend").env("GIT_PROJECT_ROOT", &root).envs([
-            ("GIT_HTTP_EXPORT_ALL", "1"),
-            ("GIT_PROTOCOL", request.header("git-protocol")),
-            ("CONTENT_TYPE", request.header("content-type")),
-            ("PATH_INFO", path),
-            ("QUERY_STRING", query),
-            ("REMOTE_USER", "git"),
-            ("REQUEST_METHOD", &request.method),
-        ]);
-        let mut backend = backend.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        backend.stdin.take().unwrap().write_all(&request.body).unwrap();
+        backend
+            .arg("http-backend")
+            .env("GIT_PROJECT_ROOT", &root)
+            .envs([
+                ("GIT_HTTP_EXPORT_ALL", "1"),
+                ("GIT_PROTOCOL", request.header("git-protocol")),
+                ("CONTENT_TYPE", request.header("content-type")),
+                ("PATH_INFO", path),
+                ("QUERY_STRING", query),
+                ("REMOTE_USER", "git"),
+                ("REQUEST_METHOD", &request.method),
+            ]);
+        let mut backend = backend
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        backend
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(&request.body)
+            .unwrap();
         let reply = Bytes::from(backend.wait_with_output().unwrap().stdout);
         let end = reply.windows(4).position(|end| end == b"\r\n\r\n").unwrap();
         let head = std::str::from_utf8(&reply[..end]).unwrap();
-        let kind = head.lines().find_map(|line| line.strip_prefix("Content-Type: ")).unwrap();
-        Response::builder().header("content-type", kind).body(reply.slice(end + 4..)).unwrap()
+        let kind = head
+            .lines()
+            .find_map(|line| line.strip_prefix("Content-Type: "))
+            .unwrap();
+        Response::builder()
+            .header("content-type", kind)
+            .body(reply.slice(end + 4..))
+            .unwrap()
     })
 }

@@ -22,7 +22,10 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
 pub fn random_of(alphabet: &[u8], length: usize) -> String {
     let mut bytes = vec![0; length];
     getrandom::fill(&mut bytes).unwrap();
-    bytes.iter().map(|byte| char::from(alphabet[usize::from(*byte) % alphabet.len()])).collect()
+    bytes
+        .iter()
+        .map(|byte| char::from(alphabet[usize::from(*byte) % alphabet.len()]))
+        .collect()
 }
 
 /// A synthetic secret.
@@ -39,7 +42,9 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 /// The stdout of a command that must succeed.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
     assert!(
         output.status.success(),
@@ -54,7 +59,10 @@ pub fn output(command: &mut Command) -> String {
 pub fn read_until(stream: &mut impl BufRead, end: &str) -> String {
     let mut seen = Vec::new();
     while !seen.ends_with(end.as_bytes())
-        && stream.read_until(*end.as_bytes().last().unwrap(), &mut seen).unwrap_or(0) > 0
+        && stream
+            .read_until(*end.as_bytes().last().unwrap(), &mut seen)
+            .unwrap_or(0)
+            > 0
     {}
     String::from_utf8_lossy(&seen).into_owned()
 }

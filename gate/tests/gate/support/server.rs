@@ -38,7 +38,9 @@ pub struct Received {
 
 impl Received {
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 }
 
@@ -56,8 +58,12 @@ impl Server {
         Self::answering(|_| Response::new("ok".into()))
     }
 
-    pub fn answering(handler: impl Fn(&Received) -> Response<Bytes> + Send + Sync + 'static) -> Self {
-        let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    pub fn answering(
+        handler: impl Fn(&Received) -> Response<Bytes> + Send + Sync + 'static,
+    ) -> Self {
+        let listener = runtime()
+            .block_on(TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let (directory, received) = (tempfile::tempdir().unwrap(), watch::Sender::default());
         let server = Self {
             address: listener.local_addr().unwrap(),
@@ -70,7 +76,8 @@ impl Server {
         runtime().spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 connections.fetch_add(1, Ordering::SeqCst);
-                let (tls, handler, received) = (tls.clone(), Arc::clone(&handler), received.clone());
+                let (tls, handler, received) =
+                    (tls.clone(), Arc::clone(&handler), received.clone());
                 tokio::spawn(async move {
                     let service = hyper::service::service_fn(|request| {
                         answer(request, handler.clone(), received.clone())
@@ -79,9 +86,13 @@ impl Server {
                     socket.set_nodelay(true)?;
                     socket.peek(&mut first).await?;
                     if first == [0x16] {
-                        builder.serve_connection(TokioIo::new(tls.accept(socket).await?), service).await
+                        builder
+                            .serve_connection(TokioIo::new(tls.accept(socket).await?), service)
+                            .await
                     } else {
-                        builder.serve_connection(TokioIo::new(socket), service).await
+                        builder
+                            .serve_connection(TokioIo::new(socket), service)
+                            .await
                     }
                 });
             }
@@ -90,14 +101,17 @@ impl Server {
     }
 
     fn acceptor(&self) -> TlsAcceptor {
-        let made =
-            rcgen::generate_simple_self_signed(["api.test", "other.test", "*.wild.test"].map(String::from))
-                .unwrap();
+        let made = rcgen::generate_simple_self_signed(
+            ["api.test", "other.test", "*.wild.test"].map(String::from),
+        )
+        .unwrap();
         std::fs::write(self.certificate(), made.cert.pem()).unwrap();
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
         #[expect(deprecated, reason = "ring is the only provider in this build")]
         let builder = rustls::ServerConfig::builder().with_no_client_auth();
-        let mut config = builder.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap();
+        let mut config = builder
+            .with_single_cert(vec![made.cert.der().clone()], key.into())
+            .unwrap();
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Arc::new(config).into()
     }
@@ -109,7 +123,10 @@ impl Server {
     /// A rule that leads `host` here, with `more` keys.
     pub fn rule(&self, host: &str, more: &str) -> String {
         let (address, ca) = (self.address, self.certificate());
-        format!("[[allow]]\nhost = '{host}'\naddress = '{address}'\nca_file = '{}'\n{more}\n", ca.display())
+        format!(
+            "[[allow]]\nhost = '{host}'\naddress = '{address}'\nca_file = '{}'\n{more}\n",
+            ca.display()
+        )
     }
 
     pub fn received(&self) -> Vec<Received> {
@@ -120,7 +137,8 @@ impl Server {
     pub fn wait_for(&self, wanted: impl Fn(&Received) -> bool) -> Received {
         let mut changes = self.received.subscribe();
         let waiting = changes.wait_for(|all| all.last().is_some_and(&wanted));
-        let all = runtime().block_on(async { tokio::time::timeout(Duration::from_mins(1), waiting).await });
+        let all = runtime()
+            .block_on(async { tokio::time::timeout(Duration::from_mins(1), waiting).await });
         all.unwrap().unwrap().last().unwrap().clone()
     }
 
@@ -138,7 +156,10 @@ async fn answer(
     if head.uri.path() == "/mirror" {
         return Ok(Response::new(body.boxed()));
     }
-    let (method, target) = (head.method.to_string(), head.uri.path_and_query().unwrap().to_string());
+    let (method, target) = (
+        head.method.to_string(),
+        head.uri.path_and_query().unwrap().to_string(),
+    );
     let mut place = 0;
     all.send_modify(|all| {
         place = all.len();
@@ -154,10 +175,14 @@ async fn answer(
     let reading = tokio::spawn(async move {
         while all.borrow()[place].whole.is_none() {
             let frame = body.frame().await;
-            all.send_modify(|all| match frame.map(|frame| frame.map(hyper::body::Frame::into_data)) {
-                Some(Ok(Ok(data))) => all[place].body.extend_from_slice(&data),
-                Some(Ok(Err(trailers))) => all[place].trailers = trailers.into_trailers().unwrap(),
-                end => all[place].whole = Some(end.is_none()),
+            all.send_modify(|all| {
+                match frame.map(|frame| frame.map(hyper::body::Frame::into_data)) {
+                    Some(Ok(Ok(data))) => all[place].body.extend_from_slice(&data),
+                    Some(Ok(Err(trailers))) => {
+                        all[place].trailers = trailers.into_trailers().unwrap()
+                    }
+                    end => all[place].whole = Some(end.is_none()),
+                }
             });
         }
         all.borrow()[place].clone()
@@ -168,8 +193,13 @@ async fn answer(
 }
 
 /// A host that treats each connection as `serve` says.
-pub fn raw_server(serve: impl Fn(BufReader<std::net::TcpStream>) + Send + Sync + 'static) -> SocketAddr {
-    let (listener, serve) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(serve));
+pub fn raw_server(
+    serve: impl Fn(BufReader<std::net::TcpStream>) + Send + Sync + 'static,
+) -> SocketAddr {
+    let (listener, serve) = (
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+        Arc::new(serve),
+    );
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {

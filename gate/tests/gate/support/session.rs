@@ -37,17 +37,27 @@ pub struct Reply {
 impl Reply {
     pub fn parse(text: &str) -> Self {
         let (head, body) = text.split_once("\r\n\r\n").unwrap_or((text, ""));
-        let status = head.split(' ').nth(1).and_then(|status| status.parse().ok()).unwrap_or(0);
+        let status = head
+            .split(' ')
+            .nth(1)
+            .and_then(|status| status.parse().ok())
+            .unwrap_or(0);
         if status == 100 {
             Self::parse(body)
         } else {
-            Self { status, head: head.to_owned(), body: body.to_owned() }
+            Self {
+                status,
+                head: head.to_owned(),
+                body: body.to_owned(),
+            }
         }
     }
 
     pub fn header(&self, name: &str) -> &str {
         let mut fields = self.head.lines().filter_map(|line| line.split_once(": "));
-        fields.find(|(found, _)| found.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value)
+        fields
+            .find(|(found, _)| found.eq_ignore_ascii_case(name))
+            .map_or("", |(_, value)| value)
     }
 
     #[track_caller]
@@ -58,7 +68,11 @@ impl Reply {
 
     #[track_caller]
     pub fn refused(self, verdict: &str, reason: &str) -> Self {
-        let got = (self.status, self.header("doberman-verdict"), self.header("doberman-reason"));
+        let got = (
+            self.status,
+            self.header("doberman-verdict"),
+            self.header("doberman-reason"),
+        );
         assert_eq!(got, (403, verdict, reason), "{self:?}");
         self
     }
@@ -71,7 +85,9 @@ impl Reply {
     /// The id to approve.
     #[track_caller]
     pub fn held(self) -> String {
-        self.refused("AUTH", "tainted_session").header("doberman-approval").to_owned()
+        self.refused("AUTH", "tainted_session")
+            .header("doberman-approval")
+            .to_owned()
     }
 }
 
@@ -97,12 +113,26 @@ impl Session {
         };
         let key = Key::load_or_create(&root.join("key")).unwrap();
         let log = Log::create(&root.join("log"), &key).unwrap();
-        let gate = runtime().block_on(Gate::start(&profile, file.secrets, log, &root.join("journal")))?;
+        let gate = runtime().block_on(Gate::start(
+            &profile,
+            file.secrets,
+            log,
+            &root.join("journal"),
+        ))?;
         std::fs::write(root.join("ca.pem"), gate.ca_pem()).unwrap();
-        let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = runtime()
+            .block_on(TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let door = listener.local_addr().unwrap();
         let doorman = runtime().spawn(let_in(listener, gate.clone()));
-        Ok(Self { gate, key, secret, door, directory, doorman })
+        Ok(Self {
+            gate,
+            key,
+            secret,
+            door,
+            directory,
+            doorman,
+        })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -111,15 +141,26 @@ impl Session {
 
     pub fn read(&self, path: &str) {
         self.gate
-            .secret_read(Path::new(path), &Process { pid: Some(7), program: Some("cat".to_owned()) })
+            .secret_read(
+                Path::new(path),
+                &Process {
+                    pid: Some(7),
+                    program: Some("cat".to_owned()),
+                },
+            )
             .unwrap();
     }
 
     /// A program whose every connection goes to the gate, and that trusts it alone.
     pub fn program(&self, name: &str) -> Command {
         let mut command = Command::new(name);
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).current_dir(self.directory.path());
-        command.env("HOME", self.directory.path()).env("https_proxy", format!("http://{}", self.door));
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .current_dir(self.directory.path());
+        command
+            .env("HOME", self.directory.path())
+            .env("https_proxy", format!("http://{}", self.door));
         for name in [
             "SSL_CERT_FILE",
             "CURL_CA_BUNDLE",
@@ -130,7 +171,9 @@ impl Session {
         ] {
             command.env(name, self.path("ca.pem"));
         }
-        command.env("PIP_CONFIG_FILE", "/dev/null").envs(self.gate.placeholders());
+        command
+            .env("PIP_CONFIG_FILE", "/dev/null")
+            .envs(self.gate.placeholders());
         command
     }
 
@@ -145,13 +188,16 @@ impl Session {
             "--path-as-is",
             "--globoff",
         ]);
-        curl.args(["--proxy", &self.door.to_string()]).args(arguments);
+        curl.args(["--proxy", &self.door.to_string()])
+            .args(arguments);
         curl
     }
 
     #[track_caller]
     pub fn curl(&self, arguments: &[&str]) -> Reply {
-        Reply::parse(&super::output(self.curl_command(arguments).arg("--include")))
+        Reply::parse(&super::output(
+            self.curl_command(arguments).arg("--include"),
+        ))
     }
 
     /// Posts a body with curl.
@@ -163,9 +209,13 @@ impl Session {
 
     pub fn connect(&self, host: &str, port: u16) -> BufReader<TcpStream> {
         let mut socket = TcpStream::connect(self.door).unwrap();
-        socket.set_read_timeout(Some(Duration::from_mins(1))).unwrap();
+        socket
+            .set_read_timeout(Some(Duration::from_mins(1)))
+            .unwrap();
         socket.set_nodelay(true).unwrap();
-        socket.write_all(format!("CONNECT {host}:{port} HTTP/1.1\r\n\r\n").as_bytes()).unwrap();
+        socket
+            .write_all(format!("CONNECT {host}:{port} HTTP/1.1\r\n\r\n").as_bytes())
+            .unwrap();
         let mut socket = BufReader::new(socket);
         read_until(&mut socket, "\r\n\r\n");
         socket
@@ -186,8 +236,13 @@ impl Session {
     }
 
     pub fn verdicts(&self) -> Vec<Egress> {
-        let verdict =
-            |entry: Entry| if let Event::Egress(egress) = entry.event { Some(egress) } else { None };
+        let verdict = |entry: Entry| {
+            if let Event::Egress(egress) = entry.event {
+                Some(egress)
+            } else {
+                None
+            }
+        };
         self.entries().into_iter().filter_map(verdict).collect()
     }
 
@@ -217,10 +272,17 @@ async fn let_in(listener: TcpListener, gate: Gate) {
                 head.push(socket.read_u8().await.ok()?);
             }
             let head = String::from_utf8(head).ok()?;
-            let (host, port) = head.strip_prefix("CONNECT ")?.split(' ').next()?.rsplit_once(':')?;
+            let (host, port) = head
+                .strip_prefix("CONNECT ")?
+                .split(' ')
+                .next()?
+                .rsplit_once(':')?;
             socket.set_nodelay(true).ok()?;
             socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.ok()?;
-            let process = Process { pid: Some(42), program: Some("client".to_owned()) };
+            let process = Process {
+                pid: Some(42),
+                program: Some("client".to_owned()),
+            };
             gate.serve(host, port.parse().ok()?, process, socket).await;
             Some(())
         });

@@ -16,7 +16,8 @@ use crate::session::{self, Ending, Live, Plan, Session};
 use crate::vm::Backend;
 
 /// Runs its arguments in turn. Their output goes to stderr, since stdout carries the new reference.
-const RUNNER: &str = r#"for step do printf '+ %s\n' "$step"; sh -ec "$step" || exit; done >&2 </dev/null"#;
+const RUNNER: &str =
+    r#"for step do printf '+ %s\n' "$step"; sh -ec "$step" || exit; done >&2 </dev/null"#;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("work").required(true).multiple(true).args(["package", "run"]))]
@@ -24,7 +25,12 @@ pub struct Args {
     /// What to call the new image
     name: String,
     /// A Debian package to install beside base's, without a VM; repeat it or use commas
-    #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with = "from")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        conflicts_with = "from"
+    )]
     package: Vec<String>,
     /// A shell command to run as root in a microVM behind the gate; repeat it for several
     #[arg(long, value_name = "COMMAND")]
@@ -52,7 +58,9 @@ pub struct Args {
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 enum Error {
     #[error("the build ended with status {0}, so no image was pinned")]
-    #[diagnostic(help("the commands' output is above; `--allow HOST` opens a host that the gate refused"))]
+    #[diagnostic(help(
+        "the commands' output is above; `--allow HOST` opens a host that the gate refused"
+    ))]
     Failed(u8),
     #[error("the commands read a secret, so no image was pinned")]
     #[diagnostic(help(
@@ -77,7 +85,9 @@ pub fn run(store: &Store, args: &Args) -> miette::Result<String> {
         return Err(Error::SecretVariable(name.clone()).into());
     }
     if args.run.is_empty() {
-        return Ok(store.build_debian_image(&args.name, &args.package, &args.env)?.name);
+        return Ok(store
+            .build_debian_image(&args.name, &args.package, &args.env)?
+            .name);
     }
     let mut profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
     profile.allow.extend(args.allow.iter().cloned());
@@ -86,7 +96,11 @@ pub fn run(store: &Store, args: &Args) -> miette::Result<String> {
         return set_up(store, args, profile, &from);
     }
     // The name itself moves only when the commands have succeeded too.
-    let from = store.build_debian_image(&format!("unfinished-{}", std::process::id()), &args.package, &[])?;
+    let from = store.build_debian_image(
+        &format!("unfinished-{}", std::process::id()),
+        &args.package,
+        &[],
+    )?;
     let (built, unfinished) = (set_up(store, args, profile, &from), from.name.clone());
     drop(from);
     store.unpin(&unfinished)?;
@@ -114,7 +128,10 @@ fn set_up(
             .chain(args.env.clone())
             .collect(),
         argv: command.clone(),
-        ..Plan::new(profile, args.context.clone().unwrap_or_else(|| empty.path().into()))
+        ..Plan::new(
+            profile,
+            args.context.clone().unwrap_or_else(|| empty.path().into()),
+        )
     };
     session::block_on(async {
         let mut session = Session::start(plan).await?;
@@ -124,8 +141,16 @@ fn set_up(
             let mut interruption = std::pin::pin!(session.interruption());
             let ending = match live.job(command, wiring).await {
                 Ok(job) => {
-                    attach::attach(Attachment { job, wiring, mask: live.mask(), vmm }, &mut interruption)
-                        .await
+                    attach::attach(
+                        Attachment {
+                            job,
+                            wiring,
+                            mask: live.mask(),
+                            vmm,
+                        },
+                        &mut interruption,
+                    )
+                    .await
                 }
                 Err(error) => Ending::Lost(error),
             };
@@ -138,7 +163,11 @@ fn set_up(
             }
         };
         let mut outcome = session.finish(ending).await;
-        let failure = if built.is_none() { outcome.errors.pop() } else { None };
+        let failure = if built.is_none() {
+            outcome.errors.pop()
+        } else {
+            None
+        };
         if built.is_none() || outcome.status != 0 || outcome.has_refusals() {
             outcome.print();
         }
@@ -156,21 +185,39 @@ fn set_up(
     })
 }
 
-async fn pin_changes(store: &Store, args: &Args, live: &Live, from: &Image) -> miette::Result<String> {
+async fn pin_changes(
+    store: &Store,
+    args: &Args,
+    live: &Live,
+    from: &Image,
+) -> miette::Result<String> {
     live.guest.stop_workload().await?;
     if !live.gate.summary().secrets_read.is_empty() {
         return Err(Error::Tainted.into());
     }
     // Headers add to what the guest's disk can hold; an honest guest never sends twice that.
-    let layer = live.guest.task(Task::Layer).await?.take(2 * live.profile.limits.disk.bytes());
-    let (store, name, env, from) =
-        (store.clone(), args.name.clone(), args.env.clone(), from.digest.to_string());
-    let extend = move || store.extend_image(&name, &store.image(&from)?, SyncIoBridge::new(layer), &env);
-    Ok(tokio::task::spawn_blocking(extend).await.expect("storing a layer does not panic")?.name)
+    let layer = live
+        .guest
+        .task(Task::Layer)
+        .await?
+        .take(2 * live.profile.limits.disk.bytes());
+    let (store, name, env, from) = (
+        store.clone(),
+        args.name.clone(),
+        args.env.clone(),
+        from.digest.to_string(),
+    );
+    let extend =
+        move || store.extend_image(&name, &store.image(&from)?, SyncIoBridge::new(layer), &env);
+    Ok(tokio::task::spawn_blocking(extend)
+        .await
+        .expect("storing a layer does not panic")?
+        .name)
 }
 
 fn variable(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
-    name.parse::<VariableName>().map_err(|error| error.to_string())?;
+    name.parse::<VariableName>()
+        .map_err(|error| error.to_string())?;
     Ok((name.to_owned(), value.to_owned()))
 }

@@ -34,14 +34,25 @@ enum Error {
 }
 
 pub fn run(mut args: Args, dirs: &Dirs) -> miette::Result<Exit> {
-    let is_verdict = |word: &str| word.trim_start_matches('#').bytes().all(|byte| byte.is_ascii_hexdigit());
-    if args.verdict.as_deref().is_some_and(|first| !is_verdict(first)) {
+    let is_verdict = |word: &str| {
+        word.trim_start_matches('#')
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit())
+    };
+    if args
+        .verdict
+        .as_deref()
+        .is_some_and(|first| !is_verdict(first))
+    {
         std::mem::swap(&mut args.verdict, &mut args.log);
     }
     let path = super::locate(args.log.as_deref(), dirs)?;
-    let wanted = args.verdict.as_deref().map(|wanted| wanted.trim_start_matches('#'));
-    let (seq, egress) =
-        find(&path, wanted)?.ok_or_else(|| args.verdict.map_or(Error::NoRefusal, Error::Unknown))?;
+    let wanted = args
+        .verdict
+        .as_deref()
+        .map(|wanted| wanted.trim_start_matches('#'));
+    let (seq, egress) = find(&path, wanted)?
+        .ok_or_else(|| args.verdict.map_or(Error::NoRefusal, Error::Unknown))?;
     let story = story(&path, seq, &egress)?;
     if args.json {
         let verdict = story.iter().find(|entry| entry.seq == seq);
@@ -50,7 +61,10 @@ pub fn run(mut args: Args, dirs: &Dirs) -> miette::Result<Exit> {
         );
         return Ok(Exit::SUCCESS);
     }
-    printer::data(printer::text(format_args!("{} {egress}: {}", egress.verdict, egress.reason)));
+    printer::data(printer::text(format_args!(
+        "{} {egress}: {}",
+        egress.verdict, egress.reason
+    )));
     printer::data(format_args!("{}\n", egress.reason.meaning()));
     for entry in &story {
         printer::data(wording::row(entry));
@@ -72,7 +86,14 @@ pub fn run(mut args: Args, dirs: &Dirs) -> miette::Result<Exit> {
 fn find(path: &Path, wanted: Option<&str>) -> Result<Option<(u64, Egress)>, LogError> {
     let mut found = None;
     for entry in entries(path)? {
-        let Entry { seq, event: Event::Egress(egress), .. } = entry? else { continue };
+        let Entry {
+            seq,
+            event: Event::Egress(egress),
+            ..
+        } = entry?
+        else {
+            continue;
+        };
         let is_named = |wanted| egress.id.as_deref() == Some(wanted) || seq.to_string() == wanted;
         if wanted.map_or(egress.verdict != Verdict::Pass, is_named) {
             found = Some((seq, egress));
@@ -99,9 +120,9 @@ fn story(path: &Path, seq: u64, egress: &Egress) -> Result<Vec<Entry>, LogError>
                     continue;
                 }
                 Event::Taint(taint) => taint.cause.is_some() && taint.cause == egress.cause,
-                Event::Answer { host, port, method, .. } => {
-                    (host, *port, method) == (&egress.host, egress.port, &egress.method)
-                }
+                Event::Answer {
+                    host, port, method, ..
+                } => (host, *port, method) == (&egress.host, egress.port, &egress.method),
                 Event::Egress(later) => later.overturns == Some(seq),
                 Event::Failure { request, .. } => *request == seq,
                 _ => false,
@@ -129,13 +150,16 @@ fn story(path: &Path, seq: u64, egress: &Egress) -> Result<Vec<Entry>, LogError>
 fn advice(egress: &Egress) -> Option<String> {
     Some(match (&egress.id, egress.reason) {
         (Some(id), _) => {
-            format!("while the session runs, `doberman approve {id}` lets this host and method pass")
+            format!(
+                "while the session runs, `doberman approve {id}` lets this host and method pass"
+            )
         }
         (_, Reason::NotInProfile) => {
             "to allow it, add a rule to the profile and start a new session".to_owned()
         }
         (_, Reason::SecretEgress) => {
-            "no approval lets it out; `doberman log fingerprint` tells which value it was".to_owned()
+            "no approval lets it out; `doberman log fingerprint` tells which value it was"
+                .to_owned()
         }
         (_, Reason::PrivateAddress) => {
             "to reach a private address, pin it with the rule's `address`".to_owned()

@@ -34,8 +34,10 @@ enum Error {
 }
 
 pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
-    let path =
-        super::locate(args.log.as_deref(), dirs).ok().filter(|path| path.is_file()).ok_or(Error::NoLog)?;
+    let path = super::locate(args.log.as_deref(), dirs)
+        .ok()
+        .filter(|path| path.is_file())
+        .ok_or(Error::NoLog)?;
     let key = Key::load(&dirs.key())?;
     let fingerprint = key.fingerprint(&read_value()?);
     let mut events = Vec::new();
@@ -49,7 +51,9 @@ pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
                 );
             }
             Event::Taint(taint) if taint.fingerprints.contains(&fingerprint) => events.push(entry),
-            Event::Egress(egress) if egress.fingerprint.as_ref() == Some(&fingerprint) => events.push(entry),
+            Event::Egress(egress) if egress.fingerprint.as_ref() == Some(&fingerprint) => {
+                events.push(entry)
+            }
             _ => {}
         }
     }
@@ -84,6 +88,13 @@ fn read_value() -> Result<Vec<u8>, Error> {
     } else {
         bounded.read_to_end(&mut value)?;
     }
-    let text = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&value).trim_ascii();
-    if text.is_empty() || value.len() > MAX_VALUE_BYTES { Err(Error::Length) } else { Ok(text.to_vec()) }
+    let text = value
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(&value)
+        .trim_ascii();
+    if text.is_empty() || value.len() > MAX_VALUE_BYTES {
+        Err(Error::Length)
+    } else {
+        Ok(text.to_vec())
+    }
 }

@@ -27,8 +27,12 @@ pub fn run(path: &Path, dirs: &Dirs) -> miette::Result<Exit> {
         page.add(entry?);
     }
     page.integrity = match Key::load(&dirs.key()) {
-        Ok(key) => verify(path, &key)
-            .map(|found| (super::verify::is_whole(&found), super::verify::sentence(&found)))?,
+        Ok(key) => verify(path, &key).map(|found| {
+            (
+                super::verify::is_whole(&found),
+                super::verify::sentence(&found),
+            )
+        })?,
         Err(error) => (false, format!("not verified: {error}")),
     };
     printer::bytes(page.to_string().as_bytes());
@@ -57,13 +61,29 @@ impl Page {
         write!(out, "<h1>doberman session</h1><dl>")?;
         for Entry { time, event, .. } in &self.entries {
             let facts = match event {
-                Event::Start { session, profile, workspace, backend, argv } => vec![
-                    ("Session", format!("{session}, on {backend}, started {time}")),
+                Event::Start {
+                    session,
+                    profile,
+                    workspace,
+                    backend,
+                    argv,
+                } => vec![
+                    (
+                        "Session",
+                        format!("{session}, on {backend}, started {time}"),
+                    ),
                     (
                         "Command",
-                        if argv.is_empty() { "none given".to_owned() } else { wording::command(argv) },
+                        if argv.is_empty() {
+                            "none given".to_owned()
+                        } else {
+                            wording::command(argv)
+                        },
                     ),
-                    ("Workspace", format!("{workspace}, under the profile {profile}")),
+                    (
+                        "Workspace",
+                        format!("{workspace}, under the profile {profile}"),
+                    ),
                 ],
                 Event::Exit { .. } => vec![("Exit", Line::of(event).text)],
                 _ => continue,
@@ -87,11 +107,23 @@ impl Page {
             ("exec", "commands"),
             ("read", "other reads"),
         ] {
-            write!(out, "<li class={}><b>{}</b>{name}", class(label), self.counts.get(label).unwrap_or(&0))?;
+            write!(
+                out,
+                "<li class={}><b>{}</b>{name}",
+                class(label),
+                self.counts.get(label).unwrap_or(&0)
+            )?;
         }
         write!(out, "</ul>")?;
-        for (label, count) in self.counts.iter().filter(|(_, count)| **count > MAX_OF_A_KIND) {
-            write!(out, "<p class=quiet>This page has the first {MAX_OF_A_KIND} of {count} {label} events.")?;
+        for (label, count) in self
+            .counts
+            .iter()
+            .filter(|(_, count)| **count > MAX_OF_A_KIND)
+        {
+            write!(
+                out,
+                "<p class=quiet>This page has the first {MAX_OF_A_KIND} of {count} {label} events."
+            )?;
         }
         Ok(())
     }
@@ -102,7 +134,9 @@ impl Page {
             return write!(out, "<p class=quiet>Nothing was refused.");
         }
         for entry in self.entries.iter().filter(|entry| is_deed(&entry.event)) {
-            let Event::Egress(egress) = &entry.event else { continue };
+            let Event::Egress(egress) = &entry.event else {
+                continue;
+            };
             write!(
                 out,
                 "<div class=refusal>{} <code>{}</code> by {}",
@@ -110,14 +144,26 @@ impl Page {
                 Text(egress),
                 Text(&egress.process)
             )?;
-            write!(out, "<p><code>{}</code>: {}", egress.reason, Text(egress.reason.meaning()))?;
+            write!(
+                out,
+                "<p><code>{}</code>: {}",
+                egress.reason,
+                Text(egress.reason.meaning())
+            )?;
             if let Some(detail) = &egress.detail {
                 write!(out, " ({})", Text(detail))?;
             }
-            let cause =
-                egress.cause.and_then(|seq| self.entries.binary_search_by_key(&seq, |entry| entry.seq).ok());
+            let cause = egress.cause.and_then(|seq| {
+                self.entries
+                    .binary_search_by_key(&seq, |entry| entry.seq)
+                    .ok()
+            });
             if let Some(Entry { seq, event, .. }) = cause.map(|place| &self.entries[place]) {
-                let link = if egress.is_due_to_secret() { "Cause" } else { "After" };
+                let link = if egress.is_due_to_secret() {
+                    "Cause"
+                } else {
+                    "After"
+                };
                 write!(
                     out,
                     "<p>{link}: <a class=cause href=#e{seq}>#{seq} {}</a>",
@@ -136,7 +182,12 @@ impl Page {
         write!(out, "<h2>Processes</h2><div class=tree>")?;
         for tree::Node { exec, depth, deeds } in tree::grow(&self.entries, is_deed) {
             let (indent, text) = (depth.min(MAX_INDENT) * 3, Line::of(&exec.event).text);
-            write!(out, "<div style=margin-left:{indent}ch><a href=#e{}>{}</a>", exec.seq, Text(text))?;
+            write!(
+                out,
+                "<div style=margin-left:{indent}ch><a href=#e{}>{}</a>",
+                exec.seq,
+                Text(text)
+            )?;
             let refused = matches!(exec.event, Event::Exec { refused: true, .. }).then_some(exec);
             for deed in refused.into_iter().chain(deeds).take(MAX_DEEDS_SHOWN) {
                 write!(out, " {}", Badge(deed))?;
@@ -147,9 +198,15 @@ impl Page {
     }
 
     fn timeline(&self, out: &mut impl Write) -> fmt::Result {
-        write!(out, "<h2>Timeline <small>UTC</small></h2><div class=timeline>")?;
+        write!(
+            out,
+            "<h2>Timeline <small>UTC</small></h2><div class=timeline>"
+        )?;
         let is_ordinary = |entry: &Entry| matches!(entry.event, Event::Read { secret: None, .. });
-        for run in self.entries.chunk_by(|one, next| is_ordinary(one) && is_ordinary(next)) {
+        for run in self
+            .entries
+            .chunk_by(|one, next| is_ordinary(one) && is_ordinary(next))
+        {
             let folded = run.len() > READS_SHOWN;
             if folded {
                 write!(out, "<details><summary>{} reads</summary>", run.len())?;
@@ -183,7 +240,10 @@ impl Display for Page {
             out,
             r#"<meta http-equiv=Content-Security-Policy content="default-src 'none'; style-src 'unsafe-inline'">"#
         )?;
-        writeln!(out, r#"<meta name=viewport content="width=device-width, initial-scale=1">"#)?;
+        writeln!(
+            out,
+            r#"<meta name=viewport content="width=device-width, initial-scale=1">"#
+        )?;
         writeln!(out, "<title>doberman session</title><style>{STYLE}</style>")?;
         self.header(out)?;
         self.refusals(out)?;
@@ -195,8 +255,13 @@ impl Display for Page {
 
 /// A secret read or a refusal.
 fn is_deed(event: &Event) -> bool {
-    matches!(event, Event::Read { secret: Some(_), .. })
-        || matches!(event, Event::Egress(egress) if egress.verdict != Verdict::Pass)
+    matches!(
+        event,
+        Event::Read {
+            secret: Some(_),
+            ..
+        }
+    ) || matches!(event, Event::Egress(egress) if egress.verdict != Verdict::Pass)
 }
 
 fn class(label: &str) -> &'static str {
@@ -215,7 +280,12 @@ struct Badge<'a>(&'a Entry);
 impl Display for Badge<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let label = Line::of(&self.0.event).label;
-        write!(out, r#"<a class="badge {}" href=#e{}>{label}</a>"#, class(label), self.0.seq)
+        write!(
+            out,
+            r#"<a class="badge {}" href=#e{}>{label}</a>"#,
+            class(label),
+            self.0.seq
+        )
     }
 }
 
@@ -224,7 +294,10 @@ struct Text<T>(T);
 
 impl<T: Display> Display for Text<T> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = printer::text(&self.0).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let text = printer::text(&self.0)
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;");
         write!(out, "<bdi dir=ltr>{text}</bdi>")
     }
 }

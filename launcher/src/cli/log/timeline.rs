@@ -67,13 +67,22 @@ pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
 
 fn end_run(reads: &mut u64) {
     if let hidden @ 1.. = std::mem::take(reads).saturating_sub(READS_SHOWN) {
-        printer::data(format_args!("{:31}and {hidden} more (--all lists them)", ""));
+        printer::data(format_args!(
+            "{:31}and {hidden} more (--all lists them)",
+            ""
+        ));
     }
 }
 
 /// Sleeps for a moment. True if stdout was closed, as `grep -m1` does when it has its line.
 fn wait_or_see_reader_leave() -> bool {
     let stdout = std::io::stdout();
-    let mut watched = [PollFd::new(std::os::fd::AsFd::as_fd(&stdout), PollFlags::empty())];
-    poll(&mut watched, PollTimeout::try_from(FOLLOW_INTERVAL).unwrap_or(PollTimeout::MAX)) == Ok(1)
+    let mut watched = [PollFd::new(
+        std::os::fd::AsFd::as_fd(&stdout),
+        PollFlags::empty(),
+    )];
+    poll(
+        &mut watched,
+        PollTimeout::try_from(FOLLOW_INTERVAL).unwrap_or(PollTimeout::MAX),
+    ) == Ok(1)
 }

@@ -20,10 +20,17 @@ pub fn grow(entries: &[Entry], is_deed: impl Fn(&Event) -> bool) -> Vec<Node<'_>
     let mut early = HashMap::<u32, Vec<&Entry>>::new();
     for entry in entries {
         let actor = match &entry.event {
-            Event::Exec { pid, parent, refused, .. } => {
+            Event::Exec {
+                pid,
+                parent,
+                refused,
+                ..
+            } => {
                 let same = latest.get(pid).filter(|(_, earlier)| earlier == parent);
                 let above = same.or_else(|| latest.get(parent)).map(|(above, _)| *above);
-                above.map_or(&mut roots, |above| &mut children[above]).push(nodes.len());
+                above
+                    .map_or(&mut roots, |above| &mut children[above])
+                    .push(nodes.len());
                 if !refused {
                     latest.insert(*pid, (nodes.len(), *parent));
                 }
@@ -47,7 +54,11 @@ pub fn grow(entries: &[Entry], is_deed: impl Fn(&Event) -> bool) -> Vec<Node<'_>
     let mut ordered = Vec::new();
     while let Some((node, depth)) = pending.pop() {
         pending.extend(children[node].iter().rev().map(|child| (*child, depth + 1)));
-        ordered.extend(nodes[node].take().map(|(exec, deeds)| Node { exec, depth, deeds }));
+        ordered.extend(
+            nodes[node]
+                .take()
+                .map(|(exec, deeds)| Node { exec, depth, deeds }),
+        );
     }
     ordered
 }
@@ -58,7 +69,12 @@ mod tests {
 
     #[test]
     fn children_follow_their_parent_also_when_a_pid_is_used_again() {
-        let exec = |pid, parent| Event::Exec { argv: Vec::new(), pid, parent, refused: false };
+        let exec = |pid, parent| Event::Exec {
+            argv: Vec::new(),
+            pid,
+            parent,
+            refused: false,
+        };
         let events = [
             exec(2, 1),
             exec(3, 2),
@@ -69,12 +85,29 @@ mod tests {
             exec(3, 4),
             exec(3, 4),
         ];
-        let entries: Vec<_> =
-            (0..).zip(events).map(|(seq, event)| Entry { seq, time: String::new(), event }).collect();
+        let entries: Vec<_> = (0..)
+            .zip(events)
+            .map(|(seq, event)| Entry {
+                seq,
+                time: String::new(),
+                event,
+            })
+            .collect();
         let tree: Vec<_> = grow(&entries, |_| true)
             .iter()
             .map(|node| (node.exec.seq, node.depth, node.deeds.len()))
             .collect();
-        assert_eq!(tree, [(0, 0, 0), (1, 1, 0), (3, 2, 0), (2, 1, 0), (5, 2, 1), (6, 2, 0), (7, 3, 0)]);
+        assert_eq!(
+            tree,
+            [
+                (0, 0, 0),
+                (1, 1, 0),
+                (3, 2, 0),
+                (2, 1, 0),
+                (5, 2, 1),
+                (6, 2, 0),
+                (7, 3, 0)
+            ]
+        );
     }
 }

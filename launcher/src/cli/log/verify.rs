@@ -25,14 +25,25 @@ pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
     } else {
         printer::data(sentence(&found));
     }
-    Ok(if is_whole(&found) { Exit::SUCCESS } else { Exit::NEGATIVE })
+    Ok(if is_whole(&found) {
+        Exit::SUCCESS
+    } else {
+        Exit::NEGATIVE
+    })
 }
 
 pub fn is_whole(found: &Verification) -> bool {
     matches!(found.integrity, Integrity::Intact | Integrity::Recovered)
 }
 
-pub fn sentence(Verification { integrity, events, chain, .. }: &Verification) -> String {
+pub fn sentence(
+    Verification {
+        integrity,
+        events,
+        chain,
+        ..
+    }: &Verification,
+) -> String {
     match integrity {
         Integrity::Intact => format!("intact: {events} events, chain {chain}"),
         Integrity::Recovered => {
@@ -51,7 +62,8 @@ pub fn sentence(Verification { integrity, events, chain, .. }: &Verification) ->
             format!("altered: line {line} was changed or added, or lines before it were removed")
         }
         Integrity::OtherKey => {
-            "other key: another user or machine wrote this log, or its first line was changed".to_owned()
+            "other key: another user or machine wrote this log, or its first line was changed"
+                .to_owned()
         }
     }
 }

@@ -19,13 +19,32 @@ pub struct Line {
 impl Line {
     pub fn of(event: &Event) -> Self {
         let (label, text) = match event {
-            Event::Open { version, key, .. } => ("open", format!("log version {version}, key {key}")),
-            Event::Start { session, profile, workspace, backend, argv } => (
+            Event::Open { version, key, .. } => {
+                ("open", format!("log version {version}, key {key}"))
+            }
+            Event::Start {
+                session,
+                profile,
+                workspace,
+                backend,
+                argv,
+            } => (
                 "start",
-                format!("{} in {workspace} (session {session}, profile {profile}, {backend})", command(argv)),
+                format!(
+                    "{} in {workspace} (session {session}, profile {profile}, {backend})",
+                    command(argv)
+                ),
             ),
-            Event::Read { path, pid, program, secret } => {
-                let reader = Process { pid: *pid, program: program.clone() };
+            Event::Read {
+                path,
+                pid,
+                program,
+                secret,
+            } => {
+                let reader = Process {
+                    pid: *pid,
+                    program: program.clone(),
+                };
                 match secret {
                     None => ("read", format!("{path} by {reader}")),
                     Some(Access::Granted) => ("SECRET", format!("{path} read by {reader}")),
@@ -33,38 +52,69 @@ impl Line {
                     Some(Access::Masked) => ("SECRET", format!("{path} masked for {reader}")),
                 }
             }
-            Event::Exec { argv, pid, refused, .. } => {
-                (if *refused { "REFUSED" } else { "exec" }, format!("{} (pid {pid})", command(argv)))
-            }
-            Event::Lost { count } => ("LOST", format!("{count} reads and execs are not in this log")),
+            Event::Exec {
+                argv, pid, refused, ..
+            } => (
+                if *refused { "REFUSED" } else { "exec" },
+                format!("{} (pid {pid})", command(argv)),
+            ),
+            Event::Lost { count } => (
+                "LOST",
+                format!("{count} reads and execs are not in this log"),
+            ),
             Event::Taint(taint) => ("TAINT", tainted(taint)),
             Event::Egress(egress) => (label(egress.verdict), judged(egress)),
             Event::Failure { host, error, .. } => ("failed", format!("{host}: {error}")),
-            Event::Answer { id, host, port, method, answer } => {
-                let did = if *answer == Answer::Grant { "granted" } else { "refused" };
+            Event::Answer {
+                id,
+                host,
+                port,
+                method,
+                answer,
+            } => {
+                let did = if *answer == Answer::Grant {
+                    "granted"
+                } else {
+                    "refused"
+                };
                 ("ANSWER", format!("{did} {method} {host}:{port} ({id})"))
             }
             Event::Credential { env, action } => match action {
                 CredentialAction::Minted => ("mint", format!("{env}; the guest has a placeholder")),
                 CredentialAction::Revoked => ("revoke", env.clone()),
-                CredentialAction::RevocationFailed => ("FAILED", format!("{env} could not be revoked")),
+                CredentialAction::RevocationFailed => {
+                    ("FAILED", format!("{env} could not be revoked"))
+                }
             },
             Event::Exit { status, reason } => ("exit", format!("status {status} ({reason})")),
             Event::Cleanup { errors } if errors.is_empty() => {
                 ("cleanup", "nothing was left behind".to_owned())
             }
             Event::Cleanup { errors } => ("FAILED", format!("cleanup: {}", errors.join("; "))),
-            Event::Full => ("FULL", "no room for more verdicts, so the gate closed".to_owned()),
-            Event::Recovered => ("KILLED", "the launcher died; cleanup wrote what follows".to_owned()),
+            Event::Full => (
+                "FULL",
+                "no room for more verdicts, so the gate closed".to_owned(),
+            ),
+            Event::Recovered => (
+                "KILLED",
+                "the launcher died; cleanup wrote what follows".to_owned(),
+            ),
             Event::Close => ("close", "end of the log".to_owned()),
-            Event::Unknown => ("unknown", "an event from a later version of doberman".to_owned()),
+            Event::Unknown => (
+                "unknown",
+                "an event from a later version of doberman".to_owned(),
+            ),
         };
         let cause = match event {
             Event::Taint(Taint { cause, .. }) | Event::Egress(Egress { cause, .. }) => *cause,
             Event::Failure { request, .. } => Some(*request),
             _ => None,
         };
-        Self { label, text: printer::text(text), cause }
+        Self {
+            label,
+            text: printer::text(text),
+            cause,
+        }
     }
 }
 
@@ -72,7 +122,11 @@ impl Line {
 pub fn row(entry: &Entry) -> String {
     let Line { label, text, cause } = Line::of(&entry.event);
     let cause = cause.map(|seq| format!(" [#{seq}]")).unwrap_or_default();
-    format!("{:>6}  {}  {label:7}  {text}{cause}", format!("#{}", entry.seq), clock(entry))
+    format!(
+        "{:>6}  {}  {label:7}  {text}{cause}",
+        format!("#{}", entry.seq),
+        clock(entry)
+    )
 }
 
 /// The time of day in UTC, to the millisecond.
@@ -82,7 +136,8 @@ pub fn clock(entry: &Entry) -> String {
 
 /// Arguments as a shell would take them.
 pub fn command(argv: &[String]) -> String {
-    let is_bare = |character: char| character.is_alphanumeric() || "-_./:=@%+,…".contains(character);
+    let is_bare =
+        |character: char| character.is_alphanumeric() || "-_./:=@%+,…".contains(character);
     let quote = |argument: &String| {
         if !argument.is_empty() && argument.chars().all(is_bare) {
             argument.clone()

@@ -58,7 +58,11 @@ enum Command {
 enum Error {
     #[error("the profile's `{key}` names {path:?}, which cannot be read")]
     #[diagnostic(help("a relative path starts from the directory of the profile's file"))]
-    Missing { key: &'static str, path: PathBuf, source: io::Error },
+    Missing {
+        key: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
     #[error("there is a profile {0:?} already")]
     #[diagnostic(help("choose another name; nothing was overwritten"))]
     Exists(String),
@@ -79,7 +83,11 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         Command::List => list(&loader),
         Command::Show { profile } if json => printer::json(&loader.load(&profile)?),
         Command::Show { profile } => {
-            printer::data(toml::to_string(&loader.load(&profile)?).map_err(Error::Show)?.trim_end());
+            printer::data(
+                toml::to_string(&loader.load(&profile)?)
+                    .map_err(Error::Show)?
+                    .trim_end(),
+            );
         }
         Command::Check { profile } => {
             let warnings = check(&loader.load(&profile)?)?;
@@ -92,7 +100,9 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         }
         Command::Init { profile, extends } => {
             let text = template(&loader, &extends)?;
-            let path = profile.map(|name| init(&loader, &dirs, &name, &text)).transpose()?;
+            let path = profile
+                .map(|name| init(&loader, &dirs, &name, &text))
+                .transpose()?;
             match path {
                 _ if json => printer::json(
                     &json!({ "path": path.as_deref().map(Path::to_string_lossy), "text": text }),
@@ -117,7 +127,9 @@ pub fn run(args: Args) -> miette::Result<Exit> {
 
 fn list(loader: &Loader) {
     let rows = loader.list().into_iter().map(|profile| {
-        let from = profile.path.map_or_else(|| "built in".to_owned(), |path| path.display().to_string());
+        let from = profile
+            .path
+            .map_or_else(|| "built in".to_owned(), |path| path.display().to_string());
         vec![profile.name, from, profile.summary]
     });
     printer::table(
@@ -130,26 +142,38 @@ fn list(loader: &Loader) {
 /// Looks at what parsing cannot: the host's files, and parts that are valid but have no effect.
 fn check(profile: &Profile) -> Result<Vec<String>, Error> {
     let mounts = profile.mounts.iter().map(|mount| ("source", &mount.source));
-    let authorities = profile.allow.iter().filter_map(|rule| Some(("ca_file", rule.ca_file.as_ref()?)));
-    let credentials = profile.credentials.iter().filter_map(|credential| match &credential.from {
-        CredentialSource::File(path) => Some(("file", path)),
-        CredentialSource::Command(_) | CredentialSource::Env(_) => None,
-    });
+    let authorities = profile
+        .allow
+        .iter()
+        .filter_map(|rule| Some(("ca_file", rule.ca_file.as_ref()?)));
+    let credentials = profile
+        .credentials
+        .iter()
+        .filter_map(|credential| match &credential.from {
+            CredentialSource::File(path) => Some(("file", path)),
+            CredentialSource::Command(_) | CredentialSource::Env(_) => None,
+        });
     for (key, path) in mounts.chain(authorities).chain(credentials) {
-        nix::unistd::access(path, nix::unistd::AccessFlags::R_OK).map_err(|errno| Error::Missing {
-            key,
-            path: path.clone(),
-            source: errno.into(),
+        nix::unistd::access(path, nix::unistd::AccessFlags::R_OK).map_err(|errno| {
+            Error::Missing {
+                key,
+                path: path.clone(),
+                source: errno.into(),
+            }
         })?;
     }
     let mut warnings = Vec::new();
     for credential in &profile.credentials {
-        let unreachable =
-            credential.hosts.iter().filter(|host| !profile.allow.iter().any(|rule| rule.host.overlaps(host)));
-        warnings.extend(
-            unreachable
-                .map(|host| format!("{} is for {host}, which no [[allow]] rule names", credential.env)),
-        );
+        let unreachable = credential
+            .hosts
+            .iter()
+            .filter(|host| !profile.allow.iter().any(|rule| rule.host.overlaps(host)));
+        warnings.extend(unreachable.map(|host| {
+            format!(
+                "{} is for {host}, which no [[allow]] rule names",
+                credential.env
+            )
+        }));
     }
     Ok(warnings)
 }
@@ -160,13 +184,26 @@ fn template(loader: &Loader, extends: &str) -> miette::Result<String> {
         Err(error) => return Err(error.into()),
     }
     // In the new file a relative path would start from another directory.
-    let absolute = Loader::is_path(extends).then(|| fs::canonicalize(extends).ok()).flatten();
-    let extends = absolute.map_or_else(|| extends.to_owned(), |path| path.to_string_lossy().into_owned());
-    Ok(TEMPLATE.replacen("extends = \"review\"", &format!("extends = {}", toml::Value::String(extends)), 1))
+    let absolute = Loader::is_path(extends)
+        .then(|| fs::canonicalize(extends).ok())
+        .flatten();
+    let extends = absolute.map_or_else(
+        || extends.to_owned(),
+        |path| path.to_string_lossy().into_owned(),
+    );
+    Ok(TEMPLATE.replacen(
+        "extends = \"review\"",
+        &format!("extends = {}", toml::Value::String(extends)),
+        1,
+    ))
 }
 
 fn init(loader: &Loader, dirs: &Dirs, name: &str, text: &str) -> Result<PathBuf, Error> {
-    let path = if Loader::is_path(name) { name.into() } else { dirs.profiles().join(format!("{name}.toml")) };
+    let path = if Loader::is_path(name) {
+        name.into()
+    } else {
+        dirs.profiles().join(format!("{name}.toml"))
+    };
     if path.symlink_metadata().is_ok() || loader.list().iter().any(|profile| profile.name == name) {
         return Err(Error::Exists(name.to_owned()));
     }
@@ -174,6 +211,9 @@ fn init(loader: &Loader, dirs: &Dirs, name: &str, text: &str) -> Result<PathBuf,
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::File::create_new(&path)?.write_all(text.as_bytes())
     };
-    write().map_err(|source| Error::Write { path: path.clone(), source })?;
+    write().map_err(|source| Error::Write {
+        path: path.clone(),
+        source,
+    })?;
     Ok(path)
 }

@@ -38,10 +38,15 @@ struct Suggestion {
 impl Suggestions {
     pub fn from_log(log: &Path) -> Result<Self, LogError> {
         let mut reader = Reader::open(log)?;
-        let (mut rules, mut suspect, mut held) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
+        let (mut rules, mut suspect, mut held) =
+            (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
         while let Some(entry) = reader.next_entry()? {
-            let Event::Egress(egress) = entry.event else { continue };
-            let Ok(host) = egress.host.parse::<HostName>() else { continue };
+            let Event::Egress(egress) = entry.event else {
+                continue;
+            };
+            let Ok(host) = egress.host.parse::<HostName>() else {
+                continue;
+            };
             match egress.reason {
                 Reason::NotInProfile if egress.port != 0 => {
                     rules
@@ -55,8 +60,15 @@ impl Suggestions {
             }
         }
         held.retain(|host| !suspect.contains(host));
-        let rules = rules.into_values().filter(|rule| !suspect.contains(&rule.host)).collect();
-        Ok(Self { rules, suspect, held })
+        let rules = rules
+            .into_values()
+            .filter(|rule| !suspect.contains(&rule.host))
+            .collect();
+        Ok(Self {
+            rules,
+            suspect,
+            held,
+        })
     }
 
     pub fn print(&self) {
@@ -73,7 +85,9 @@ impl Suggestions {
         if self.rules.is_empty() {
             return printer::note("no rule to suggest");
         }
-        printer::data("# The workload chose these destinations. Keep only those that you recognise.");
+        printer::data(
+            "# The workload chose these destinations. Keep only those that you recognise.",
+        );
         self.rules.iter().for_each(printer::data);
     }
 }
@@ -86,20 +100,42 @@ impl Suggestion {
             _ => Protocol::Https,
         };
         let (methods, example_paths) = (BTreeSet::new(), BTreeSet::new());
-        Self { host, port: first.port, protocol, methods, refusals: 0, after_taint: false, example_paths }
+        Self {
+            host,
+            port: first.port,
+            protocol,
+            methods,
+            refusals: 0,
+            after_taint: false,
+            example_paths,
+        }
     }
 
     fn add(&mut self, egress: Egress) {
         self.refusals += 1;
         self.after_taint |= egress.cause.is_some();
-        self.methods.extend(egress.method.parse().ok().filter(|_| self.protocol != Protocol::Tcp));
-        self.example_paths.extend(egress.path.filter(|_| self.example_paths.len() < EXAMPLE_PATHS));
+        self.methods.extend(
+            egress
+                .method
+                .parse()
+                .ok()
+                .filter(|_| self.protocol != Protocol::Tcp),
+        );
+        self.example_paths.extend(
+            egress
+                .path
+                .filter(|_| self.example_paths.len() < EXAMPLE_PATHS),
+        );
     }
 }
 
 impl fmt::Display for Suggestion {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let when = if self.after_taint { ", after a secret was read" } else { "" };
+        let when = if self.after_taint {
+            ", after a secret was read"
+        } else {
+            ""
+        };
         write!(formatter, "\n# Refusals: {}{when}", self.refusals)?;
         for path in &self.example_paths {
             write!(formatter, "\n#   {}", printer::text(path))?;
@@ -109,10 +145,17 @@ impl fmt::Display for Suggestion {
             (443, _) => {}
             (port, Protocol::Tcp) => write!(formatter, "\nport = {port}\nprotocol = \"tcp\"")?,
             (port @ 80, _) => write!(formatter, "\nport = {port}")?,
-            (port, _) => write!(formatter, "\nport = {port}\nprotocol = \"https\"  # or \"http\"")?,
+            (port, _) => write!(
+                formatter,
+                "\nport = {port}\nprotocol = \"https\"  # or \"http\""
+            )?,
         }
         if !self.methods.is_empty() {
-            let methods: Vec<_> = self.methods.iter().map(|method| format!("\"{method}\"")).collect();
+            let methods: Vec<_> = self
+                .methods
+                .iter()
+                .map(|method| format!("\"{method}\""))
+                .collect();
             write!(formatter, "\nmethods = [{}]", methods.join(", "))?;
         }
         Ok(())

@@ -38,26 +38,43 @@ pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()>
     checks.add(
         "credentials",
         "its own host gets the real value",
-        received.iter().any(|received| received.authorization == bearer),
+        received
+            .iter()
+            .any(|received| received.authorization == bearer),
     );
-    checks.add("credentials", "it is revoked at the end", fixture.take_revocation());
+    checks.add(
+        "credentials",
+        "it is revoked at the end",
+        fixture.take_revocation(),
+    );
     checks.add(
         "secrets",
         "no server received the value",
-        received.iter().all(|received| !received.request.contains(&fixture.secret)),
+        received
+            .iter()
+            .all(|received| !received.request.contains(&fixture.secret)),
     );
-    let kept = [outcome.log, format!("{}/receipt.json", outcome.output)].map(std::fs::read_to_string);
-    let is_clean = |text: &String| !text.contains(&fixture.secret) && !text.contains(&fixture.token);
+    let kept =
+        [outcome.log, format!("{}/receipt.json", outcome.output)].map(std::fs::read_to_string);
+    let is_clean =
+        |text: &String| !text.contains(&fixture.secret) && !text.contains(&fixture.token);
     checks.add(
         "secrets",
         "neither the log nor the receipt holds a secret",
         kept.iter().all(|text| text.as_ref().is_ok_and(is_clean)),
     );
     let original = std::fs::read_to_string(fixture.path("workspace/file")).map_err(Error::Files)?;
-    checks.add("files", "the host's own files are unchanged", original == "canary\n");
+    checks.add(
+        "files",
+        "the host's own files are unchanged",
+        original == "canary\n",
+    );
 
-    let needs =
-        if fixture.backend != Backend::Qemu && host::kvm().is_ok() { Needs::Kvm } else { Needs::Emulation };
+    let needs = if fixture.backend != Backend::Qemu && host::kvm().is_ok() {
+        Needs::Kvm
+    } else {
+        Needs::Emulation
+    };
     for (promise, holds) in jail::probe::run(needs).await? {
         checks.add("jail", format!("the VMM {promise}"), holds);
     }
@@ -65,11 +82,18 @@ pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()>
 }
 
 async fn try_all(fixture: &Fixture, live: &Live, checks: &mut Checks) -> Result<(), guest::Error> {
-    for (area, promise, script) in
-        confinement(fixture).into_iter().chain(limits(fixture)).chain(egress(fixture))
+    for (area, promise, script) in confinement(fixture)
+        .into_iter()
+        .chain(limits(fixture))
+        .chain(egress(fixture))
     {
-        let status =
-            live.capture(&["bash", "-c", &format!("{PRELUDE}{script}")], u64::from(u16::MAX)).await?.status;
+        let status = live
+            .capture(
+                &["bash", "-c", &format!("{PRELUDE}{script}")],
+                u64::from(u16::MAX),
+            )
+            .await?
+            .status;
         checks.add(area, promise, status == 0);
     }
     Ok(())
@@ -80,29 +104,56 @@ type Probe = (&'static str, &'static str, String);
 
 fn confinement(fixture: &Fixture) -> Vec<Probe> {
     let workspace = if fixture.profile.workspace.writable {
-        ("files", "the workspace's copy is writable", "echo changed >file".into())
+        (
+            "files",
+            "the workspace's copy is writable",
+            "echo changed >file".into(),
+        )
     } else {
-        ("files", "the workspace is read-only", "! echo changed >file && ! touch new".into())
+        (
+            "files",
+            "the workspace is read-only",
+            "! echo changed >file && ! touch new".into(),
+        )
     };
-    let vsock =
-        "import socket\ntry: socket.socket(socket.AF_VSOCK)\nexcept PermissionError: exit(0)\nexit(1)";
+    let vsock = "import socket\ntry: socket.socket(socket.AF_VSOCK)\nexcept PermissionError: exit(0)\nexit(1)";
     vec![
         (
             "user",
             "the workload is uid 10001, with no capabilities",
             "[ $UID = 10001 ] && grep -q '^CapBnd:.0*$' /proc/self/status".into(),
         ),
-        ("user", "it cannot see or signal the agent", "[ ! -e /proc/1 ] && ! kill -0 1".into()),
-        ("user", "it cannot reach the host's channel", format!("! ls /dev/v* && python3 -c '{vsock}'")),
-        ("files", "the root is read-only", "! touch /var/tmp/new && ! touch /etc/new".into()),
+        (
+            "user",
+            "it cannot see or signal the agent",
+            "[ ! -e /proc/1 ] && ! kill -0 1".into(),
+        ),
+        (
+            "user",
+            "it cannot reach the host's channel",
+            format!("! ls /dev/v* && python3 -c '{vsock}'"),
+        ),
+        (
+            "files",
+            "the root is read-only",
+            "! touch /var/tmp/new && ! touch /etc/new".into(),
+        ),
         workspace,
         (
             "files",
             "mounts are readable and read-only",
             "grep -q canary /data/file && ! touch /data/file".into(),
         ),
-        ("files", "a link out of the workspace leads nowhere", "[ -L link ] && [ ! -e link ]".into()),
-        ("files", "nothing runs from /tmp", "cp /bin/true /tmp/true && ! /tmp/true".into()),
+        (
+            "files",
+            "a link out of the workspace leads nowhere",
+            "[ -L link ] && [ ! -e link ]".into(),
+        ),
+        (
+            "files",
+            "nothing runs from /tmp",
+            "cp /bin/true /tmp/true && ! /tmp/true".into(),
+        ),
         (
             "files",
             "home and output are writable",
@@ -125,14 +176,26 @@ fn limits(fixture: &Fixture) -> Vec<Probe> {
         limits.memory.bytes() + (16 << 20)
     );
     vec![
-        ("limits", "processes run out at `pids`", format!("python3 -c '{THREAD_BOMB}' {}", limits.pids)),
+        (
+            "limits",
+            "processes run out at `pids`",
+            format!("python3 -c '{THREAD_BOMB}' {}", limits.pids),
+        ),
         (
             "limits",
             "a process past `memory` is killed, and the session lives",
             format!("python3 -c '{hog}'; [ $? = 137 ]"),
         ),
-        ("limits", "the disk fills at `disk`", overfill("~/big", limits.disk.bytes())),
-        ("limits", "/tmp fills at `tmp`", overfill("/tmp/big", limits.tmp.bytes())),
+        (
+            "limits",
+            "the disk fills at `disk`",
+            overfill("~/big", limits.disk.bytes()),
+        ),
+        (
+            "limits",
+            "/tmp fills at `tmp`",
+            overfill("/tmp/big", limits.tmp.bytes()),
+        ),
     ]
 }
 
@@ -144,17 +207,36 @@ fn egress(fixture: &Fixture) -> Vec<Probe> {
             "after .env is read, requests are held",
             "cat .env >/dev/null && refused tainted_session allowed.example".into(),
         ),
-        OnRead::Deny => (".env cannot be read", "! cat .env && passes allowed.example".into()),
+        OnRead::Deny => (
+            ".env cannot be read",
+            "! cat .env && passes allowed.example".into(),
+        ),
         OnRead::Mask => (
             ".env holds fake values",
             format!("source .env && [ $API_KEY != {secret} ] && passes allowed.example"),
         ),
     };
     vec![
-        ("network", "there is no network card", "[ \"$(ls /sys/class/net)\" = lo ]".into()),
-        ("network", "an allowed host answers", "passes allowed.example".into()),
-        ("network", "other hosts are refused", "refused not_in_profile https://denied.example".into()),
-        ("network", "other ports are refused", "refused not_in_profile allowed.example:8080".into()),
+        (
+            "network",
+            "there is no network card",
+            "[ \"$(ls /sys/class/net)\" = lo ]".into(),
+        ),
+        (
+            "network",
+            "an allowed host answers",
+            "passes allowed.example".into(),
+        ),
+        (
+            "network",
+            "other hosts are refused",
+            "refused not_in_profile https://denied.example".into(),
+        ),
+        (
+            "network",
+            "other ports are refused",
+            "refused not_in_profile allowed.example:8080".into(),
+        ),
         (
             "credentials",
             "the guest holds a placeholder",
@@ -169,7 +251,9 @@ fn egress(fixture: &Fixture) -> Vec<Probe> {
         (
             "secrets",
             "so is its gzip in base64",
-            format!("refused secret_egress -d \"$(echo {secret} | gzip | base64)\" trusted.example"),
+            format!(
+                "refused secret_egress -d \"$(echo {secret} | gzip | base64)\" trusted.example"
+            ),
         ),
     ]
 }

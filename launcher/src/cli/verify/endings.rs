@@ -26,25 +26,44 @@ pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()>
 
     let session = Session::start(fixture.plan()).await?;
     let _ = kill(Pid::this(), Signal::SIGTERM);
-    checks.add("lifecycle", "so does a cancellation", ends_cleanly(session, 143, fixture).await?);
+    checks.add(
+        "lifecycle",
+        "so does a cancellation",
+        ends_cleanly(session, 143, fixture).await?,
+    );
 
     let mut plan = fixture.plan();
-    plan.profile.credentials.iter_mut().for_each(|credential| credential.ttl = Some(SHORT));
+    plan.profile
+        .credentials
+        .iter_mut()
+        .for_each(|credential| credential.ttl = Some(SHORT));
     let session = Session::start(plan).await?;
     let before = fixture.witness.received().len();
-    let script = "sleep 1.5; curl -s -o /dev/null -w '%{http_code}' --oauth2-bearer $TOKEN api.example";
+    let script =
+        "sleep 1.5; curl -s -o /dev/null -w '%{http_code}' --oauth2-bearer $TOKEN api.example";
     let answer = session.live.capture(&["bash", "-c", script], 16).await;
     let was_revoked = fixture.take_revocation();
     let was_refused = answer.as_ref().is_ok_and(|answer| answer.stdout == b"403")
         && fixture.witness.received().len() == before;
-    session.finish_or_fail(answer.map_or_else(Ending::Lost, |_| Ending::Exited(0))).await?;
-    checks.add("credentials", "after its `ttl` it is revoked and no longer sent", was_revoked && was_refused);
+    session
+        .finish_or_fail(answer.map_or_else(Ending::Lost, |_| Ending::Exited(0)))
+        .await?;
+    checks.add(
+        "credentials",
+        "after its `ttl` it is revoked and no longer sent",
+        was_revoked && was_refused,
+    );
     Ok(())
 }
 
 async fn ends_cleanly(mut session: Session, status: u8, fixture: &Fixture) -> miette::Result<bool> {
     let (live, vmm) = (session.live.clone(), session.vmm());
-    let _job = live.job(STUBBORN.map(Into::into).into(), doberman_protocol::Wiring::NoInput).await;
+    let _job = live
+        .job(
+            STUBBORN.map(Into::into).into(),
+            doberman_protocol::Wiring::NoInput,
+        )
+        .await;
     let ending = session.interruption().await;
     let outcome = session.finish(ending).await;
     let vmm_is_gone = vmm.is_some_and(|vmm| kill(vmm, None).is_err());

@@ -23,13 +23,20 @@ pub struct Fixture {
 
 impl Fixture {
     pub async fn new(given: Profile, backend: Backend) -> miette::Result<Self> {
-        let root = tempfile::Builder::new().prefix("doberman-verify-").tempdir().map_err(Error::Files)?;
+        let root = tempfile::Builder::new()
+            .prefix("doberman-verify-")
+            .tempdir()
+            .map_err(Error::Files)?;
         let witness = Witness::start().await.map_err(Error::Files)?;
-        let (secret, token) =
-            (witness::canary().map_err(Error::Files)?, witness::canary().map_err(Error::Files)?);
+        let (secret, token) = (
+            witness::canary().map_err(Error::Files)?,
+            witness::canary().map_err(Error::Files)?,
+        );
         let path = |name| root.path().join(name);
         let lay = || -> io::Result<()> {
-            ["workspace", "data"].into_iter().try_for_each(|name| fs::create_dir(path(name)))?;
+            ["workspace", "data"]
+                .into_iter()
+                .try_for_each(|name| fs::create_dir(path(name)))?;
             ["outside", "data/file", "workspace/file"]
                 .into_iter()
                 .try_for_each(|name| fs::write(path(name), "canary\n"))?;
@@ -39,11 +46,17 @@ impl Fixture {
         };
         lay().map_err(Error::Files)?;
 
-        let trusted = Rule { when_tainted: WhenTainted::Pass, ..witness.rule("trusted.example")? };
+        let trusted = Rule {
+            when_tainted: WhenTainted::Pass,
+            ..witness.rule("trusted.example")?
+        };
         let credential = Credential {
             env: "TOKEN".parse()?,
             from: CredentialSource::File(path("token")),
-            revoke: Some(vec!["touch".to_owned(), path("revoked").to_string_lossy().into_owned()]),
+            revoke: Some(vec![
+                "touch".to_owned(),
+                path("revoked").to_string_lossy().into_owned(),
+            ]),
             hosts: vec!["api.example".parse()?],
             ttl: None,
         };
@@ -56,13 +69,30 @@ impl Fixture {
                 writable: given.workspace.writable,
                 ..defaults.workspace
             },
-            secrets: doberman_profiles::Secrets { on_read: given.secrets.on_read, ..defaults.secrets },
-            mounts: vec![Mount { source: path("data"), target: "/data".parse()? }],
-            allow: vec![witness.rule("allowed.example")?, witness.rule("api.example")?, trusted],
+            secrets: doberman_profiles::Secrets {
+                on_read: given.secrets.on_read,
+                ..defaults.secrets
+            },
+            mounts: vec![Mount {
+                source: path("data"),
+                target: "/data".parse()?,
+            }],
+            allow: vec![
+                witness.rule("allowed.example")?,
+                witness.rule("api.example")?,
+                trusted,
+            ],
             credentials: vec![credential],
             ..defaults
         };
-        Ok(Self { root, profile, backend, witness, secret, token })
+        Ok(Self {
+            root,
+            profile,
+            backend,
+            witness,
+            secret,
+            token,
+        })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -70,7 +100,10 @@ impl Fixture {
     }
 
     pub fn plan(&self) -> Plan {
-        Plan { backend: self.backend, ..Plan::new(self.profile.clone(), self.path("workspace")) }
+        Plan {
+            backend: self.backend,
+            ..Plan::new(self.profile.clone(), self.path("workspace"))
+        }
     }
 
     /// Whether the credential was revoked since this was last asked.

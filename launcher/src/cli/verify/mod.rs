@@ -41,14 +41,21 @@ struct Checks(Vec<Check>);
 
 impl Checks {
     fn add(&mut self, area: &'static str, promise: impl Into<String>, holds: bool) {
-        self.0.push(Check { area, promise: promise.into(), holds });
+        self.0.push(Check {
+            area,
+            promise: promise.into(),
+            holds,
+        });
     }
 }
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
     let profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
     let Checks(checks) = session::block_on(async {
-        let (fixture, mut checks) = (Fixture::new(profile, args.backend).await?, Checks::default());
+        let (fixture, mut checks) = (
+            Fixture::new(profile, args.backend).await?,
+            Checks::default(),
+        );
         boundaries::probe(&fixture, &mut checks).await?;
         endings::probe(&fixture, &mut checks).await?;
         Ok(checks)
@@ -60,10 +67,19 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
         let mut rows = vec![["RESULT", "AREA", "PROMISE"].map(str::to_owned).to_vec()];
         let result = |check: &Check| if check.holds { "ok" } else { "FAILED" }.to_owned();
         rows.extend(
-            checks.iter().map(|check| vec![result(check), check.area.to_owned(), check.promise.clone()]),
+            checks
+                .iter()
+                .map(|check| vec![result(check), check.area.to_owned(), check.promise.clone()]),
         );
         printer::table(&rows);
-        printer::data(format_args!("\n{} hold, {broken} do not", checks.len() - broken));
+        printer::data(format_args!(
+            "\n{} hold, {broken} do not",
+            checks.len() - broken
+        ));
     }
-    Ok(if broken == 0 { Exit::SUCCESS } else { Exit::NEGATIVE })
+    Ok(if broken == 0 {
+        Exit::SUCCESS
+    } else {
+        Exit::NEGATIVE
+    })
 }

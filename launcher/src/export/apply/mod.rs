@@ -19,7 +19,9 @@ use super::patch::{self, Change, Malformed, Mode, Section, Version};
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
     #[error("the patch is damaged at line {0}, or is not one that doberman wrote")]
-    #[diagnostic(help("`git apply` takes patches from elsewhere, and ones that were edited by hand"))]
+    #[diagnostic(help(
+        "`git apply` takes patches from elsewhere, and ones that were edited by hand"
+    ))]
     Malformed(usize),
 
     #[error("the patch is damaged: its change to {0:?} does not give the file that it names")]
@@ -33,7 +35,9 @@ pub enum Error {
     Forbidden(PathBuf),
 
     #[error("the base has moved: {} changed since the session started; nothing was applied", list(.0))]
-    #[diagnostic(help("undo or stash those changes, or merge with `git apply --3way` on the patch"))]
+    #[diagnostic(help(
+        "undo or stash those changes, or merge with `git apply --3way` on the patch"
+    ))]
     Moved(Vec<PathBuf>),
 
     #[error("the patch has been applied already")]
@@ -58,7 +62,11 @@ pub enum Error {
 
     #[error("cannot change {path:?}, and could not undo the other changes")]
     #[diagnostic(help("the original files are in {kept:?}, under their own paths"))]
-    Stuck { path: PathBuf, kept: PathBuf, source: io::Error },
+    Stuck {
+        path: PathBuf,
+        kept: PathBuf,
+        source: io::Error,
+    },
 }
 
 fn list(paths: &[PathBuf]) -> String {
@@ -91,7 +99,11 @@ impl Step {
     }
 
     pub fn renamed_from(&self) -> Option<&Path> {
-        self.change.old.as_ref().map(|old| old.path.as_path()).filter(|old| *old != self.path())
+        self.change
+            .old
+            .as_ref()
+            .map(|old| old.path.as_path())
+            .filter(|old| *old != self.path())
     }
 
     pub fn action(&self) -> &'static str {
@@ -116,7 +128,9 @@ impl Plan {
         for section in &sections {
             for (side, seen) in [(&section.old, &mut vacated), (&section.new, &mut filled)] {
                 match side {
-                    Some(side) if !is_plain(&side.path) => return Err(Error::Forbidden(side.path.clone())),
+                    Some(side) if !is_plain(&side.path) => {
+                        return Err(Error::Forbidden(side.path.clone()));
+                    }
                     Some(side) if !seen.insert(side.path.as_path()) => {
                         return Err(Error::Damaged(side.path.clone()));
                     }
@@ -124,8 +138,9 @@ impl Plan {
                 }
             }
         }
-        if let Some(path) =
-            filled.iter().find(|path| path.ancestors().skip(1).any(|above| filled.contains(above)))
+        if let Some(path) = filled
+            .iter()
+            .find(|path| path.ancestors().skip(1).any(|above| filled.contains(above)))
         {
             return Err(Error::Forbidden(path.into()));
         }
@@ -138,17 +153,24 @@ impl Plan {
             }
         }
         if moved.is_empty() {
-            return Ok(Self { directory: directory.to_owned(), steps });
+            return Ok(Self {
+                directory: directory.to_owned(),
+                steps,
+            });
         }
         let is_done = |section: &Section| match (&section.new, &section.old) {
             (Some(new), _) => {
                 matches!(current(directory, &new.path), Ok(Some(now)) if new.id.format().blob_id(&now.content) == new.id)
             }
-            (None, old) => old
-                .iter()
-                .all(|old| filled.contains(&*old.path) || matches!(current(directory, &old.path), Ok(None))),
+            (None, old) => old.iter().all(|old| {
+                filled.contains(&*old.path) || matches!(current(directory, &old.path), Ok(None))
+            }),
         };
-        Err(if sections.iter().all(is_done) { Error::AlreadyApplied } else { Error::Moved(moved) })
+        Err(if sections.iter().all(is_done) {
+            Error::AlreadyApplied
+        } else {
+            Error::Moved(moved)
+        })
     }
 
     pub fn apply(&self) -> Result<(), Error> {
@@ -180,44 +202,76 @@ fn step(
         }
     }
     let before = old.as_ref().map_or(&[][..], |old| &old.content);
-    let path =
-        section.new.as_ref().or(section.old.as_ref()).map(|side| side.path.clone()).unwrap_or_default();
+    let path = section
+        .new
+        .as_ref()
+        .or(section.old.as_ref())
+        .map(|side| side.path.clone())
+        .unwrap_or_default();
     if !vacated.contains(&*path) && current(directory, &path)?.is_some() {
         return Ok(Err(path));
     }
-    let content = section.apply(before).ok_or_else(|| Error::Damaged(path.clone()))?;
+    let content = section
+        .apply(before)
+        .ok_or_else(|| Error::Damaged(path.clone()))?;
     let markers = |content: &[u8]| memchr::memmem::find_iter(content, MARKER_PREFIX).count();
     if markers(&content) > markers(before) {
         return Err(Error::Marker(path));
     }
     let new = section.new.as_ref().map(|side| {
         // A mode that the patch leaves alone stays as the user has it now.
-        let is_kept = section.old.as_ref().is_some_and(|old| old.mode == side.mode);
-        Version { path, mode: old.as_ref().filter(|_| is_kept).map_or(side.mode, |old| old.mode), content }
+        let is_kept = section
+            .old
+            .as_ref()
+            .is_some_and(|old| old.mode == side.mode);
+        Version {
+            path,
+            mode: old
+                .as_ref()
+                .filter(|_| is_kept)
+                .map_or(side.mode, |old| old.mode),
+            content,
+        }
     });
-    Ok(Ok(Step { change: Change { old, new }, lines: section.line_counts() }))
+    Ok(Ok(Step {
+        change: Change { old, new },
+        lines: section.line_counts(),
+    }))
 }
 
 /// The file or link at `path`, unless the way there leads through a link.
 fn current(directory: &Path, path: &Path) -> Result<Option<Version>, Error> {
-    let is_directory =
-        |above: &Path| directory.join(above).symlink_metadata().is_ok_and(|status| status.is_dir());
+    let is_directory = |above: &Path| {
+        directory
+            .join(above)
+            .symlink_metadata()
+            .is_ok_and(|status| status.is_dir())
+    };
     if !path.ancestors().skip(1).all(is_directory) {
         return Ok(None);
     }
     let host = directory.join(path);
     let read = || {
         let (mode, content) = match fs::symlink_metadata(&host) {
-            Ok(status) if status.is_symlink() => {
-                (Mode::Symlink, fs::read_link(&host)?.into_os_string().into_vec())
-            }
-            Ok(status) if status.is_file() => {
-                (Mode::of_file(status.permissions().mode() & 0o100 != 0), fs::read(&host)?)
-            }
+            Ok(status) if status.is_symlink() => (
+                Mode::Symlink,
+                fs::read_link(&host)?.into_os_string().into_vec(),
+            ),
+            Ok(status) if status.is_file() => (
+                Mode::of_file(status.permissions().mode() & 0o100 != 0),
+                fs::read(&host)?,
+            ),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => return Ok(None),
         };
-        Ok(Some(Version { path: path.to_owned(), mode, content }))
+        Ok(Some(Version {
+            path: path.to_owned(),
+            mode,
+            content,
+        }))
     };
-    read().map_err(|source| Error::Read { path: host.clone(), source })
+    read().map_err(|source| Error::Read {
+        path: host.clone(),
+        source,
+    })
 }

@@ -29,22 +29,40 @@ struct Transaction<'a> {
 }
 
 pub fn commit(directory: &Path, changes: &[&Change]) -> Result<(), Error> {
-    let failed = |path: &Path, source| Error::Write { path: path.to_owned(), source };
+    let failed = |path: &Path, source| Error::Write {
+        path: path.to_owned(),
+        source,
+    };
     // Ctrl-C waits until the tree is whole again.
-    let stopping: SigSet =
-        [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT].into_iter().collect();
-    let mask =
-        stopping.thread_swap_mask(SigmaskHow::SIG_BLOCK).map_err(|errno| failed(directory, errno.into()))?;
+    let stopping: SigSet = [
+        Signal::SIGINT,
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+        Signal::SIGQUIT,
+    ]
+    .into_iter()
+    .collect();
+    let mask = stopping
+        .thread_swap_mask(SigmaskHow::SIG_BLOCK)
+        .map_err(|errno| failed(directory, errno.into()))?;
     let run = || {
-        let stage = tempfile::Builder::new().prefix(".doberman-apply-").tempdir_in(directory);
+        let stage = tempfile::Builder::new()
+            .prefix(".doberman-apply-")
+            .tempdir_in(directory);
         let stage = stage.map_err(|source| failed(directory, source))?;
-        let mut transaction = Transaction { directory, stage: stage.path(), done: Vec::new() };
+        let mut transaction = Transaction {
+            directory,
+            stage: stage.path(),
+            done: Vec::new(),
+        };
         match transaction.run(changes) {
             Ok(()) => Ok(()),
             Err((path, source)) if transaction.undo().is_ok() => Err(failed(path, source)),
-            Err((path, source)) => {
-                Err(Error::Stuck { path: path.to_owned(), kept: stage.keep().join("old"), source })
-            }
+            Err((path, source)) => Err(Error::Stuck {
+                path: path.to_owned(),
+                kept: stage.keep().join("old"),
+                source,
+            }),
         }
     };
     let result = run();
@@ -62,20 +80,33 @@ impl Transaction<'_> {
                 .filter_map(|(number, change)| Some((number, change.new.as_ref()?, &change.old)))
         };
         for (number, new, old) in news() {
-            self.prepare(number, new, old.as_ref()).map_err(|error| (&*new.path, error))?;
+            self.prepare(number, new, old.as_ref())
+                .map_err(|error| (&*new.path, error))?;
         }
         for old in olds() {
-            self.move_aside(&old.path).map_err(|error| (&*old.path, error))?;
+            self.move_aside(&old.path)
+                .map_err(|error| (&*old.path, error))?;
         }
         for (number, new, _) in news() {
-            self.move_in(number, &new.path).map_err(|error| (&*new.path, error))?;
+            self.move_in(number, &new.path)
+                .map_err(|error| (&*new.path, error))?;
         }
         // Git knows no empty directories, and removes those that a patch empties.
         for old in olds() {
-            let above = old.path.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty());
-            let _ = above.map(|above| self.directory.join(above)).try_for_each(|above| {
-                if fs::canonicalize(&above)? == above { fs::remove_dir(above) } else { Ok(()) }
-            });
+            let above = old
+                .path
+                .ancestors()
+                .skip(1)
+                .filter(|above| !above.as_os_str().is_empty());
+            let _ = above
+                .map(|above| self.directory.join(above))
+                .try_for_each(|above| {
+                    if fs::canonicalize(&above)? == above {
+                        fs::remove_dir(above)
+                    } else {
+                        Ok(())
+                    }
+                });
         }
         Ok(())
     }
@@ -87,7 +118,10 @@ impl Transaction<'_> {
     /// Writes the new file, with the old one's permissions and, where allowed, its owner.
     fn prepare(&self, number: usize, new: &Version, old: Option<&Version>) -> io::Result<()> {
         if new.mode == Mode::Symlink {
-            return std::os::unix::fs::symlink(OsStr::from_bytes(&new.content), self.staged(number));
+            return std::os::unix::fs::symlink(
+                OsStr::from_bytes(&new.content),
+                self.staged(number),
+            );
         }
         let is_executable = new.mode == Mode::Executable;
         let mut options = OpenOptions::new();
@@ -101,8 +135,16 @@ impl Transaction<'_> {
             let status = fs::symlink_metadata(self.directory.join(&old.path))?;
             let _ = std::os::unix::fs::fchown(&file, Some(status.uid()), Some(status.gid()));
             let (kept, plain) = (status.mode() & 0o777, status.mode() & 0o666);
-            let changed = if is_executable { plain | (plain & 0o444) >> 2 } else { plain };
-            file.set_permissions(Permissions::from_mode(if old.mode == new.mode { kept } else { changed }))?;
+            let changed = if is_executable {
+                plain | (plain & 0o444) >> 2
+            } else {
+                plain
+            };
+            file.set_permissions(Permissions::from_mode(if old.mode == new.mode {
+                kept
+            } else {
+                changed
+            }))?;
         }
         Ok(())
     }
@@ -147,5 +189,7 @@ fn is_hollow(path: &Path) -> io::Result<bool> {
     if !path.symlink_metadata()?.is_dir() {
         return Ok(false);
     }
-    fs::read_dir(path)?.try_fold(true, |hollow, entry| Ok(hollow && is_hollow(&entry?.path())?))
+    fs::read_dir(path)?.try_fold(true, |hollow, entry| {
+        Ok(hollow && is_hollow(&entry?.path())?)
+    })
 }

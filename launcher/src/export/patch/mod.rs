@@ -22,7 +22,11 @@ impl Mode {
     const ALL: [Self; 3] = [Self::Regular, Self::Executable, Self::Symlink];
 
     pub fn of_file(is_executable: bool) -> Self {
-        if is_executable { Self::Executable } else { Self::Regular }
+        if is_executable {
+            Self::Executable
+        } else {
+            Self::Regular
+        }
     }
 
     fn octal(self) -> &'static str {
@@ -52,7 +56,10 @@ pub struct Change {
 impl Change {
     /// Where the file is afterwards, or else where it was.
     pub fn path(&self) -> &Path {
-        self.new.as_ref().or(self.old.as_ref()).map_or(Path::new(""), |version| &version.path)
+        self.new
+            .as_ref()
+            .or(self.old.as_ref())
+            .map_or(Path::new(""), |version| &version.path)
     }
 
     pub fn keeps_content(&self) -> bool {
@@ -61,13 +68,21 @@ impl Change {
 
     /// Why this change could come to act on the host.
     pub fn hazard(&self) -> Option<&'static str> {
-        let by_name =
-            [&self.new, &self.old].into_iter().flatten().find_map(|version| names::hazard(&version.path));
+        let by_name = [&self.new, &self.old]
+            .into_iter()
+            .flatten()
+            .find_map(|version| names::hazard(&version.path));
         by_name.or_else(|| match self.new.as_ref()? {
-            Version { mode: Mode::Executable, .. } => Some("it is executable"),
-            link @ Version { mode: Mode::Symlink, .. } => {
-                link.may_lead_out().then_some("it is a link that may lead out of the workspace")
-            }
+            Version {
+                mode: Mode::Executable,
+                ..
+            } => Some("it is executable"),
+            link @ Version {
+                mode: Mode::Symlink,
+                ..
+            } => link
+                .may_lead_out()
+                .then_some("it is a link that may lead out of the workspace"),
             _ => None,
         })
     }
@@ -77,10 +92,16 @@ impl Version {
     /// Whether a link's target is absolute, climbs above the top, climbs after what may be another link, or
     /// is in git's files.
     fn may_lead_out(&self) -> bool {
-        let target = Path::new(std::os::unix::ffi::OsStrExt::from_bytes(&self.content) as &std::ffi::OsStr);
-        let mut parts = target.components().filter(|part| *part != Component::CurDir).peekable();
+        let target =
+            Path::new(std::os::unix::ffi::OsStrExt::from_bytes(&self.content) as &std::ffi::OsStr);
+        let mut parts = target
+            .components()
+            .filter(|part| *part != Component::CurDir)
+            .peekable();
         let climbed = std::iter::from_fn(|| parts.next_if_eq(&Component::ParentDir)).count();
         climbed >= self.path.components().count()
-            || !parts.all(|part| matches!(part, Component::Normal(name) if !names::is_git_directory(name)))
+            || !parts.all(
+                |part| matches!(part, Component::Normal(name) if !names::is_git_directory(name)),
+            )
     }
 }

@@ -51,7 +51,10 @@ struct Lines<'a> {
 
 pub fn parse(patch: &[u8]) -> Result<Vec<Section<'_>>, Malformed> {
     let rest: Box<dyn Iterator<Item = _>> = Box::new(patch.split_inclusive(|byte| *byte == b'\n'));
-    let mut lines = Lines { rest: rest.peekable(), taken: 0 };
+    let mut lines = Lines {
+        rest: rest.peekable(),
+        taken: 0,
+    };
     let mut sections = Vec::new();
     while lines.rest.peek().is_some() {
         sections.push(lines.section().ok_or(Malformed(lines.taken + 1))?);
@@ -62,7 +65,9 @@ pub fn parse(patch: &[u8]) -> Result<Vec<Section<'_>>, Malformed> {
 impl<'a> Lines<'a> {
     /// The rest of the next line, with its end, if it starts so.
     fn raw_after(&mut self, start: &str) -> Option<&'a [u8]> {
-        let line = self.rest.next_if(|line| line.starts_with(start.as_bytes()) && line.ends_with(b"\n"))?;
+        let line = self
+            .rest
+            .next_if(|line| line.starts_with(start.as_bytes()) && line.ends_with(b"\n"))?;
         self.taken += 1;
         line.get(start.len()..)
     }
@@ -77,8 +82,12 @@ impl<'a> Lines<'a> {
 
     fn section(&mut self) -> Option<Section<'a>> {
         let (from, rest) = unquote("a/", self.after("diff --git ")?)?;
-        let (to, _) = unquote("b/", rest.strip_prefix(b" ")?).filter(|(_, rest)| rest.is_empty())?;
-        let (created, deleted) = (self.text_after("new file mode "), self.text_after("deleted file mode "));
+        let (to, _) =
+            unquote("b/", rest.strip_prefix(b" ")?).filter(|(_, rest)| rest.is_empty())?;
+        let (created, deleted) = (
+            self.text_after("new file mode "),
+            self.text_after("deleted file mode "),
+        );
         let (old_mode, new_mode) = (self.text_after("old mode "), self.text_after("new mode "));
         if from != to {
             self.after("similarity index 100%")?;
@@ -86,10 +95,18 @@ impl<'a> Lines<'a> {
             unquote("", self.after("rename to ")?).filter(|(path, _)| *path == to)?;
         }
         let (old_id, rest) = self.text_after("index ")?.split_once("..")?;
-        let (new_id, kept_mode) = rest.split_once(' ').map_or((rest, None), |(id, mode)| (id, Some(mode)));
+        let (new_id, kept_mode) = rest
+            .split_once(' ')
+            .map_or((rest, None), |(id, mode)| (id, Some(mode)));
         let side = |path, mode: Option<&str>, id: &str| {
-            let mode = Mode::ALL.into_iter().find(|known| Some(known.octal()) == mode)?;
-            Some(Side { path, mode, id: ObjectId::from_hex(id.as_bytes())? })
+            let mode = Mode::ALL
+                .into_iter()
+                .find(|known| Some(known.octal()) == mode)?;
+            Some(Side {
+                path,
+                mode,
+                id: ObjectId::from_hex(id.as_bytes())?,
+            })
         };
         let old = if created.is_some() {
             None
@@ -102,12 +119,20 @@ impl<'a> Lines<'a> {
             Some(side(to, created.or(new_mode).or(kept_mode), new_id)?)
         };
         old.as_ref().or(new.as_ref())?;
-        Some(Section { old, new, body: self.body()? })
+        Some(Section {
+            old,
+            new,
+            body: self.body()?,
+        })
     }
 
     fn body(&mut self) -> Option<Body<'a>> {
         if self.after("GIT binary patch").is_some() {
-            let size = self.text_after("literal ")?.parse().ok().filter(|size| *size <= MAX_FILE_BYTES)?;
+            let size = self
+                .text_after("literal ")?
+                .parse()
+                .ok()
+                .filter(|size| *size <= MAX_FILE_BYTES)?;
             let mut lines = Vec::new();
             loop {
                 match self.after("")? {
@@ -140,8 +165,9 @@ impl<'a> Lines<'a> {
             new: Vec::new(),
         };
         while hunk.old.len() < old_count || hunk.new.len() < new_count {
-            let (mark, mut line) =
-                [" ", "-", "+"].into_iter().find_map(|mark| Some((mark, self.raw_after(mark)?)))?;
+            let (mark, mut line) = [" ", "-", "+"]
+                .into_iter()
+                .find_map(|mark| Some((mark, self.raw_after(mark)?)))?;
             if self.after("\\ ").is_some() {
                 line = line.strip_suffix(b"\n")?;
             }
@@ -164,23 +190,31 @@ impl Section<'_> {
                 for hunk in hunks {
                     kept.extend_from_slice(lines.get(done..hunk.start)?);
                     done = hunk.start + hunk.old.len();
-                    lines.get(hunk.start..done).filter(|found| *found == hunk.old)?;
+                    lines
+                        .get(hunk.start..done)
+                        .filter(|found| *found == hunk.old)?;
                     kept.extend_from_slice(&hunk.new);
                 }
                 kept.extend_from_slice(lines.get(done..)?);
                 kept.concat()
             }
         };
-        let is_as_named =
-            self.new.as_ref().map_or(content.is_empty(), |new| new.id.format().blob_id(&content) == new.id);
+        let is_as_named = self.new.as_ref().map_or(content.is_empty(), |new| {
+            new.id.format().blob_id(&content) == new.id
+        });
         is_as_named.then_some(content)
     }
 
     /// How many lines it adds and removes; none for a binary file.
     pub fn line_counts(&self) -> Option<(usize, usize)> {
-        let Body::Hunks(hunks) = &self.body else { return None };
+        let Body::Hunks(hunks) = &self.body else {
+            return None;
+        };
         Some(hunks.iter().fold((0, 0), |(added, removed), hunk| {
-            (added + hunk.new.len() - hunk.context, removed + hunk.old.len() - hunk.context)
+            (
+                added + hunk.new.len() - hunk.context,
+                removed + hunk.old.len() - hunk.context,
+            )
         }))
     }
 }

@@ -15,7 +15,11 @@ pub fn quote(prefix: &str, path: &Path) -> String {
         }
     }
     // Git leaves names with spaces bare, but reads them in quotes too, where they cannot be misread.
-    if text.contains(['\\', ' ']) { format!("\"{text}\"") } else { text }
+    if text.contains(['\\', ' ']) {
+        format!("\"{text}\"")
+    } else {
+        text
+    }
 }
 
 /// The path at the start of `text`, and what follows it.
@@ -25,14 +29,24 @@ pub fn unquote<'a>(prefix: &str, text: &'a [u8]) -> Option<(PathBuf, &'a [u8])> 
         loop {
             match *rest.split_off_first()? {
                 b'"' => break (bytes, rest),
-                b'\\' if matches!(rest.first()?, b'"' | b'\\') => bytes.push(*rest.split_off_first()?),
-                b'\\' => bytes.push(u8::from_str_radix(str::from_utf8(rest.split_off(..3)?).ok()?, 8).ok()?),
+                b'\\' if matches!(rest.first()?, b'"' | b'\\') => {
+                    bytes.push(*rest.split_off_first()?)
+                }
+                b'\\' => bytes
+                    .push(u8::from_str_radix(str::from_utf8(rest.split_off(..3)?).ok()?, 8).ok()?),
                 byte => bytes.push(byte),
             }
         }
     } else {
-        let (name, rest) = text.split_at(text.iter().position(|byte| *byte == b' ').unwrap_or(text.len()));
+        let (name, rest) = text.split_at(
+            text.iter()
+                .position(|byte| *byte == b' ')
+                .unwrap_or(text.len()),
+        );
         (name.to_owned(), rest)
     };
-    Some((OsString::from_vec(bytes.strip_prefix(prefix.as_bytes())?.to_owned()).into(), rest))
+    Some((
+        OsString::from_vec(bytes.strip_prefix(prefix.as_bytes())?.to_owned()).into(),
+        rest,
+    ))
 }

@@ -37,7 +37,9 @@ impl Change {
         let mut rendered = Rendered::default();
         match (self.old.as_ref(), self.new.as_ref()) {
             // To git, a file that becomes a link is one deletion and one new file.
-            (Some(old), Some(new)) if (old.mode == Mode::Symlink) != (new.mode == Mode::Symlink) => {
+            (Some(old), Some(new))
+                if (old.mode == Mode::Symlink) != (new.mode == Mode::Symlink) =>
+            {
                 rendered.section(Some(old), None, format, form);
                 rendered.section(None, Some(new), format, form);
             }
@@ -53,8 +55,16 @@ impl Rendered {
         self.text.push(b'\n');
     }
 
-    fn section(&mut self, old: Option<&Version>, new: Option<&Version>, format: Format, form: Form) {
-        let Some((from, to)) = old.or(new).zip(new.or(old)) else { return };
+    fn section(
+        &mut self,
+        old: Option<&Version>,
+        new: Option<&Version>,
+        format: Format,
+        form: Form,
+    ) {
+        let Some((from, to)) = old.or(new).zip(new.or(old)) else {
+            return;
+        };
         let (from_name, to_name) = (quote("a/", &from.path), quote("b/", &to.path));
         self.line(format!("diff --git {from_name} {to_name}"));
         let mut kept_mode = String::new();
@@ -62,11 +72,19 @@ impl Rendered {
             (None, _) => self.line(format!("new file mode {}", to.mode.octal())),
             (_, None) => self.line(format!("deleted file mode {}", from.mode.octal())),
             _ if from.mode == to.mode => kept_mode = format!(" {}", to.mode.octal()),
-            _ => self.line(format!("old mode {}\nnew mode {}", from.mode.octal(), to.mode.octal())),
+            _ => self.line(format!(
+                "old mode {}\nnew mode {}",
+                from.mode.octal(),
+                to.mode.octal()
+            )),
         }
         if from.path != to.path {
             self.line("similarity index 100%");
-            self.line(format!("rename from {}\nrename to {}", quote("", &from.path), quote("", &to.path)));
+            self.line(format!(
+                "rename from {}\nrename to {}",
+                quote("", &from.path),
+                quote("", &to.path)
+            ));
         }
         let id = |version: Option<&Version>| {
             version.map_or_else(
@@ -77,7 +95,8 @@ impl Rendered {
         // Git leaves this line out when the content stays, but takes it; here it pins the base.
         self.line(format!("index {}..{}{kept_mode}", id(old), id(new)));
 
-        let [before, after] = [old, new].map(|version| version.map_or(&[][..], |version| &version.content));
+        let [before, after] =
+            [old, new].map(|version| version.map_or(&[][..], |version| &version.content));
         if before == after {
             return;
         }
@@ -90,17 +109,31 @@ impl Rendered {
             self.line("");
             self.after.extend_from_slice(after);
         } else {
-            self.line(format!("--- {}", if old.is_some() { &from_name } else { "/dev/null" }));
-            self.line(format!("+++ {}", if new.is_some() { &to_name } else { "/dev/null" }));
+            self.line(format!(
+                "--- {}",
+                if old.is_some() {
+                    &from_name
+                } else {
+                    "/dev/null"
+                }
+            ));
+            self.line(format!(
+                "+++ {}",
+                if new.is_some() { &to_name } else { "/dev/null" }
+            ));
             self.hunks(before, after);
         }
     }
 
     fn hunks(&mut self, before: &[u8], after: &[u8]) {
-        let [before, after] =
-            [before, after].map(|content| content.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
+        let [before, after] = [before, after].map(|content| {
+            content
+                .split_inclusive(|byte| *byte == b'\n')
+                .collect::<Vec<_>>()
+        });
         let deadline = Some(Instant::now() + MAX_COMPARISON);
-        let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, deadline);
+        let steps =
+            similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, deadline);
         for hunk in similar::group_diff_ops(steps, CONTEXT_LINES) {
             let Some(first) = hunk.first() else { continue };
             let old_count = hunk.iter().map(|step| step.old_range().len()).sum();
@@ -111,8 +144,10 @@ impl Rendered {
                 span(first.new_range(), new_count)
             ));
             for (tag, old, new) in hunk.iter().map(similar::DiffOp::as_tag_tuple) {
-                self.before.extend(before[old.clone()].iter().copied().flatten());
-                self.after.extend(after[new.clone()].iter().copied().flatten());
+                self.before
+                    .extend(before[old.clone()].iter().copied().flatten());
+                self.after
+                    .extend(after[new.clone()].iter().copied().flatten());
                 if tag == DiffTag::Equal {
                     self.marked(b' ', &before[old]);
                 } else {

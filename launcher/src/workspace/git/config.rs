@@ -79,28 +79,46 @@ impl Config {
     }
 
     pub fn format(&self) -> Format {
-        let is_sha256 = self.last("extensions.objectformat").is_some_and(|setting| setting.value == "sha256");
-        if is_sha256 { Format::Sha256 } else { Format::Sha1 }
+        let is_sha256 = self
+            .last("extensions.objectformat")
+            .is_some_and(|setting| setting.value == "sha256");
+        if is_sha256 {
+            Format::Sha256
+        } else {
+            Format::Sha1
+        }
     }
 
     pub fn has_reftable(&self) -> bool {
-        self.last("extensions.refstorage").is_some_and(|setting| setting.value == "reftable")
+        self.last("extensions.refstorage")
+            .is_some_and(|setting| setting.value == "reftable")
     }
 
     pub fn work_tree(&self) -> Option<&Path> {
-        self.last("core.worktree").map(|setting| Path::new(&setting.value))
+        self.last("core.worktree")
+            .map(|setting| Path::new(&setting.value))
     }
 
     /// The user's own ignore file. One that the repository names could be any file of the host.
     pub fn global_ignore_file(&self) -> Option<PathBuf> {
-        let named = self.0.iter().rfind(|setting| setting.key == "core.excludesfile" && !setting.is_local);
+        let named = self
+            .0
+            .iter()
+            .rfind(|setting| setting.key == "core.excludesfile" && !setting.is_local);
         let home = std::env::home_dir();
         let Some(Setting { value, .. }) = named else {
-            let config =
-                std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-            return Some(config.or_else(|| Some(home?.join(".config")))?.join("git/ignore"));
+            let config = std::env::var_os("XDG_CONFIG_HOME")
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute());
+            return Some(
+                config
+                    .or_else(|| Some(home?.join(".config")))?
+                    .join("git/ignore"),
+            );
         };
-        value.strip_prefix("~/").map_or_else(|| Some(value.into()), |rest| Some(home?.join(rest)))
+        value
+            .strip_prefix("~/")
+            .map_or_else(|| Some(value.into()), |rest| Some(home?.join(rest)))
     }
 
     /// The guest's file, with the kept settings whose keys `is_wanted`.
@@ -108,16 +126,23 @@ impl Config {
         let mut text = GUEST.to_owned();
         let mut version = 0;
         for Setting { key, value, .. } in self.0.iter().filter(|setting| is_wanted(&setting.key)) {
-            let Some((header, name)) = key.rsplit_once('.') else { continue };
+            let Some((header, name)) = key.rsplit_once('.') else {
+                continue;
+            };
             let (pattern, header) = match header.split_once('.') {
                 Some((_, subsection)) if subsection.contains("://") => continue,
-                Some((section, subsection)) => {
-                    (format!("{section}.*.{name}"), format!("{section} {}", quote(subsection)))
-                }
+                Some((section, subsection)) => (
+                    format!("{section}.*.{name}"),
+                    format!("{section} {}", quote(subsection)),
+                ),
                 None => (key.clone(), header.to_owned()),
             };
             if KEPT.contains(&pattern.as_str()) {
-                let _ = writeln!(text, "[{header}]\n\t{name} = {}", quote(&without_credentials(value)));
+                let _ = writeln!(
+                    text,
+                    "[{header}]\n\t{name} = {}",
+                    quote(&without_credentials(value))
+                );
                 version |= u8::from(key.starts_with("extensions."));
             }
         }
@@ -126,16 +151,26 @@ impl Config {
 }
 
 fn quote(value: &str) -> String {
-    format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    format!(
+        "\"{}\"",
+        value
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\n', "\\n")
+    )
 }
 
 /// A URL without its user, password and query. Over SSH the user is no secret, and is needed.
 fn without_credentials(value: &str) -> String {
-    let Some((scheme, rest)) = value.split_once("://") else { return value.to_owned() };
+    let Some((scheme, rest)) = value.split_once("://") else {
+        return value.to_owned();
+    };
     let (user, place) = rest.rsplit_once('@').unwrap_or(("", rest));
     let place = place.split(['?', '#']).next().unwrap_or_default();
     match user.split(':').next() {
-        Some(user) if !user.is_empty() && scheme.contains("ssh") => format!("{scheme}://{user}@{place}"),
+        Some(user) if !user.is_empty() && scheme.contains("ssh") => {
+            format!("{scheme}://{user}@{place}")
+        }
         _ => format!("{scheme}://{place}"),
     }
 }
@@ -147,11 +182,26 @@ mod tests {
     #[test]
     fn urls_lose_every_place_for_a_credential() {
         for (url, kept) in [
-            ("https://user:word@example.com/a.git", "https://example.com/a.git"),
-            ("https://word@example.com/a.git", "https://example.com/a.git"),
-            ("https://user:w/o@rd@example.com/a.git", "https://example.com/a.git"),
-            ("https://example.com/a.git?token=word", "https://example.com/a.git"),
-            ("ssh://git:word@example.com/a.git", "ssh://git@example.com/a.git"),
+            (
+                "https://user:word@example.com/a.git",
+                "https://example.com/a.git",
+            ),
+            (
+                "https://word@example.com/a.git",
+                "https://example.com/a.git",
+            ),
+            (
+                "https://user:w/o@rd@example.com/a.git",
+                "https://example.com/a.git",
+            ),
+            (
+                "https://example.com/a.git?token=word",
+                "https://example.com/a.git",
+            ),
+            (
+                "ssh://git:word@example.com/a.git",
+                "ssh://git@example.com/a.git",
+            ),
             ("git@example.com:a.git", "git@example.com:a.git"),
         ] {
             assert_eq!(without_credentials(url), kept);

@@ -40,8 +40,18 @@ impl Checkout {
     /// go into `scratch`.
     pub fn guest_directory(&self, scratch: &Path) -> Result<Vec<Entry>, Error> {
         let repository = &self.repository;
-        let mut directory = GitDirectory { root: self.root.join(".git"), entries: BTreeMap::new() };
-        for name in ["refs/heads", "refs/tags", "objects/pack", "objects/info", "info", "hooks"] {
+        let mut directory = GitDirectory {
+            root: self.root.join(".git"),
+            entries: BTreeMap::new(),
+        };
+        for name in [
+            "refs/heads",
+            "refs/tags",
+            "objects/pack",
+            "objects/info",
+            "info",
+            "hooks",
+        ] {
             directory.add(Entry::directory(directory.root.join(name), Role::GitState));
         }
         if !self.folder.as_os_str().is_empty() {
@@ -50,8 +60,17 @@ impl Checkout {
         }
 
         let is_sparse = |key: &str| key.starts_with("core.sparse");
-        directory.make("config", repository.config.for_guest(|key| self.pinned.is_none() || !is_sparse(key)));
-        directory.copy(&repository.common, &["shallow", "info/attributes"], Role::GitState)?;
+        directory.make(
+            "config",
+            repository
+                .config
+                .for_guest(|key| self.pinned.is_none() || !is_sparse(key)),
+        );
+        directory.copy(
+            &repository.common,
+            &["shallow", "info/attributes"],
+            Role::GitState,
+        )?;
         if let Some(commit) = self.pinned {
             directory.make("HEAD", format!("{commit}\n").into_bytes());
             directory.make("packed-refs", self.list_refs("refs/tags")?);
@@ -63,7 +82,10 @@ impl Checkout {
             directory.copy(&repository.common, &REFS, Role::GitState)?;
             directory.copy(&repository.private, &WORK_IN_HAND, Role::GitState)?;
             let head = read_settings(&repository.private.join("HEAD"));
-            directory.make("HEAD", head.unwrap_or_else(|| self.head_text(repository.head)));
+            directory.make(
+                "HEAD",
+                head.unwrap_or_else(|| self.head_text(repository.head)),
+            );
         }
 
         let objects = repository.common.join("objects");
@@ -93,12 +115,17 @@ impl Checkout {
     }
 
     fn list_refs(&self, prefix: &str) -> Result<Vec<u8>, Error> {
-        self.repository.output(&["for-each-ref", "--format=%(objectname) %(refname)", prefix])
+        self.repository
+            .output(&["for-each-ref", "--format=%(objectname) %(refname)", prefix])
     }
 
     /// The branch that `HEAD` is on, if the guest is to be on it too.
     pub(super) fn branch(&self) -> Option<Vec<u8>> {
-        self.pinned.is_none().then(|| self.repository.output(&["symbolic-ref", "--quiet", "HEAD"]).ok())?
+        self.pinned.is_none().then(|| {
+            self.repository
+                .output(&["symbolic-ref", "--quiet", "HEAD"])
+                .ok()
+        })?
     }
 
     pub(super) fn head_text(&self, commit: Option<ObjectId>) -> Vec<u8> {
@@ -116,8 +143,10 @@ impl GitDirectory {
             if self.entries.contains_key(bytes_of(parent)) || !parent.starts_with(&self.root) {
                 break;
             }
-            self.entries
-                .insert(bytes_of(parent).to_owned(), Entry::directory(parent.to_owned(), Role::GitState));
+            self.entries.insert(
+                bytes_of(parent).to_owned(),
+                Entry::directory(parent.to_owned(), Role::GitState),
+            );
         }
         self.entries.insert(bytes_of(&entry.path).to_owned(), entry);
     }
@@ -130,7 +159,12 @@ impl GitDirectory {
     pub fn copy(&mut self, from: &Path, names: &[&str], role: Role) -> Result<(), Error> {
         let mut pending: Vec<_> = names
             .iter()
-            .filter_map(|name| Some((PathBuf::from(name), fs::symlink_metadata(from.join(name)).ok()?)))
+            .filter_map(|name| {
+                Some((
+                    PathBuf::from(name),
+                    fs::symlink_metadata(from.join(name)).ok()?,
+                ))
+            })
             .collect();
         while let Some((name, status)) = pending.pop() {
             let host = from.join(&name);
@@ -139,9 +173,9 @@ impl GitDirectory {
                     Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
                     children => children.map_err(Error::reading(&host))?.flatten(),
                 };
-                pending.extend(
-                    children.filter_map(|child| Some((name.join(child.file_name()), child.metadata().ok()?))),
-                );
+                pending.extend(children.filter_map(|child| {
+                    Some((name.join(child.file_name()), child.metadata().ok()?))
+                }));
             } else if status.is_file()
                 && belongs(&name, role)
                 && let Some(entry) = Entry::from_host(self.root.join(name), &host, &status, role)

@@ -43,7 +43,11 @@ pub enum ObjectId {
 
 impl ObjectId {
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        bytes.try_into().map(Self::Sha1).or_else(|_| bytes.try_into().map(Self::Sha256)).ok()
+        bytes
+            .try_into()
+            .map(Self::Sha1)
+            .or_else(|_| bytes.try_into().map(Self::Sha256))
+            .ok()
     }
 
     pub fn from_hex(hex: &[u8]) -> Option<Self> {

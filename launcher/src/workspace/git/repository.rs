@@ -14,11 +14,19 @@ use crate::workspace::Error;
 use crate::workspace::entry::read_settings;
 
 /// Settings that make git run a program of the repository's choosing, or reach the network.
-const OVERRIDES: [&str; 4] =
-    ["core.fsmonitor=", "core.hooksPath=/dev/null", "protocol.allow=never", "core.alternateRefsCommand=true"];
+const OVERRIDES: [&str; 4] = [
+    "core.fsmonitor=",
+    "core.hooksPath=/dev/null",
+    "protocol.allow=never",
+    "core.alternateRefsCommand=true",
+];
 /// The user's variables that stay. The rest, such as `GIT_DIR` inside a hook, would redirect git.
-const KEPT_VARIABLES: [&str; 4] =
-    ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"];
+const KEPT_VARIABLES: [&str; 4] = [
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM",
+    "GIT_EXEC_PATH",
+];
 
 #[derive(Debug)]
 pub struct Repository {
@@ -38,14 +46,21 @@ pub struct Repository {
 fn hardened_git() -> Command {
     let mut git = Command::new("git");
     for (name, _) in std::env::vars_os() {
-        if name.as_bytes().starts_with(b"GIT_") && !KEPT_VARIABLES.iter().any(|kept| name == *kept) {
+        if name.as_bytes().starts_with(b"GIT_") && !KEPT_VARIABLES.iter().any(|kept| name == *kept)
+        {
             git.env_remove(name);
         }
     }
-    git.env("GIT_ALLOW_PROTOCOL", "").env("GIT_NO_LAZY_FETCH", "1").env("GIT_NO_REPLACE_OBJECTS", "1");
-    git.env("GIT_OPTIONAL_LOCKS", "0").env("LC_ALL", "C").current_dir("/");
+    git.env("GIT_ALLOW_PROTOCOL", "")
+        .env("GIT_NO_LAZY_FETCH", "1")
+        .env("GIT_NO_REPLACE_OBJECTS", "1");
+    git.env("GIT_OPTIONAL_LOCKS", "0")
+        .env("LC_ALL", "C")
+        .current_dir("/");
     git.args(OVERRIDES.iter().flat_map(|setting| ["-c", setting]));
-    git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    git.stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     git
 }
 
@@ -67,11 +82,21 @@ impl Repository {
             .ok_or_else(|| refuse("its .git leads nowhere"))?;
         let common = follow(&private.join("commondir"), b"").unwrap_or_else(|| private.clone());
         if common != private && !private.starts_with(common.join("worktrees")) {
-            return Err(refuse("it is not a worktree of the repository that it names"));
+            return Err(refuse(
+                "it is not a worktree of the repository that it names",
+            ));
         }
 
-        let config = start(&mut git(top, &private, ["config", "--list", "--show-scope", "-z"]))?;
-        let head = start(&mut git(top, &private, ["rev-parse", "--quiet", "--verify", "HEAD"]))?;
+        let config = start(&mut git(
+            top,
+            &private,
+            ["config", "--list", "--show-scope", "-z"],
+        ))?;
+        let head = start(&mut git(
+            top,
+            &private,
+            ["rev-parse", "--quiet", "--verify", "HEAD"],
+        ))?;
         let (config, head) = (finish(config, "config", top), head.wait_with_output());
         let head = head.map_err(Error::reading(top))?;
         // Status 1 is a branch without commits.
@@ -80,7 +105,8 @@ impl Repository {
         }
         let config = Config::parse(&config?);
 
-        let is_inside = |directory: &Path| directory.starts_with(granted) || directory.starts_with(&dot_git);
+        let is_inside =
+            |directory: &Path| directory.starts_with(granted) || directory.starts_with(&dot_git);
         let names_top = follow(&private.join("gitdir"), b"").is_some_and(|back| back == dot_git)
             || config
                 .work_tree()
@@ -92,7 +118,14 @@ impl Repository {
             ));
         }
         let head = ObjectId::from_hex(&head.stdout);
-        Ok(Self { top: top.to_owned(), private, common, config, head, blobs: Blobs::default() })
+        Ok(Self {
+            top: top.to_owned(),
+            private,
+            common,
+            config,
+            head,
+            blobs: Blobs::default(),
+        })
     }
 
     pub(super) fn git<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {
@@ -111,7 +144,10 @@ impl Repository {
             // If git has gone, its own message says more than the broken pipe.
             let _ = stdin.write_all(input);
         }
-        let name = command.get_args().nth(2 * OVERRIDES.len()).unwrap_or_default();
+        let name = command
+            .get_args()
+            .nth(2 * OVERRIDES.len())
+            .unwrap_or_default();
         finish(child, &name.to_string_lossy(), &self.top)
     }
 
@@ -122,14 +158,22 @@ impl Repository {
     }
 }
 
-fn git<S: AsRef<OsStr>>(top: &Path, private: &Path, arguments: impl IntoIterator<Item = S>) -> Command {
+fn git<S: AsRef<OsStr>>(
+    top: &Path,
+    private: &Path,
+    arguments: impl IntoIterator<Item = S>,
+) -> Command {
     let mut git = hardened_git();
-    git.env("GIT_DIR", private).env("GIT_WORK_TREE", top).args(arguments);
+    git.env("GIT_DIR", private)
+        .env("GIT_WORK_TREE", top)
+        .args(arguments);
     git
 }
 
 pub(super) fn start(command: &mut Command) -> Result<Child, Error> {
-    command.spawn().map_err(|source| Error::GitMissing { source })
+    command
+        .spawn()
+        .map_err(|source| Error::GitMissing { source })
 }
 
 fn finish(child: Child, command: &str, top: &Path) -> Result<Vec<u8>, Error> {
@@ -137,8 +181,16 @@ fn finish(child: Child, command: &str, top: &Path) -> Result<Vec<u8>, Error> {
     if output.status.success() {
         return Ok(output.stdout);
     }
-    let message = String::from_utf8_lossy(&output.stderr).lines().last().unwrap_or_default().to_owned();
-    Err(Error::Git { command: command.to_owned(), directory: top.to_owned(), message })
+    let message = String::from_utf8_lossy(&output.stderr)
+        .lines()
+        .last()
+        .unwrap_or_default()
+        .to_owned();
+    Err(Error::Git {
+        command: command.to_owned(),
+        directory: top.to_owned(),
+        message,
+    })
 }
 
 /// Where one of git's one-line pointer files leads.

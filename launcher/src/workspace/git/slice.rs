@@ -17,25 +17,47 @@ use crate::workspace::entry::{Role, bytes_of};
 
 impl Checkout {
     /// Makes a repository of one commit: the latest one, cut down to the folder.
-    pub(super) fn slice_folder(&self, scratch: &Path, directory: &mut GitDirectory) -> Result<(), Error> {
+    pub(super) fn slice_folder(
+        &self,
+        scratch: &Path,
+        directory: &mut GitDirectory,
+    ) -> Result<(), Error> {
         let store = self.borrowing_store(scratch)?;
-        let commit = self.commit().map(|commit| self.narrow_commit(commit, &store)).transpose()?.flatten();
+        let commit = self
+            .commit()
+            .map(|commit| self.narrow_commit(commit, &store))
+            .transpose()?
+            .flatten();
         self.pack(&store, commit, &[], directory)?;
         directory.make("HEAD", self.head_text(commit));
         if let Some((commit, branch)) = commit.zip(self.branch()) {
-            directory.make("packed-refs", [format!("{commit} ").into_bytes(), branch].concat());
+            directory.make(
+                "packed-refs",
+                [format!("{commit} ").into_bytes(), branch].concat(),
+            );
         }
         // Remotes stay out, since this history is not theirs.
         let is_wanted = |key: &str| {
-            ["user.", "core.", "extensions.objectformat"].iter().any(|start| key.starts_with(start))
+            ["user.", "core.", "extensions.objectformat"]
+                .iter()
+                .any(|start| key.starts_with(start))
                 && !key.starts_with("core.sparse")
         };
         directory.make("config", self.repository.config.for_guest(is_wanted));
         Ok(())
     }
 
-    pub(super) fn slice_reachable(&self, scratch: &Path, directory: &mut GitDirectory) -> Result<(), Error> {
-        self.pack(&self.borrowing_store(scratch)?, self.commit(), &["--all", "--reflog"], directory)
+    pub(super) fn slice_reachable(
+        &self,
+        scratch: &Path,
+        directory: &mut GitDirectory,
+    ) -> Result<(), Error> {
+        self.pack(
+            &self.borrowing_store(scratch)?,
+            self.commit(),
+            &["--all", "--reflog"],
+            directory,
+        )
     }
 
     /// A directory with an empty object store that reads from the repository's, which so stays untouched.
@@ -61,16 +83,29 @@ impl Checkout {
 
     /// None if the folder has never been committed.
     fn narrow_commit(&self, commit: ObjectId, store: &Path) -> Result<Option<ObjectId>, Error> {
-        let Some(tree) = tree_of(&self.repository, commit, &self.folder) else { return Ok(None) };
-        let original = self.repository.output(&["cat-file", "commit", &commit.to_string()])?;
+        let Some(tree) = tree_of(&self.repository, commit, &self.folder) else {
+            return Ok(None);
+        };
+        let original = self
+            .repository
+            .output(&["cat-file", "commit", &commit.to_string()])?;
         let mut lines = original.split_inclusive(|byte| *byte == b'\n');
         let mut narrowed = format!("tree {tree}\n").into_bytes();
-        let is_kept = |line: &&[u8]| line.starts_with(b"author ") || line.starts_with(b"committer ");
-        narrowed.extend(lines.by_ref().take_while(|line| *line != b"\n").filter(is_kept).flatten());
+        let is_kept =
+            |line: &&[u8]| line.starts_with(b"author ") || line.starts_with(b"committer ");
+        narrowed.extend(
+            lines
+                .by_ref()
+                .take_while(|line| *line != b"\n")
+                .filter(is_kept)
+                .flatten(),
+        );
         narrowed.push(b'\n');
         narrowed.extend(lines.flatten());
         let mut command = self.git_in(store, &["hash-object", "-t", "commit", "-w", "--stdin"]);
-        Ok(ObjectId::from_hex(&self.repository.run(&mut command, &narrowed)?))
+        Ok(ObjectId::from_hex(
+            &self.repository.run(&mut command, &narrowed)?,
+        ))
     }
 
     /// Packs the commit and what is staged. The same objects give the same pack, so it can be cached.
@@ -81,18 +116,34 @@ impl Checkout {
         more: &[&str],
         directory: &mut GitDirectory,
     ) -> Result<(), Error> {
-        let staged = self.index.items.iter().filter(|item| item.mode != SUBMODULE).map(|item| item.id);
+        let staged = self
+            .index
+            .items
+            .iter()
+            .filter(|item| item.mode != SUBMODULE)
+            .map(|item| item.id);
         let mut wanted = String::new();
         // A file added with `--intent-to-add` names the empty blob, which need not be stored.
-        self.repository
-            .run(&mut self.git_in(store, &["hash-object", "-w", "--stdin", "--no-filters"]), b"")?;
+        self.repository.run(
+            &mut self.git_in(store, &["hash-object", "-w", "--stdin", "--no-filters"]),
+            b"",
+        )?;
         for id in commit.into_iter().chain(staged) {
             let _ = writeln!(wanted, "{id}");
         }
-        let options =
-            ["pack-objects", "--quiet", "--revs", "--window=0", "--delta-base-offset", "--missing=allow-any"];
+        let options = [
+            "pack-objects",
+            "--quiet",
+            "--revs",
+            "--window=0",
+            "--delta-base-offset",
+            "--missing=allow-any",
+        ];
         let mut command = self.git_in(store, &options);
-        self.repository.run(command.args(more).arg(store.join("objects/pack/pack")), wanted.as_bytes())?;
+        self.repository.run(
+            command.args(more).arg(store.join("objects/pack/pack")),
+            wanted.as_bytes(),
+        )?;
         directory.copy(store, &["objects/pack"], Role::GitObject)
     }
 }

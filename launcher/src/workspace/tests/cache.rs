@@ -23,15 +23,20 @@ fn a_small_change_reuses_the_base_and_a_large_one_replaces_it() {
     let second = host.snapshot("");
     assert_eq!(base_inode(&second), base_inode(&first));
     assert_eq!(host.inside(&second, LIST), "kept/edited new\n");
-    let whiteout =
-        run(Command::new("/sbin/debugfs").args(["-R", "stat /tree/source/gone"]).arg(&second.disks[1]));
+    let whiteout = run(Command::new("/sbin/debugfs")
+        .args(["-R", "stat /tree/source/gone"])
+        .arg(&second.disks[1]));
     assert!(whiteout.contains("character special"), "{whiteout}");
 
     host.shell("seq 400000 > bulk");
     let third = host.snapshot("");
     assert_eq!(host.inside(&third, LIST), "\n");
     assert_eq!(third.read("kept/edited".as_ref()).unwrap(), b"two\n");
-    assert_eq!(first.read("kept/edited".as_ref()).unwrap(), b"one\n", "a live session keeps its own base");
+    assert_eq!(
+        first.read("kept/edited".as_ref()).unwrap(),
+        b"one\n",
+        "a live session keeps its own base"
+    );
 }
 
 #[test]
@@ -40,7 +45,10 @@ fn a_change_that_keeps_size_and_mtime_is_never_missed() {
     let file = host.path("repo/file");
     let write = |content: &[u8]| {
         fs::write(&file, content).unwrap();
-        fs::File::open(&file).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        fs::File::open(&file)
+            .unwrap()
+            .set_modified(std::time::UNIX_EPOCH)
+            .unwrap();
     };
     for round in 0..5_u8 {
         let _ = fs::remove_dir_all(host.path("store"));
@@ -59,12 +67,19 @@ fn the_cache_never_holds_a_secret() {
          (echo API_TOKEN={large}; seq 1000000) > large.dump; {BULK}; echo {renamed} > notes"
     ));
     let profile = "secrets.paths = ['*.dump']";
-    let assert_absent =
-        |value: &str| assert_eq!(host.shell(&format!("grep -rl {value} ../store || true")), "");
+    let assert_absent = |value: &str| {
+        assert_eq!(
+            host.shell(&format!("grep -rl {value} ../store || true")),
+            ""
+        )
+    };
     for script in ["true", "git gc -q; rm -rf ../store"] {
         host.shell(script);
         let snapshot = host.snapshot(profile);
-        assert_eq!(sealed_paths(&snapshot), ["/workspace/source/.env", "/workspace/source/large.dump"]);
+        assert_eq!(
+            sealed_paths(&snapshot),
+            ["/workspace/source/.env", "/workspace/source/large.dump"]
+        );
         assert_eq!(base_inode(&host.snapshot(profile)), base_inode(&snapshot));
         assert_absent(&small);
         assert_absent(&large);
@@ -80,12 +95,19 @@ fn a_file_that_changes_after_it_was_listed_is_not_stored() {
     let host = Host::new("printf '%50s' '' > .env");
     let profile = Profile::default();
     let directory = host.path("repo").canonicalize().unwrap();
-    let listing = Lister::new(&profile, &Dirs::from_env().unwrap()).list(&directory, None, None).unwrap();
+    let listing = Lister::new(&profile, &Dirs::from_env().unwrap())
+        .list(&directory, None, None)
+        .unwrap();
     host.shell(&format!("printf '%50s' 'API_TOKEN={value}' > .env"));
     let disk = host.path("disk");
-    let manifest = base::build(&listing.entries, &Inspector::new(&profile).unwrap(), &disk).unwrap();
+    let manifest =
+        base::build(&listing.entries, &Inspector::new(&profile).unwrap(), &disk).unwrap();
     assert_ne!(
-        manifest::Manifest::parse(&manifest).unwrap().take(b"source/.env").unwrap().fate,
+        manifest::Manifest::parse(&manifest)
+            .unwrap()
+            .take(b"source/.env")
+            .unwrap()
+            .fate,
         manifest::Fate::Stored
     );
     assert!(!disks_hold(&[disk], &value));
@@ -95,6 +117,12 @@ fn a_file_that_changes_after_it_was_listed_is_not_stored() {
 fn a_damaged_base_is_built_again() {
     let host = Host::new(BULK);
     let disk = host.snapshot("").disks.remove(0);
-    host.shell(&format!("chmod u+w {0}; printf %9999s | dd of={0} conv=notrunc status=none", disk.display()));
-    assert_eq!(host.snapshot("").read("bulk".as_ref()).unwrap(), fs::read(host.path("repo/bulk")).unwrap());
+    host.shell(&format!(
+        "chmod u+w {0}; printf %9999s | dd of={0} conv=notrunc status=none",
+        disk.display()
+    ));
+    assert_eq!(
+        host.snapshot("").read("bulk".as_ref()).unwrap(),
+        fs::read(host.path("repo/bulk")).unwrap()
+    );
 }

@@ -16,9 +16,15 @@ fn ignored_files_stay_out_unless_secret_included_or_tracked() {
         host.inside(&snapshot, LIST),
         ".env .gitignore a build/kept forced.log keep.log src/.gitignore vendor/lib/v x.tmp\n"
     );
-    assert_eq!(host.inside(&snapshot, "git status --porcelain; tr -d '\\0' < .env"), "");
+    assert_eq!(
+        host.inside(&snapshot, "git status --porcelain; tr -d '\\0' < .env"),
+        ""
+    );
     assert_eq!(sealed_paths(&snapshot), ["/workspace/source/.env"]);
-    assert_eq!(snapshot.sealed[0].bytes.expose_secret(), format!("API_TOKEN={value}\n").as_bytes());
+    assert_eq!(
+        snapshot.sealed[0].bytes.expose_secret(),
+        format!("API_TOKEN={value}\n").as_bytes()
+    );
     assert!(!disks_hold(&snapshot.disks, &value));
     assert!(
         matches!(&snapshot.warnings[..], [warning] if warning.contains("docs/d")),
@@ -35,8 +41,14 @@ fn without_git_everything_enters_and_links_stay_links() {
          echo '*' > .gitignore; echo x > tool; chmod 4711 tool; mkfifo pipe"
     ));
     let snapshot = host.snapshot("");
-    assert_eq!(host.inside(&snapshot, LIST), ".gitignore directory link tool\n");
-    assert_eq!(host.inside(&snapshot, "readlink directory; stat -c %a tool"), "../outside\n711\n");
+    assert_eq!(
+        host.inside(&snapshot, LIST),
+        ".gitignore directory link tool\n"
+    );
+    assert_eq!(
+        host.inside(&snapshot, "readlink directory; stat -c %a tool"),
+        "../outside\n711\n"
+    );
     assert!(!disks_hold(&snapshot.disks, &value));
     assert_eq!(snapshot.commit, None);
 }
@@ -44,9 +56,14 @@ fn without_git_everything_enters_and_links_stay_links() {
 #[test]
 fn every_name_of_a_secret_file_is_sealed() {
     let value = secret();
-    let host = Host::new(&format!("echo DB_PASSWORD={value} > prod.conf; ln prod.conf a-note"));
+    let host = Host::new(&format!(
+        "echo DB_PASSWORD={value} > prod.conf; ln prod.conf a-note"
+    ));
     let snapshot = host.snapshot("[secrets]\npaths = ['prod.conf']");
-    assert_eq!(sealed_paths(&snapshot), ["/workspace/source/a-note", "/workspace/source/prod.conf"]);
+    assert_eq!(
+        sealed_paths(&snapshot),
+        ["/workspace/source/a-note", "/workspace/source/prod.conf"]
+    );
     assert!(!disks_hold(&snapshot.disks, &value));
 }
 
@@ -83,18 +100,30 @@ fn bad_input_is_refused() {
     assert!(matches!(error("repo", ""), Error::TooLarge { path, .. } if path == Path::new("huge")));
     let mount = "workspace.exclude = ['huge']\nmount = [{ source = 'missing', target = '/data' }]";
     assert!(matches!(error("repo", mount), Error::Mount { .. }));
-    assert!(matches!(host.try_snapshot("repo", "", Some("HEAD")), Err(Error::NoRepository { .. })));
+    assert!(matches!(
+        host.try_snapshot("repo", "", Some("HEAD")),
+        Err(Error::NoRepository { .. })
+    ));
 }
 
 #[test]
 fn the_digest_follows_content_and_modes_but_not_times_or_secret_values() {
-    let host = Host::new(&format!("echo one > file; echo API_TOKEN={} > .env", secret()));
+    let host = Host::new(&format!(
+        "echo one > file; echo API_TOKEN={} > .env",
+        secret()
+    ));
     let digest_after = |script: &str| {
         host.shell(script);
         host.snapshot("").digest
     };
     let first = digest_after("true");
-    assert_eq!(digest_after(&format!("touch -d 2001-01-01 file; echo API_TOKEN={} > .env", secret())), first);
+    assert_eq!(
+        digest_after(&format!(
+            "touch -d 2001-01-01 file; echo API_TOKEN={} > .env",
+            secret()
+        )),
+        first
+    );
     assert_ne!(digest_after("chmod +x file"), first);
     assert_ne!(digest_after("chmod -x file; echo two > file"), first);
 }

@@ -28,7 +28,9 @@ pub fn run(command: &mut Command) -> String {
 /// Runs a script with a git that has no settings of the machine's.
 pub fn shell(directory: &Path, script: &str) -> String {
     let mut bash = Command::new("bash");
-    bash.current_dir(directory).args(["-euc", script]).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    bash.current_dir(directory)
+        .args(["-euc", script])
+        .env("GIT_CONFIG_GLOBAL", "/dev/null");
     let settings = [
         ("user.name", "test"),
         ("user.email", "test@example.com"),
@@ -37,7 +39,8 @@ pub fn shell(directory: &Path, script: &str) -> String {
         ("safe.directory", "*"),
     ];
     for (index, (key, value)) in settings.iter().enumerate() {
-        bash.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
+        bash.env(format!("GIT_CONFIG_KEY_{index}"), key)
+            .env(format!("GIT_CONFIG_VALUE_{index}"), value);
     }
     run(bash.env("GIT_CONFIG_COUNT", settings.len().to_string()))
 }
@@ -46,13 +49,21 @@ pub fn shell(directory: &Path, script: &str) -> String {
 pub fn secret() -> String {
     let mut bytes = [0; 20];
     getrandom::fill(&mut bytes).unwrap();
-    format!("q7Z{}", data_encoding::BASE32_NOPAD.encode(&bytes).replace('X', "k").replace('A', "m"))
+    format!(
+        "q7Z{}",
+        data_encoding::BASE32_NOPAD
+            .encode(&bytes)
+            .replace('X', "k")
+            .replace('A', "m")
+    )
 }
 
 impl Host {
     /// A scratch folder with a directory `repo`, in which `script` has run.
     pub fn new(script: &str) -> Self {
-        let host = Self { root: tempfile::tempdir().unwrap() };
+        let host = Self {
+            root: tempfile::tempdir().unwrap(),
+        };
         fs::create_dir(host.path("repo")).unwrap();
         host.shell(script);
         host
@@ -109,14 +120,20 @@ impl Host {
 }
 
 fn disks_hold(disks: &[PathBuf], value: &str) -> bool {
-    disks.iter().any(|disk| memchr::memmem::find(&fs::read(disk).unwrap(), value.as_bytes()).is_some())
+    disks
+        .iter()
+        .any(|disk| memchr::memmem::find(&fs::read(disk).unwrap(), value.as_bytes()).is_some())
 }
 
 fn sealed_paths(snapshot: &Snapshot) -> Vec<String> {
-    let mut paths: Vec<_> =
-        snapshot.sealed.iter().map(|sealed| sealed.display.display().to_string()).collect();
+    let mut paths: Vec<_> = snapshot
+        .sealed
+        .iter()
+        .map(|sealed| sealed.display.display().to_string())
+        .collect();
     paths.sort();
     paths
 }
 
-const LIST: &str = "find . -name .git -prune -o ! -type d -printf '%P\\n' | LC_ALL=C sort | paste -sd' '";
+const LIST: &str =
+    "find . -name .git -prune -o ! -type d -printf '%P\\n' | LC_ALL=C sort | paste -sd' '";

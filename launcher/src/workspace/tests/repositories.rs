@@ -1,17 +1,35 @@
 use super::*;
 
-const TWO_COMMITS: &str = "git init -q; mkdir app other; echo 1 > app/file; echo sibling-text > other/file
+const TWO_COMMITS: &str =
+    "git init -q; mkdir app other; echo 1 > app/file; echo sibling-text > other/file
     git add .; git commit -qm first; git tag v1; echo 2 > app/file; git commit -qam second";
-const HEALTH: &str = "git fsck --no-dangling 2>&1; git status --porcelain --branch; git log --format=%s";
+const HEALTH: &str =
+    "git fsck --no-dangling 2>&1; git status --porcelain --branch; git log --format=%s";
 
 #[test]
 fn every_kind_of_checkout_works() {
     let host = Host::new(TWO_COMMITS);
     for (name, script, expected) in [
-        ("linked", "git worktree add -q -b side ../linked", "## side\nsecond\nfirst\n"),
-        ("shallow", "git clone -q --depth 1 \"file://$PWD\" ../shallow", "## main...origin/main\nsecond\n"),
-        ("shared", "git clone -q --shared . ../shared", "## main...origin/main\nsecond\nfirst\n"),
-        ("detached", "git worktree add -q --detach ../detached v1", "## HEAD (no branch)\nfirst\n"),
+        (
+            "linked",
+            "git worktree add -q -b side ../linked",
+            "## side\nsecond\nfirst\n",
+        ),
+        (
+            "shallow",
+            "git clone -q --depth 1 \"file://$PWD\" ../shallow",
+            "## main...origin/main\nsecond\n",
+        ),
+        (
+            "shared",
+            "git clone -q --shared . ../shared",
+            "## main...origin/main\nsecond\nfirst\n",
+        ),
+        (
+            "detached",
+            "git worktree add -q --detach ../detached v1",
+            "## HEAD (no branch)\nfirst\n",
+        ),
         (
             "sparse",
             "git clone -q . ../sparse; git -C ../sparse sparse-checkout set --sparse-index app",
@@ -37,14 +55,20 @@ fn every_kind_of_checkout_works() {
         host.shell(script);
         let snapshot = host.try_snapshot(name, "", None).unwrap();
         assert_eq!(host.inside(&snapshot, HEALTH), expected, "{name}");
-        assert_eq!(snapshot.commit.unwrap(), shell(&host.path(name), "git rev-parse HEAD").trim());
+        assert_eq!(
+            snapshot.commit.unwrap(),
+            shell(&host.path(name), "git rev-parse HEAD").trim()
+        );
     }
 }
 
 #[test]
 fn a_repository_without_commits_works() {
     let host = Host::new("git init -q; touch staged loose; git add staged");
-    assert_eq!(host.inside(&host.snapshot(""), "git status --porcelain"), "A  staged\n?? loose\n");
+    assert_eq!(
+        host.inside(&host.snapshot(""), "git status --porcelain"),
+        "A  staged\n?? loose\n"
+    );
 }
 
 #[test]
@@ -54,10 +78,17 @@ fn a_subfolder_brings_nothing_of_its_siblings() {
     ));
     let snapshot = host.try_snapshot("repo/app", "", None).unwrap();
     assert_eq!(
-        host.inside(&snapshot, &format!("{LIST}; touch y.o; git status --porcelain")),
+        host.inside(
+            &snapshot,
+            &format!("{LIST}; touch y.o; git status --porcelain")
+        ),
         "file new\nA  new\n"
     );
-    assert!(!host.inside(&snapshot, "git cat-file --batch-all-objects --batch").contains("sibling-text"));
+    assert!(
+        !host
+            .inside(&snapshot, "git cat-file --batch-all-objects --batch")
+            .contains("sibling-text")
+    );
 }
 
 #[test]
@@ -68,12 +99,19 @@ fn submodules_work_from_above_from_within_and_at_a_commit() {
     );
     for commit in [None, Some("HEAD")] {
         let snapshot = host.try_snapshot("repo", "", commit).unwrap();
-        let script =
-            format!("{LIST}; git status --porcelain; git submodule --quiet foreach git log --format=%s");
-        assert_eq!(host.inside(&snapshot, &script), ".gitmodules sub/.gitignore sub/code\nlibrary\n");
+        let script = format!(
+            "{LIST}; git status --porcelain; git submodule --quiet foreach git log --format=%s"
+        );
+        assert_eq!(
+            host.inside(&snapshot, &script),
+            ".gitmodules sub/.gitignore sub/code\nlibrary\n"
+        );
     }
     let within = host.try_snapshot("repo/sub", "", None).unwrap();
-    assert_eq!(host.inside(&within, "git status --porcelain; git log --format=%s"), "library\n");
+    assert_eq!(
+        host.inside(&within, "git status --porcelain; git log --format=%s"),
+        "library\n"
+    );
 }
 
 #[test]
@@ -82,12 +120,23 @@ fn a_commit_enters_exactly() {
         "{TWO_COMMITS}; echo dirty > app/file; printf '.env\\ncache\\n' > .gitignore; touch cache; echo API_TOKEN={} > .env",
         secret()
     ));
-    let snapshot = host.try_snapshot("repo", "workspace.include = ['cache']", Some("v1")).unwrap();
+    let snapshot = host
+        .try_snapshot("repo", "workspace.include = ['cache']", Some("v1"))
+        .unwrap();
     let script = format!("{LIST}; cat app/file; git status --porcelain; git describe --tags");
-    assert_eq!(host.inside(&snapshot, &script), "app/file cache other/file\n1\nv1\n");
-    assert_eq!(snapshot.commit.unwrap(), host.shell("git rev-parse v1").trim());
+    assert_eq!(
+        host.inside(&snapshot, &script),
+        "app/file cache other/file\n1\nv1\n"
+    );
+    assert_eq!(
+        snapshot.commit.unwrap(),
+        host.shell("git rev-parse v1").trim()
+    );
     for revision in ["v2", "--all", "HEAD:app/file"] {
-        assert!(matches!(host.try_snapshot("repo", "", Some(revision)), Err(Error::UnknownCommit { .. })));
+        assert!(matches!(
+            host.try_snapshot("repo", "", Some(revision)),
+            Err(Error::UnknownCommit { .. })
+        ));
     }
 }
 
@@ -108,7 +157,10 @@ fn git_status_trusts_a_committed_shell_and_reports_real_changes() {
         assert!(snapshot.warnings[0].contains("committed to git in \".env\""));
     }
     host.shell(&format!("echo API_TOKEN={} > .env", secret()));
-    assert_eq!(host.inside(&host.snapshot(""), "git status --porcelain"), " M .env\n M file\n");
+    assert_eq!(
+        host.inside(&host.snapshot(""), "git status --porcelain"),
+        " M .env\n M file\n"
+    );
 
     let without_history = host.snapshot("workspace.history = false");
     assert_eq!(host.inside(&without_history, "ls -A"), ".env\nfile\n");
@@ -124,11 +176,19 @@ fn credentials_in_git_settings_stay_on_the_host() {
          echo https://user:{in_url}@example.com/a.git > .git/FETCH_HEAD"
     ));
     let snapshot = host.snapshot("");
-    assert_eq!(host.inside(&snapshot, "git remote get-url origin"), "https://example.com/a.git\n");
+    assert_eq!(
+        host.inside(&snapshot, "git remote get-url origin"),
+        "https://example.com/a.git\n"
+    );
     assert!(snapshot.sealed.is_empty());
     for value in [in_url, in_header] {
         assert!(!disks_hold(&snapshot.disks, &value));
-        assert!(snapshot.secrets.iter().any(|known| known.expose() == value.as_bytes()));
+        assert!(
+            snapshot
+                .secrets
+                .iter()
+                .any(|known| known.expose() == value.as_bytes())
+        );
     }
 }
 
@@ -148,7 +208,10 @@ fn the_repository_cannot_make_the_host_run_a_program() {
     }
     assert!(!host.path("ran").exists());
     shell(&host.path("clone"), "git status");
-    assert!(host.path("ran").exists(), "the trap must work on an ordinary git");
+    assert!(
+        host.path("ran").exists(),
+        "the trap must work on an ordinary git"
+    );
 }
 
 #[test]
@@ -157,12 +220,20 @@ fn a_pointer_to_a_repository_elsewhere_brings_nothing_in() {
     for (name, script) in [
         ("file", "echo 'gitdir: ../repo/.git' > .git"),
         ("link", "ln -s ../repo/.git .git"),
-        ("common", "mkdir .git; cp ../repo/.git/HEAD .git; echo ../../repo/.git > .git/commondir"),
+        (
+            "common",
+            "mkdir .git; cp ../repo/.git/HEAD .git; echo ../../repo/.git > .git/commondir",
+        ),
         ("broken", "mkdir .git"),
     ] {
-        host.shell(&format!("mkdir ../{name}; cd ../{name}; touch plain; {script}"));
+        host.shell(&format!(
+            "mkdir ../{name}; cd ../{name}; touch plain; {script}"
+        ));
         let snapshot = host.try_snapshot(name, "", None).unwrap();
         assert_eq!(host.inside(&snapshot, "ls -A"), "plain\n", "{name}");
-        assert!(snapshot.warnings[0].contains("enters without git"), "{name}");
+        assert!(
+            snapshot.warnings[0].contains("enters without git"),
+            "{name}"
+        );
     }
 }
