@@ -4,6 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use doberman_log::{
+    Access, Answer, CredentialAction, Egress, Event, Held, Log, LogError, Process, Summary,
+};
 use doberman_profiles::Profile;
 use doberman_secrets::{Index, Secret, Tracker};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -14,12 +17,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::authority::{Authority, CertificateError};
 use crate::credentials::{self, Credential, MintError};
 use crate::judge::Judge;
-use crate::log::CredentialAction;
 use crate::proxy::{self, Budgets, Services};
 use crate::upstream::Upstreams;
-use crate::{
-    Access, Answer, AnswerError, Egress, Event, Held, Log, LogError, Process, RevokeError, Summary,
-};
+use crate::{AnswerError, RevokeError};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum StartError {

@@ -1,7 +1,7 @@
 //! The egress gate: routing, taint, credentials and the log.
 //!
 //! The gate knows no VM. It serves byte streams, each of them hostile, and is told when a secret
-//! is read. Start at [`Gate`] and [`Log`].
+//! is read. Start at [`Gate`].
 //!
 //! | Module | Job |
 //! |---|---|
@@ -17,31 +17,16 @@ mod authority;
 mod credentials;
 mod gate;
 mod judge;
-mod key;
-pub mod log;
 mod policy;
 mod proxy;
-mod random;
 mod upstream;
-mod verdict;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 pub use credentials::{RevokeError, revoke_journal};
 pub use gate::{Gate, StartError};
-pub use judge::{Destination, Summary};
-pub use key::{Key, KeyError};
-pub use log::{Access, Answer, Egress, Event, Log, LogError, Process};
+pub use policy::AnswerError;
 pub use policy::address::is_public;
-pub use policy::{AnswerError, Held};
-pub use verdict::{Reason, Verdict};
-
-/// A panic under a lock may have left its state half changed, so nothing may go on from it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .expect("another thread panicked under this lock")
-}
 
 #[expect(
     deprecated,

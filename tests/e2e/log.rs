@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use doberman_gate::{Event, Key, Log};
+use doberman_log::{Event, Key, Log};
 use serde_json::json;
 
 use crate::harness::{Ran, Running, User, random};

@@ -8,7 +8,8 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use doberman_gate::{Gate, Key, Log, Process, Verdict};
+use doberman_log::{Key, Log, Process, Verdict};
+use doberman_gate::{Gate};
 use doberman_profiles::Profile;
 use doberman_secrets::Secret;
 use tempfile::TempDir;

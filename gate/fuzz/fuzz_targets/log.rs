@@ -1,9 +1,9 @@
 //! No change to a closed log verifies, or makes its reader panic.
 
+use doberman_log::{Integrity, verify, Event, Key, Log};
+
 #![no_main]
 
-use doberman_gate::log::{Integrity, verify};
-use doberman_gate::{Event, Key, Log};
 
 libfuzzer_sys::fuzz_target!(|input: (&str, u16, u8, &[u8])| {
     let (name, start, removed, inserted) = input;

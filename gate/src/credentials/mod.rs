@@ -14,6 +14,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
+use doberman_log::{CredentialAction, Event, Log, lock, random};
 use doberman_profiles::{CredentialSource, HostPattern};
 use doberman_secrets::Secret;
 
@@ -22,8 +23,6 @@ use self::journal::Owed;
 pub use self::journal::{RevokeError, revoke_journal};
 use self::program::ProgramError;
 pub use self::swap::{Channel, Offer};
-use crate::log::CredentialAction;
-use crate::{Event, Log, lock, random};
 
 /// A value must fit in a header, and in a pipe without a reader.
 const MAX_VALUE_BYTES: usize = 16 << 10;

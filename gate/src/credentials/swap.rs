@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use data_encoding::BASE64;
+use doberman_log::Reason;
 use doberman_profiles::HostName;
 use http::header::{AUTHORIZATION, COOKIE};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 use super::{Credential, Echoes};
-use crate::Reason;
 use crate::policy::{Objection, route};
 
 /// How the names of headers and query parameters that carry credentials end, without `-` and `_`.

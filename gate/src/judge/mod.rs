@@ -11,15 +11,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use doberman_log::{
+    Answer, Egress, Event, Held, Log, Process, Reason, Summary, Verdict, lock, random,
+};
 use doberman_secrets::Secret;
 use tokio::sync::broadcast;
 
 use self::permit::Stream;
 pub use self::permit::{Flow, Permit};
 use self::summary::Tally;
-pub use self::summary::{Destination, Summary};
-use crate::policy::{AnswerError, Cause, Held, Memory, Objection, Ruling, Terms};
-use crate::{Answer, Egress, Event, Log, Process, Reason, Verdict, lock, random};
+use crate::policy::{AnswerError, Cause, Memory, Objection, Ruling, Terms};
 
 /// A subscriber that falls further behind misses refusals; the log has them all.
 const REFUSAL_BACKLOG: usize = 256;

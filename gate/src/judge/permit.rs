@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use doberman_log::{Event, LogError, lock};
 use doberman_profiles::HostName;
 use tokio::sync::SetOnce;
 
 use super::{Judge, Refused, State, Subject};
 use crate::policy::{Objection, Terms};
-use crate::{Event, LogError, lock};
 
 /// Whether the guest can add to a request after its verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

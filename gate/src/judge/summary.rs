@@ -2,47 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Access, Verdict};
+use doberman_log::{Access, Destination, Summary, Verdict};
 
 /// A guest can ask for any number of names. The rest are counted together.
 const MAX_DESTINATIONS: usize = 1024;
 const OTHER_HOSTS: &str = "(others)";
-
-/// What a session did. Every text in it is scrubbed, but may still hold control characters.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Summary {
-    /// The files, `$VARIABLES` and sensitive hosts that tainted it.
-    pub secrets_read: Vec<String>,
-    pub secrets_denied: Vec<String>,
-    pub secrets_masked: Vec<String>,
-    pub destinations: Vec<Destination>,
-    /// How often each program was started.
-    pub commands: BTreeMap<String, u64>,
-}
-
-impl Summary {
-    /// How many requests ended in this verdict.
-    pub fn count(&self, verdict: Verdict) -> u64 {
-        let of = |destination: &Destination| match verdict {
-            Verdict::Pass => destination.pass,
-            Verdict::Auth => destination.auth,
-            Verdict::Block => destination.block,
-        };
-        self.destinations.iter().map(of).sum()
-    }
-}
-
-/// The final verdicts for one host and port.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Destination {
-    pub host: String,
-    pub port: u16,
-    pub pass: u64,
-    pub auth: u64,
-    pub block: u64,
-}
 
 #[derive(Default)]
 pub(super) struct Tally {

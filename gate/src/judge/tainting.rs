@@ -1,13 +1,12 @@
 //! The ways in which a session gains a secret.
 
+use doberman_log::{Access, Egress, Event, LogError, Process, Taint, Via, lock};
 use doberman_profiles::HostName;
 use doberman_secrets::Secret;
 
 use super::permit::Stream;
 use super::{Judge, State};
-use crate::log::{Taint, Via};
 use crate::policy::{Cause, Ruling};
-use crate::{Access, Egress, Event, LogError, Process, lock};
 
 /// Keeps a line within the length that readers accept.
 const MAX_FINGERPRINTS: usize = 4096;

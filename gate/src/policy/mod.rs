@@ -7,10 +7,10 @@ mod taint;
 
 use std::borrow::Cow;
 
+use doberman_log::Reason;
 use doberman_secrets::{Refusal, Secret, Unscannable};
 
-pub use self::taint::{AnswerError, Cause, Held, Lane, Memory, Ruling, Terms};
-use crate::Reason;
+pub use self::taint::{AnswerError, Cause, Lane, Memory, Ruling, Terms};
 
 /// Grounds to refuse. The detail is the gate's own text, never the guest's.
 #[derive(Clone, Debug)]

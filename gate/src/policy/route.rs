@@ -1,10 +1,10 @@
 //! Finds the rule for a request.
 
+use doberman_log::Reason;
 use doberman_profiles::{HostName, Rule};
 use http::HeaderMap;
 
 use super::Objection;
-use crate::Reason;
 
 /// Some servers decode a path more than once.
 const DECODINGS: usize = 3;

@@ -5,10 +5,8 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::SystemTime;
 
+use doberman_log::{Answer, Egress, Held, Reason};
 use doberman_profiles::{HostName, WhenTainted};
-use serde::{Deserialize, Serialize};
-
-use crate::{Answer, Egress, Reason};
 
 /// Beyond this many, the oldest request stops waiting for an answer.
 const MAX_HELD: usize = 256;
@@ -49,17 +47,6 @@ pub enum Ruling {
     Pass(Reason),
     Ask,
     Block(Reason),
-}
-
-/// A host and method that wait for a human's answer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Held {
-    /// The latest attempt, with its id, its process and the read behind it.
-    #[serde(flatten)]
-    pub request: Egress,
-    pub attempts: u64,
-    /// The time of the first attempt, in RFC 3339.
-    pub since: String,
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use doberman_log::{Process, Reason, lock};
 use doberman_profiles::{HostName, Protocol, Rule};
 use futures_util::future::BoxFuture;
 use hyper::service::service_fn;
@@ -21,7 +22,6 @@ use tokio_rustls::LazyConfigAcceptor;
 use super::{BoxedStream, FRAME_BYTES, MAX_CONNECTIONS, Services, exchange, tcp};
 use crate::judge::Subject;
 use crate::policy::{Objection, route};
-use crate::{Process, Reason, lock};
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;

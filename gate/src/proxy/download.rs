@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use doberman_log::Reason;
 use doberman_profiles::{Rule, Size};
 use doberman_secrets::{ContentDecoder, Unscannable};
 use http::header::{ALT_SVC, CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
@@ -15,7 +16,6 @@ use tokio::time::Instant;
 use super::payload::{Cut, Next, Payload, Source};
 use super::reply::Stop;
 use super::{head, until};
-use crate::Reason;
 use crate::credentials::Echoes;
 use crate::judge::{Permit, Refused};
 use crate::policy::Objection;

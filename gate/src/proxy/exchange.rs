@@ -9,6 +9,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use doberman_log::Reason;
 use doberman_profiles::{OnSecret, Protocol, Rule, WhenTainted};
 use doberman_secrets::Secret;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
@@ -21,7 +22,6 @@ use super::download::{self, Limits};
 use super::reply::{Format, Stop};
 use super::upload::{Fault, Sent, Upload};
 use super::{Payload, Services, head, redact, until, websocket};
-use crate::Reason;
 use crate::credentials::{Channel, Echoes, Offer};
 use crate::judge::{Application, Flow, Permit, Subject};
 use crate::policy::{Lane, Objection, Terms, fetch};

@@ -1,5 +1,6 @@
 //! Checks and tidies the head of a request or a response.
 
+use doberman_log::Reason;
 use doberman_profiles::{HostName, Protocol};
 use doberman_secrets::{Refusal, Tracker};
 use http::header::{
@@ -11,7 +12,6 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::connection::{Connection, WITHHELD};
-use crate::Reason;
 use crate::judge::Subject;
 use crate::policy::{Objection, route};
 

@@ -18,6 +18,7 @@ mod websocket;
 
 use std::sync::Arc;
 
+use doberman_log::Log;
 use doberman_profiles::Rule;
 use doberman_secrets::Tracker;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -27,7 +28,6 @@ use tokio_util::sync::CancellationToken;
 pub use self::connection::serve;
 pub use self::head::join_cookies;
 pub use self::payload::Payload;
-use crate::Log;
 use crate::authority::Authority;
 use crate::credentials::Credential;
 use crate::judge::Judge;

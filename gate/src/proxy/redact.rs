@@ -1,5 +1,6 @@
 //! Takes secrets out of a model call, so that the conversation can go on without them.
 
+use doberman_log::Reason;
 use doberman_secrets::{ContentDecoder, Match, Refusal, Secret, Tracker};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
@@ -8,7 +9,6 @@ use tokio::time::timeout;
 
 use super::upload::{self, Fault, STALL, Sent};
 use super::{Payload, Services, head};
-use crate::Reason;
 use crate::policy::Objection;
 
 /// The largest request that model providers take, both as sent and decoded.

@@ -2,12 +2,13 @@
 
 use std::fmt::Write as _;
 
+use doberman_log::{Egress, Reason, Verdict};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::Payload;
 use crate::judge::{Permit, Refused};
-use crate::{Egress, Reason, Verdict, upstream};
+use crate::upstream;
 
 /// Why a request got no response from its host.
 pub enum Stop {

@@ -1,6 +1,7 @@
 //! Plain TCP to a named host and port, scanned as a stream.
 
 use bytes::BytesMut;
+use doberman_log::Reason;
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -10,7 +11,6 @@ use super::download::Limits;
 use super::payload::Cut;
 use super::reply::Stop;
 use super::screen::Screen;
-use crate::Reason;
 use crate::judge::{Application, Flow, Permit};
 use crate::policy::{Lane, Objection, Terms};
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use doberman_log::{Reason, lock, random};
 use doberman_secrets::Tracker;
 use http::header::{CONNECTION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::request::Parts;
@@ -26,7 +27,6 @@ use super::tcp::READ_BYTES;
 use crate::credentials::Echoes;
 use crate::judge::Permit;
 use crate::policy::Objection;
-use crate::{Reason, lock, random};
 
 /// What the log and approvals have in place of `GET`.
 pub const METHOD: &str = "WEBSOCKET";

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use doberman_log::lock;
 use doberman_profiles::HostName;
 use hyper::client::conn::{http1, http2};
 
-use crate::lock;
 use crate::proxy::Payload;
 
 /// Beyond this many, the least recently used one closes once it has finished its response.

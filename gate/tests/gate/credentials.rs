@@ -295,6 +295,6 @@ fn git_clones_and_pushes_with_a_placeholder_but_cannot_push_a_secret() {
     );
     assert_eq!(
         session.verdicts().pop().unwrap().reason,
-        doberman_gate::Reason::SecretEgress
+        doberman_log::Reason::SecretEgress
     );
 }

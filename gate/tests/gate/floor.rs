@@ -3,8 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use doberman_gate::log::Via;
-use doberman_gate::{Answer, Event, Process, Reason, Verdict};
+use doberman_log::{Answer, Event, Process, Reason, Verdict, Via};
 use http::Response;
 
 use crate::support::{Reply, Server, Session, read_until};
@@ -66,7 +65,7 @@ fn a_grant_covers_one_host_and_method_until_another_secret_is_read() {
         (2, Some(".env"), Some(42))
     );
     assert_eq!(
-        serde_json::from_value::<doberman_gate::Held>(serde_json::to_value(held).unwrap()).unwrap(),
+        serde_json::from_value::<doberman_log::Held>(serde_json::to_value(held).unwrap()).unwrap(),
         *held
     );
 

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Barrier};
 
 use bytes::Bytes;
-use doberman_gate::{Process, Verdict};
+use doberman_log::{Process, Verdict};
 use http::{HeaderMap, Request, Response, Version};
 use http_body_util::{BodyExt, Channel};
 use hyper_util::rt::{TokioExecutor, TokioIo};

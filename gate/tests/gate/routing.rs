@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use doberman_gate::{Event, Reason, StartError, Verdict};
+use doberman_gate::StartError;
+use doberman_log::{Event, Reason, Verdict};
 use http::Response;
 
 use crate::support::{Server, Session, output, raw_server, read_until};

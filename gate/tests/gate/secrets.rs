@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use data_encoding::HEXLOWER;
-use doberman_gate::Reason;
+use doberman_log::Reason;
 
 use crate::support::{Reply, Server, Session, gzip, random, read_until};
 

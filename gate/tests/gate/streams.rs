@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::process::{Child, Stdio};
 use std::sync::mpsc;
 
-use doberman_gate::{Answer, Reason, Verdict};
+use doberman_log::{Answer, Reason, Verdict};
 
 use crate::support::{Session, output, random, raw_server, read_until, runtime};
 

@@ -1,6 +1,6 @@
 //! `doberman approve`.
 
-use doberman_gate::{Answer, Held};
+use doberman_log::{Answer, Held};
 use serde::Serialize;
 
 use super::Exit;

@@ -1,7 +1,6 @@
 //! `doberman demo`: one `curl`, three verdicts, in a real VM against a local server.
 
-use doberman_gate::log::Entry;
-use doberman_gate::{Egress, Event, Reason, Verdict};
+use doberman_log::{Egress, Entry, Event, Reason, Verdict};
 use doberman_profiles::Profile;
 use serde_json::json;
 

@@ -10,8 +10,7 @@ mod wording;
 
 use std::path::{Path, PathBuf};
 
-use doberman_gate::LogError;
-use doberman_gate::log::{Entry, Reader};
+use doberman_log::{Entry, LogError, Reader};
 
 use super::Exit;
 use crate::dirs::{self, Dirs};

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use doberman_gate::Event;
-use doberman_gate::log::Entry;
+use doberman_log::{Entry, Event};
 use serde::Serialize;
 
 use super::Exit;

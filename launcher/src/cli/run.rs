@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use doberman_gate::{Egress, Verdict};
+use doberman_log::{Egress, Verdict};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 

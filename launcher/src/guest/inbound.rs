@@ -4,7 +4,8 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use doberman_gate::{Gate, Log, Process};
+use doberman_gate::Gate;
+use doberman_log::{Log, Process};
 use doberman_profiles::OnRead;
 use doberman_protocol::{Acceptor, MAX_STREAMS, Open, Stream, Unsealed};
 use secrecy::{ExposeSecret, SecretSlice};

@@ -260,7 +260,7 @@ async fn control(
                     None,
                 ) => _ = stopped.send(Some(out_of_memory_kills)),
                 (Report::Read { path, pid }, None) => {
-                    services.log.record(doberman_gate::Event::read(path, pid))
+                    services.log.record(doberman_log::Event::read(path, pid))
                 }
                 (
                     Report::Exec {
@@ -271,7 +271,7 @@ async fn control(
                     },
                     None,
                 ) => {
-                    services.log.record(doberman_gate::Event::Exec {
+                    services.log.record(doberman_log::Event::Exec {
                         argv,
                         pid,
                         parent,
@@ -279,7 +279,7 @@ async fn control(
                     });
                 }
                 (Report::Lost(count), None) => {
-                    services.log.record(doberman_gate::Event::Lost { count })
+                    services.log.record(doberman_log::Event::Lost { count })
                 }
                 _ => return Err(out_of_order()),
             }

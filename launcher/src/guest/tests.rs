@@ -1,6 +1,7 @@
 //! A scripted hostile peer on the guest's end of the channel.
 
-use doberman_gate::{Gate, Key, Log};
+use doberman_gate::Gate;
+use doberman_log::{Key, Log};
 use doberman_profiles::{OnRead, Profile};
 use doberman_protocol::{Identity, Limits, MAX_STREAMS, Opener, Process, Unsealed, receive, send};
 use tempfile::TempDir;

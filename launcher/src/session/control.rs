@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use doberman_gate::{Answer, Held};
 use doberman_images::Digest;
+use doberman_log::{Answer, Held};
 use doberman_protocol::{Acceptor, JobEvent, MAX_COMMAND, Opener, Stream, Wiring};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use doberman_gate::{Event, Key, Log};
+use doberman_log::{Event, Key, Log};
 use serde::{Deserialize, Serialize};
 
 use crate::dirs::{self, Dirs};

@@ -24,7 +24,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use doberman_gate::{Event, Gate, Log};
+use doberman_gate::Gate;
+use doberman_log::{Event, Log};
 use doberman_profiles::Profile;
 use doberman_protocol::{Effective, Identity, JobEvent, Wiring};
 use doberman_secrets::Index;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use doberman_gate::{Summary, Verdict};
 use doberman_images::Digest;
+use doberman_log::{Summary, Verdict};
 use doberman_protocol::StartFailure;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};

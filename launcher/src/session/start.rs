@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use doberman_gate::{Event, Gate, Key, Log};
+use doberman_gate::Gate;
 use doberman_images::disk::{self, Meta};
 use doberman_images::{Entry, Store};
+use doberman_log::{Event, Key, Log};
 use doberman_protocol::{Effective, File, Limits, SCRATCH_DIRECTORIES, Setup, WORKLOAD_ID};
 use doberman_secrets::Secret;
 use secrecy::ExposeSecret;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use doberman_gate::log::{Entry, Reader};
-use doberman_gate::{Egress, Event, Gate, Key, Log, Process, StartError};
+use doberman_gate::{Gate, StartError};
+use doberman_log::{Egress, Entry, Event, Key, Log, Process, Reader};
 use doberman_profiles::Profile;
 use doberman_secrets::{Finding, Scanner, Tracking};
 use tempfile::TempDir;

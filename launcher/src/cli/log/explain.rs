@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use doberman_gate::log::Entry;
-use doberman_gate::{Egress, Event, LogError, Reason, Verdict};
+use doberman_log::{Egress, Entry, Event, LogError, Reason, Verdict};
 
 use super::{Exit, entries, wording};
 use crate::dirs::Dirs;

@@ -5,8 +5,7 @@
 use std::fmt::{self, Display, Write};
 use std::path::Path;
 
-use doberman_gate::log::{Entry, verify};
-use doberman_gate::{Event, Key, Verdict};
+use doberman_log::{Entry, Event, Key, Verdict, verify};
 
 use super::wording::{self, Line};
 use super::{Exit, entries, tree};

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use doberman_gate::Event;
-use doberman_gate::log::Reader;
+use doberman_log::{Event, Reader};
 use miette::IntoDiagnostic;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::value::RawValue;

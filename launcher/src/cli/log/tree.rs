@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use doberman_gate::Event;
-use doberman_gate::log::Entry;
+use doberman_log::{Entry, Event};
 
 pub struct Node<'a> {
     pub exec: &'a Entry,

@@ -1,7 +1,6 @@
 //! `doberman log verify`.
 
-use doberman_gate::Key;
-use doberman_gate::log::{Integrity, Verification, verify};
+use doberman_log::{Integrity, Key, Verification, verify};
 
 use super::Exit;
 use crate::dirs::Dirs;

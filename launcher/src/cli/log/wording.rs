@@ -2,8 +2,9 @@
 
 use std::fmt::Write as _;
 
-use doberman_gate::log::{CredentialAction, Entry, Taint, Via};
-use doberman_gate::{Access, Answer, Egress, Event, Process, Verdict};
+use doberman_log::{
+    Access, Answer, CredentialAction, Egress, Entry, Event, Process, Taint, Verdict, Via,
+};
 
 use crate::printer;
 

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
-use doberman_gate::log::Reader;
-use doberman_gate::{Egress, Event, LogError, Reason};
+use doberman_log::{Egress, Event, LogError, Reader, Reason};
 use doberman_profiles::{HostName, Method, Protocol};
 use serde::Serialize;
 

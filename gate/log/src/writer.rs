@@ -6,18 +6,18 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-use super::{Entry, Event};
-use crate::Key;
+use crate::event::{Entry, Event};
+use crate::key::Key;
 
 /// What ends every line, around the chain value.
-pub(super) const CHAIN_OPENS: &[u8] = b",\"chain\":\"";
-pub(super) const CHAIN_CLOSES: &[u8] = b"\"}\n";
+pub(crate) const CHAIN_OPENS: &[u8] = b",\"chain\":\"";
+pub(crate) const CHAIN_CLOSES: &[u8] = b"\"}\n";
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Bytes left for each kind of event that a guest can repeat at will.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(crate) struct Room {
     pub reads: usize,
     pub execs: usize,
     pub losses: usize,
@@ -36,7 +36,7 @@ impl Default for Room {
     }
 }
 
-pub(super) struct Writer {
+pub(crate) struct Writer {
     /// None once the log is closed or broken.
     file: Option<File>,
     key: Key,

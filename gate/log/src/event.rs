@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Reason, Verdict};
+use crate::verdict::{Reason, Verdict};
+
+/// The log format's version.
+pub(crate) const VERSION: u32 = 1;
 
 /// One line of a log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -226,7 +229,7 @@ impl Event {
     }
 
     /// Every piece of text that the guest or the workspace may have shaped.
-    pub(super) fn foreign_text(&mut self) -> Vec<&mut String> {
+    pub(crate) fn foreign_text(&mut self) -> Vec<&mut String> {
         match self {
             Self::Start {
                 profile,

@@ -3,16 +3,8 @@
 //! Text from the guest is scrubbed of secrets and bounded here, so no caller can forget to.
 //! Ordinary reads and execs are buffered; every other event is written before `record` returns.
 
-mod event;
-mod reader;
-mod scrub;
-#[cfg(test)]
-mod tests;
-mod writer;
-
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
@@ -20,49 +12,19 @@ use std::time::{Duration, Instant};
 
 use doberman_secrets::Index;
 
-pub use self::event::{
-    Access, Answer, CredentialAction, Egress, Entry, Event, Process, Taint, Via,
-};
-pub use self::reader::{Integrity, Reader, Verification, verify};
-use self::writer::Writer;
-use crate::{Key, lock, random};
+use crate::error::LogError;
+use crate::event::{Event, VERSION};
+use crate::key::Key;
+use crate::reader::{Integrity, verify};
+use crate::writer::Writer;
+use crate::{lock, random, scrub};
 
-const VERSION: u32 = 1;
 /// How long a buffered event may stay out of sight of `doberman log --follow`.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 /// Readers take the lock for an instant, to see whether the session lives.
 const LOCK_PATIENCE: Duration = Duration::from_millis(250);
 /// Programs beyond this many are in the log, but not in the summary.
 const MAX_COUNTED_PROGRAMS: usize = 1024;
-
-#[derive(Debug, thiserror::Error, miette::Diagnostic)]
-pub enum LogError {
-    #[error("cannot write the log {}", path.display())]
-    #[diagnostic(help("check that the disk has room and that you may write there"))]
-    Write { path: PathBuf, source: io::Error },
-    #[error("cannot read the log {}", path.display())]
-    #[diagnostic(help(
-        "give a session's id or the path of its log; `doberman ps --all` lists the sessions"
-    ))]
-    Read { path: PathBuf, source: io::Error },
-    #[error("a running session is writing the log {}", path.display())]
-    #[diagnostic(help("wait for it to end, or choose another file"))]
-    InUse { path: PathBuf },
-    #[error("line {line} of {} is not a log event", path.display())]
-    #[diagnostic(help(
-        "if this is a doberman log, `doberman log verify` says how much of it is sound"
-    ))]
-    Malformed { path: PathBuf, line: u64 },
-    #[error("{} is a log of version {version}, which this doberman cannot read", path.display())]
-    #[diagnostic(help("use the version of doberman that wrote it, or a later one"))]
-    Version { path: PathBuf, version: u32 },
-    #[error("the log {} does not verify, so it was left as it is", path.display())]
-    #[diagnostic(help("`doberman log verify` says where it breaks"))]
-    Unsound { path: PathBuf },
-    #[error("the log takes no more events: it is full, closed or cannot be written")]
-    #[diagnostic(help("check that the disk has room, and start a new session"))]
-    Unavailable,
-}
 
 /// A handle to an open log.
 #[derive(Clone)]
@@ -142,7 +104,7 @@ impl Log {
 
     /// Adds an event. If the log cannot be written, the gate closes and [`Log::close`] says why.
     ///
-    /// Until [`Gate::start`](crate::Gate::start) has told the log the session's secrets, only
+    /// Until the gate has told the log the session's secrets, only
     /// token shapes are scrubbed: record `start` after it.
     pub fn record(&self, mut event: Event) {
         scrub::event(&mut event, self.secrets());
@@ -176,12 +138,12 @@ impl Log {
     }
 
     /// Writes an event that must be in the log before it takes effect, and returns its `seq`.
-    pub(crate) fn commit(&self, mut event: Event) -> Result<u64, LogError> {
+    pub fn commit(&self, mut event: Event) -> Result<u64, LogError> {
         scrub::event(&mut event, self.secrets());
         self.commit_scrubbed(event)
     }
 
-    pub(crate) fn commit_scrubbed(&self, event: Event) -> Result<u64, LogError> {
+    pub fn commit_scrubbed(&self, event: Event) -> Result<u64, LogError> {
         let mut writer = lock(&self.0.writer);
         writer
             .ration(event)
@@ -190,29 +152,29 @@ impl Log {
     }
 
     /// Makes what was written survive a crash of the host.
-    pub(crate) fn sync(&self) -> Result<(), LogError> {
+    pub fn sync(&self) -> Result<(), LogError> {
         lock(&self.0.writer).sync().ok_or(LogError::Unavailable)
     }
 
-    pub(crate) fn takes_verdicts(&self) -> bool {
+    pub fn takes_verdicts(&self) -> bool {
         lock(&self.0.writer).takes_verdicts()
     }
 
     /// The values that are kept out of this log, which are all that the session knows.
-    pub(crate) fn secrets(&self) -> &Arc<Index> {
+    pub fn secrets(&self) -> &Arc<Index> {
         &self.0.secrets
     }
 
-    pub(crate) fn scrubbed(&self, text: &str) -> String {
+    pub fn scrubbed(&self, text: &str) -> String {
         scrub::text(text, self.secrets())
     }
 
-    pub(crate) fn key(&self) -> &Key {
+    pub fn key(&self) -> &Key {
         &self.0.key
     }
 
     /// How often each program was started.
-    pub(crate) fn programs(&self) -> BTreeMap<String, u64> {
+    pub fn programs(&self) -> BTreeMap<String, u64> {
         lock(&self.0.programs).clone()
     }
 
@@ -270,3 +232,6 @@ fn keep_flushing(shared: &Weak<Shared>) {
         std::thread::sleep(FLUSH_INTERVAL);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::writer::{CHAIN_CLOSES, CHAIN_OPENS};
-use super::{Entry, Event, LogError, VERSION};
-use crate::Key;
+use crate::error::LogError;
+use crate::event::{Entry, Event, VERSION};
+use crate::key::Key;
+use crate::writer::{CHAIN_CLOSES, CHAIN_OPENS};
 
 /// Well above the longest line that the writer makes.
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -103,7 +104,7 @@ pub struct Verification {
     pub chain: String,
     /// How many bytes they take.
     #[serde(skip)]
-    pub(super) length: u64,
+    pub(crate) length: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_reason() {
-        let manual = include_str!("../../docs/network.md");
+        let manual = include_str!("../../../docs/network.md");
         for reason in Reason::ALL {
             assert!(
                 manual.contains(&format!(

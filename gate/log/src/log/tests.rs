@@ -3,8 +3,9 @@ use std::fs;
 use doberman_secrets::Secret;
 use tempfile::TempDir;
 
-use super::writer::Room;
 use super::*;
+use crate::writer::Room;
+use crate::*;
 
 struct Fixture {
     _directory: TempDir,

@@ -2,7 +2,7 @@
 
 use doberman_secrets::Index;
 
-use super::Event;
+use crate::event::Event;
 
 const MAX_TEXT_BYTES: usize = 4096;
 const MAX_ARGUMENTS: usize = 256;

@@ -1,0 +1,53 @@
+//! What the gate reports beside its events: totals, and the requests that it holds.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::Egress;
+use crate::verdict::Verdict;
+
+/// What a session did. Every text in it is scrubbed, but may still hold control characters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    /// The files, `$VARIABLES` and sensitive hosts that tainted it.
+    pub secrets_read: Vec<String>,
+    pub secrets_denied: Vec<String>,
+    pub secrets_masked: Vec<String>,
+    pub destinations: Vec<Destination>,
+    /// How often each program was started.
+    pub commands: BTreeMap<String, u64>,
+}
+
+impl Summary {
+    /// How many requests ended in this verdict.
+    pub fn count(&self, verdict: Verdict) -> u64 {
+        let of = |destination: &Destination| match verdict {
+            Verdict::Pass => destination.pass,
+            Verdict::Auth => destination.auth,
+            Verdict::Block => destination.block,
+        };
+        self.destinations.iter().map(of).sum()
+    }
+}
+
+/// The final verdicts for one host and port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Destination {
+    pub host: String,
+    pub port: u16,
+    pub pass: u64,
+    pub auth: u64,
+    pub block: u64,
+}
+
+/// A host and method that wait for a human's answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    /// The latest attempt, with its id, its process and the read behind it.
+    #[serde(flatten)]
+    pub request: Egress,
+    pub attempts: u64,
+    /// The time of the first attempt, in RFC 3339.
+    pub since: String,
+}
