@@ -170,7 +170,7 @@ mod tests {
     #[test]
     fn only_the_whole_release_with_the_right_digest_is_stored_and_then_needs_no_network() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), |_| {}).unwrap();
+        let store = Store::open(folder.path(), doberman_host::Notices::to(drop)).unwrap();
         let release = release();
         let digest = Digest::of(&release);
         let cause = |url: String| match store.firecracker_from(&url, digest) {

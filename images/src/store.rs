@@ -31,13 +31,15 @@ pub use pin::Origin;
 pub(crate) use pin::Pin;
 pub use trim::{Trim, Trimmed};
 
+use doberman_host::Notices;
+
 use crate::{Digest, Error};
 
 /// A handle to the store. Any number of processes may share one directory.
 #[derive(Debug, Clone)]
 pub struct Store {
     root: PathBuf,
-    note: fn(&str),
+    notices: Notices,
 }
 
 /// The sole right to make something, until it is dropped.
@@ -48,20 +50,25 @@ pub(crate) struct Lock {
 }
 
 impl Store {
-    /// Opens the store in `root`, creating it for this user alone. `note` is told of slow work, a
+    /// Opens the store in `root`, creating it for this user alone. `notices` is told of slow work, a
     /// line at a time; progress bars go to stderr when that is a terminal.
-    pub fn open(root: &Path, note: fn(&str)) -> Result<Self, Error> {
+    pub fn open(root: &Path, notices: Notices) -> Result<Self, Error> {
         let root = std::path::absolute(root)
             .map_err(Error::file("find", root))?
             .join("v1");
         for part in ["drafts", "locks", "pins"] {
             create_private(&root.join(part))?;
         }
-        Ok(Self { root, note })
+        Ok(Self { root, notices })
     }
 
     pub(crate) fn note(&self, line: impl AsRef<str>) {
-        (self.note)(line.as_ref());
+        self.notices.note(line.as_ref());
+    }
+
+    /// Where this store tells of its work.
+    pub fn notices(&self) -> &Notices {
+        &self.notices
     }
 
     /// Waits for any other process that is making `what`.

@@ -14,10 +14,10 @@
 
 mod attach;
 mod cli;
-mod dirs;
 mod export;
 mod guest;
 mod jail;
+mod notices;
 mod printer;
 mod registries;
 mod sandbox;

@@ -30,7 +30,6 @@ use secrecy::ExposeSecret;
 
 use self::host::Host;
 use self::source::{Reached, Source};
-use crate::printer;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
@@ -127,7 +126,7 @@ impl Registries {
         }
         if !lacking.is_empty() {
             let lacking = lacking.join(", ");
-            printer::note(format_args!(
+            host.store.notices().note(format_args!(
                 "no registry for {lacking}: not installed or not set up on this machine"
             ));
         }

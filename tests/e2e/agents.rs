@@ -123,7 +123,11 @@ fn image(user: &User, agent: &Agent) -> String {
         || std::env::home_dir().unwrap().join(".local/share"),
         Into::into,
     );
-    let store = Store::open(&data.join("doberman/store"), |_| {}).unwrap();
+    let store = Store::open(
+        &data.join("doberman/store"),
+        doberman_host::Notices::to(drop),
+    )
+    .unwrap();
     if store.stored_image(&name).unwrap().is_none() {
         let layer =
             "mkdir -p root/opt; tar -xzf $(npm pack --silent --ignore-scripts $0) -C root/opt

@@ -47,11 +47,14 @@ impl Owner {
     }
 
     fn open(&self, name: &str) -> doberman_images::Image {
-        Store::open(&self.0.path("data/doberman/store"), |_| {})
-            .unwrap()
-            .stored_image(name)
-            .unwrap()
-            .unwrap()
+        Store::open(
+            &self.0.path("data/doberman/store"),
+            doberman_host::Notices::to(drop),
+        )
+        .unwrap()
+        .stored_image(name)
+        .unwrap()
+        .unwrap()
     }
 
     fn stored(&self, directory: &str) -> Vec<PathBuf> {

@@ -32,7 +32,7 @@ fn layer(members: &str) -> Vec<u8> {
 
 fn flatten(layers: &[Vec<u8>]) -> Result<Tree, Error> {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path(), |_| {}).unwrap();
+    let store = Store::open(folder.path(), doberman_host::Notices::to(drop)).unwrap();
     super::flatten(
         &store,
         &layers

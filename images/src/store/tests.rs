@@ -7,7 +7,11 @@ use super::*;
 
 fn store() -> (tempfile::TempDir, Store) {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(&folder.path().join("store"), |_| {}).unwrap();
+    let store = Store::open(
+        &folder.path().join("store"),
+        doberman_host::Notices::to(drop),
+    )
+    .unwrap();
     (folder, store)
 }
 

@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use data_encoding::HEXLOWER;
+use doberman_host::{Dirs, one_line};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Exit;
-use crate::dirs::Dirs;
 use crate::export::apply::{Plan, Step};
 use crate::export::{BUNDLE, PATCH, Record};
 use crate::printer;
@@ -88,10 +88,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         .iter()
         .filter_map(|step| Some((step, step.hazard()?)))
     {
-        printer::warning(format_args!(
-            "{}: {why}",
-            printer::text(step.path().display())
-        ));
+        printer::warning(format_args!("{}: {why}", one_line(step.path().display())));
     }
     if let Some(Record {
         withheld: withheld @ 1..,
@@ -102,7 +99,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
             "the patch lacks what the session refused or set aside ({withheld} files)"
         ));
     }
-    let place = printer::text(directory.display());
+    let place = one_line(directory.display());
     let wants = !args.check && !plan.steps.is_empty();
     let applies = wants && (args.yes || confirm(&plan, &place)?);
     if applies {
@@ -123,7 +120,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
     });
     let bundle = Some(source.path.with_file_name(BUNDLE)).filter(|bundle| bundle.is_file());
     if let Some(bundle) = &bundle {
-        let quoted = printer::text(bundle.display()).replace('\'', r"'\''");
+        let quoted = one_line(bundle.display()).replace('\'', r"'\''");
         printer::note(format_args!(
             "the session made commits; to get them: git fetch '{quoted}' HEAD"
         ));

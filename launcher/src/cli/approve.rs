@@ -1,11 +1,11 @@
 //! `doberman approve`.
 
+use doberman_host::{Dirs, Failure, one_line};
 use doberman_log::{Answer, Held};
 use serde::Serialize;
 
 use super::Exit;
-use crate::dirs::Dirs;
-use crate::printer::{self, Failure};
+use crate::printer;
 use crate::session::control::Client;
 use crate::session::{self, journal};
 
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         };
         let unknown = || {
             Failure::new(
-                format!("nothing is held as {}", printer::text(&id)),
+                format!("nothing is held as {}", one_line(&id)),
                 "`doberman approve` lists what is held",
             )
         };
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         let held = Client::of(&dirs, session.clone())
             .answer(id, answer)
             .await?;
-        let lane = printer::text(format_args!(
+        let lane = one_line(format_args!(
             "{} to {}:{}",
             held.request.method, held.request.host, held.request.port
         ));

@@ -1,11 +1,12 @@
 //! `doberman demo`: one `curl`, three verdicts, in a real VM against a local server.
 
+use doberman_host::{Failure, one_line};
 use doberman_log::{Egress, Entry, Event, Reason, Verdict};
 use doberman_profiles::Profile;
 use serde_json::json;
 
 use super::Exit;
-use crate::printer::{self, Failure};
+use crate::printer;
 use crate::session::{self, Ending, Error, Live, Plan, Session};
 use crate::vm::Backend;
 use crate::witness::{self, Witness};
@@ -59,10 +60,13 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
             allow: vec![witness.rule(HOST)?],
             ..Profile::default()
         };
-        let mut session = Session::start(Plan {
-            backend: args.backend,
-            ..Plan::new(profile, workspace.path().to_owned())
-        })
+        let mut session = Session::start(
+            Plan {
+                backend: args.backend,
+                ..Plan::new(profile, workspace.path().to_owned())
+            },
+            crate::notices::printed(),
+        )
         .await?;
         say(&format!(
             "\nA microVM holds a workspace with a made-up API_KEY in .env.\nIts profile allows {HOST}, which a local server plays."
@@ -98,7 +102,7 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
         STEPS.len()
     ));
     for request in &received {
-        say(&format!("   {}", printer::text(request)));
+        say(&format!("   {}", one_line(request)));
     }
     say(
         "\nThe log names the read behind each refusal, and holds a fingerprint in place of the value:",
@@ -161,7 +165,7 @@ async fn perform(live: &Live, say: impl Fn(&str)) -> Result<(), crate::guest::Er
         let answer = String::from_utf8_lossy(&answer);
         say(&format!(
             "   {}",
-            printer::text(answer.split(". ").next().unwrap_or_default().trim_end())
+            one_line(answer.split(". ").next().unwrap_or_default().trim_end())
         ));
     }
     Ok(())

@@ -7,11 +7,11 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use doberman_host::{Dirs, Failure, one_line};
 use serde_json::json;
 
 use super::{Exit, launch};
 use crate::attach::{self, Attachment};
-use crate::dirs::Dirs;
 use crate::session::control::Client;
 use crate::session::{self, Ending, Error, Session};
 use crate::signals::Signals;
@@ -93,7 +93,7 @@ pub fn start(_: &Start) -> miette::Result<Exit> {
 pub fn serve(args: Start) -> miette::Result<Exit> {
     let plan = args.options.plan()?;
     session::block_on(async {
-        let mut session = Session::start(plan).await?;
+        let mut session = Session::start(plan, crate::notices::printed()).await?;
         let id = &session.live.id;
         let line = if args.json {
             json!({ "session": id, "output": session.live.output.to_string_lossy() }).to_string()
@@ -138,7 +138,7 @@ pub fn exec(args: Exec) -> miette::Result<Exit> {
         .await;
         if let Ending::Lost(_) = ending {
             let message = format!("session {} ended while the command was running", client.id);
-            return Err(printer::Failure::new(message, "`doberman log` tells why").into());
+            return Err(Failure::new(message, "`doberman log` tells why").into());
         }
         ending
             .failure(program.as_deref())
@@ -162,7 +162,7 @@ pub fn copy(args: Copy) -> miette::Result<Exit> {
         copied
             .files
             .keys()
-            .for_each(|name| printer::data(printer::text(name)));
+            .for_each(|name| printer::data(one_line(name)));
     }
     Ok(if copied.warnings.is_empty() {
         Exit::SUCCESS
@@ -180,7 +180,7 @@ pub fn stop(args: &Stop) -> miette::Result<Exit> {
             .for_each(|failure| printer::error(failure));
         printer::json(&outcome);
     } else {
-        outcome.print();
+        crate::cli::closing::print(&outcome);
     }
     Ok(Exit::of(&outcome, args.fail_on_block))
 }

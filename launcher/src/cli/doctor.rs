@@ -1,12 +1,12 @@
 //! `doberman doctor`.
 
+use doberman_host::{Dirs, Failure};
 use doberman_images::{BASE, Store};
 use serde::Serialize;
 
 use super::Exit;
-use crate::dirs::Dirs;
 use crate::jail::{self, Needs};
-use crate::printer::{self, Failure};
+use crate::printer;
 use crate::session;
 use crate::vm::{Vmm, host};
 
@@ -58,7 +58,7 @@ impl Check {
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
-    let store = Store::open(&dirs.store(), |line| printer::note(line))?;
+    let store = Store::open(&dirs.store(), crate::notices::printed())?;
     let kvm = host::kvm();
     let needed_if = |is_needed| {
         if is_needed {

@@ -1,11 +1,11 @@
 //! `doberman gc`. Logs and results are the user's, and are never removed.
 
+use doberman_host::{Dirs, Failure};
 use doberman_images::{Store, Trim};
 use serde_json::json;
 
 use super::Exit;
-use crate::dirs::Dirs;
-use crate::printer::{self, Failure};
+use crate::printer;
 use crate::session::journal;
 
 #[derive(Debug, clap::Args)]
@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
         .iter()
         .map(|(id, errors)| format!("session {id}: {}", errors.join("; ")))
         .collect();
-    let trimmed = Store::open(&dirs.store(), |line| printer::note(line))?.trim(if args.all {
+    let trimmed = Store::open(&dirs.store(), crate::notices::printed())?.trim(if args.all {
         Trim::ALL
     } else {
         Trim::DEFAULT

@@ -4,12 +4,12 @@ mod build;
 
 use std::path::PathBuf;
 
+use doberman_host::{Dirs, one_line};
 use doberman_images::{BASE, Error, Listed, Origin, Store, Trim};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use super::Exit;
-use crate::dirs::Dirs;
 use crate::printer;
 
 /// The version of the JSON that these commands print.
@@ -61,7 +61,7 @@ enum Command {
 }
 
 pub fn run(args: Args) -> miette::Result<Exit> {
-    let store = Store::open(&Dirs::from_env()?.store(), |line| printer::note(line))?;
+    let store = Store::open(&Dirs::from_env()?.store(), crate::notices::printed())?;
     let is_list = matches!(args.command, Command::List);
     let is_new = matches!(
         args.command,
@@ -108,7 +108,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         list(&images);
     } else {
         for image in &images {
-            printer::data(printer::text(image.reference()));
+            printer::data(one_line(image.reference()));
         }
     }
     if let Some(image) = images

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
+use doberman_host::{Dirs, Failure};
 use doberman_profiles::{Loader, Rule, TimeLimit, VariableName};
 
-use crate::dirs::Dirs;
-use crate::printer::Failure;
 use crate::session::{Plan, Start};
 use crate::vm::Backend;
 

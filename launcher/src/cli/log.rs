@@ -10,10 +10,10 @@ mod wording;
 
 use std::path::{Path, PathBuf};
 
+use doberman_host::{Dirs, dirs};
 use doberman_log::{Entry, LogError, Reader};
 
 use super::Exit;
-use crate::dirs::{self, Dirs};
 
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

@@ -2,6 +2,7 @@
 
 mod apply;
 mod approve;
+mod closing;
 mod demo;
 mod detached;
 mod doctor;
@@ -19,8 +20,8 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use doberman_host::Dirs;
 
-use crate::dirs::Dirs;
 use crate::session::{self, Outcome, journal};
 use crate::{jail, printer};
 
@@ -33,7 +34,7 @@ impl Exit {
     /// A check ran to its end and the answer is no.
     pub const NEGATIVE: Self = Self(1);
     /// doberman's own failure; every error ends this way.
-    pub const FAILURE: Self = Self(125);
+    pub const FAILURE: Self = Self(session::FAILURE);
     const BLOCKED: Self = Self(123);
 
     fn of(outcome: &Outcome, fail_on_block: bool) -> Self {

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use doberman_host::{Dirs, dirs};
 use doberman_log::{Entry, Event};
 use serde::Serialize;
 
 use super::Exit;
-use crate::dirs::{self, Dirs};
 use crate::printer;
 use crate::session::journal;
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use doberman_host::one_line;
 use doberman_log::{Egress, Verdict};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
@@ -32,10 +33,10 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         ..args.options.plan()?
     };
     session::block_on(async {
-        let mut session = Session::start(plan).await?;
+        let mut session = Session::start(plan, crate::notices::printed()).await?;
         let ending = attend(&mut session, args.command).await;
         let outcome = session.finish(ending).await;
-        outcome.print();
+        crate::cli::closing::print(&outcome);
         Ok(Exit::of(&outcome, args.fail_on_block))
     })
 }
@@ -94,7 +95,7 @@ async fn show_refusals(mut refusals: Receiver<Egress>) {
             printer::note(format_args!(
                 "{} {} ({}){advice}",
                 refusal.verdict,
-                printer::text(&refusal),
+                one_line(&refusal),
                 refusal.reason
             ));
         }

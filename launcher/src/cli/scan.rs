@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use doberman_host::Dirs;
 use serde_json::json;
 
 use super::Exit;
-use crate::dirs::Dirs;
 use crate::printer;
 use crate::workspace::{Survey, Treatment};
 

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::path::{Component, Path};
 
+use doberman_host::one_line;
+
 /// Whether some file system takes `name` for `.git`: in another case, with dots or spaces after it, with
 /// invisible characters in it, or by its short name.
 pub fn is_git_directory(name: &OsStr) -> bool {
@@ -20,7 +22,7 @@ pub fn is_git_directory(name: &OsStr) -> bool {
 
 pub fn has_control_character(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
-    crate::printer::text(&name) != name
+    one_line(&name) != name
 }
 
 /// Whether `path` is relative, goes only downwards, and stays out of git's files.

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use doberman_host::one_line;
 use doberman_images::Digest;
 use doberman_secrets::Refusal;
-
-use crate::printer;
 
 /// A guest cannot flood the terminal or the host's memory: past this, files are only counted.
 const MAX_NAMED: usize = 50;
@@ -33,7 +32,7 @@ impl Notes {
     pub fn add(&mut self, line: impl FnOnce() -> String) {
         self.count += 1;
         self.lines
-            .extend((self.count <= MAX_NAMED).then(line).map(printer::text));
+            .extend((self.count <= MAX_NAMED).then(line).map(one_line));
     }
 
     fn lines(&self, rest: &str) -> impl Iterator<Item = String> {
@@ -46,9 +45,10 @@ impl Notes {
 impl Tally {
     /// All that the user should look at, one harmless line each, with no secret in them.
     pub fn warnings(&self) -> Vec<String> {
-        let place = self.set_aside.iter().map(|place| {
-            printer::text(format_args!("what was set aside is in {}", place.display()))
-        });
+        let place = self
+            .set_aside
+            .iter()
+            .map(|place| one_line(format_args!("what was set aside is in {}", place.display())));
         let flagged = self
             .flagged
             .lines("in the patch may run on the host; `doberman apply --check` lists them");

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use doberman_host::one_line;
 use doberman_protocol::{
     Acceptor, Command, Effective, GO, Open, Report, Setup, Stream, Task, Ticket, Wiring,
 };
@@ -249,7 +250,7 @@ async fn control(
             ) {
                 (Report::Ready(effective), Some(ready)) => drop(ready.send(effective)),
                 (Report::Failed(why), Some(_)) => {
-                    return Err(Error::SetUp(crate::printer::text(
+                    return Err(Error::SetUp(one_line(
                         why.chars().take(MAX_EXPLANATION).collect::<String>(),
                     )));
                 }

@@ -11,7 +11,6 @@ use super::GuestSettings;
 use super::host::Host;
 use super::probe::Probe;
 use super::source::{Form, Login, Seen, Source};
-use crate::printer;
 
 /// cargo's own name for its default registry.
 const DEFAULT: &str = "crates-io";
@@ -78,7 +77,7 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
     let mut sources = Vec::new();
     for (label, name, index) in indexes {
         let Some(url) = index.strip_prefix("sparse+") else {
-            printer::note(format_args!(
+            host.store.notices().note(format_args!(
                 "cargo's registry \"{name}\" is left out: its index is a git repository"
             ));
             continue;
@@ -141,7 +140,7 @@ fn default_index(mut cargo: Command) -> Option<String> {
         .output()
         .ok()?;
     let indexes = scratch.path().join("registry/index");
-    let name = crate::dirs::names_in(&indexes)
+    let name = doberman_host::dirs::names_in(&indexes)
         .into_iter()
         .find(|name| indexes.join(name).join("config.json").exists())?;
     Some(format!("sparse+https://{}/", name.rsplit_once('-')?.0))

@@ -75,7 +75,7 @@ impl Host {
     /// The settings files in a directory, in order.
     pub fn files_in(&self, directory: &str) -> Vec<PathBuf> {
         let directory = self.etc.join(directory);
-        crate::dirs::names_in(&directory)
+        doberman_host::dirs::names_in(&directory)
             .into_iter()
             .map(|name| directory.join(name))
             .collect()

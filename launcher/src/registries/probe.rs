@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use doberman_gate::is_public;
+use doberman_host::Notices;
 use doberman_profiles::Registry;
 use http::header::{ACCEPT, AUTHORIZATION, LOCATION};
 use secrecy::ExposeSecret;
@@ -39,7 +40,7 @@ pub struct Probe<'a> {
 }
 
 /// None if the registry could not be asked. Call it from a thread without a runtime.
-pub fn survey(source: &Source, client: Registry) -> Option<Learnt> {
+pub fn survey(source: &Source, client: Registry, notices: &Notices) -> Option<Learnt> {
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but builds without CMake"
@@ -70,7 +71,7 @@ pub fn survey(source: &Source, client: Registry) -> Option<Learnt> {
         runtime.block_on(async { tokio::time::timeout(PATIENCE, samples).await.is_ok() });
     runtime.shutdown_background();
     if !finished || probe.failed {
-        crate::printer::warning(format_args!(
+        notices.warn(format_args!(
             "cannot ask {} where its downloads are, so some may be refused",
             source.url
         ));

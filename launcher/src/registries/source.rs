@@ -10,7 +10,6 @@ use url::Url;
 
 use super::host::Host;
 use super::{memory, probe};
-use crate::printer;
 
 /// The guest's name for a mirror on the host's loopback, since its own `localhost` is itself.
 const HOST_ALIAS: &str = "host.doberman.internal";
@@ -134,7 +133,7 @@ impl Source {
     /// Finds out where downloads go. A registry that is out of reach still gets its own rule.
     pub fn reach(self, host: &Host, client: Registry) -> Option<Reached> {
         if is_loopback(&self.url) && self.url.scheme() == "https" {
-            printer::warning(format_args!(
+            host.store.notices().warn(format_args!(
                 "{} is left out: the guest cannot use HTTPS to the host's loopback",
                 self.url
             ));
@@ -147,7 +146,9 @@ impl Source {
             self.label,
             self.login.is_some()
         );
-        let learnt = memory::recall(&host.store, &key, || probe::survey(&self, client));
+        let learnt = memory::recall(&host.store, &key, || {
+            probe::survey(&self, client, host.store.notices())
+        });
         // An address can change, so only the need for one is remembered.
         let is_private = learnt.as_ref().is_none_or(|learnt| learnt.is_private);
         let rule = |url: &Url, paths: Option<&str>| {

@@ -24,7 +24,7 @@ fn host(files: &[(&str, &str)], variables: &[(&str, &str)]) -> (TempDir, Host) {
     }
     let variables = variables.iter().chain(&[("HOME", "ROOT/home")]);
     let host = Host {
-        store: Store::open(&root.path().join("store"), |_| {}).unwrap(),
+        store: Store::open(&root.path().join("store"), doberman_host::Notices::to(drop)).unwrap(),
         variables: variables
             .map(|(name, value)| ((*name).to_owned(), at(value)))
             .collect(),

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use doberman_host::{Dirs, Failure, dirs};
 use doberman_images::Digest;
 use doberman_log::{Answer, Held};
 use doberman_protocol::{Acceptor, JobEvent, MAX_COMMAND, Opener, Stream, Wiring};
@@ -24,9 +25,7 @@ use tokio::task::JoinSet;
 
 use super::{Live, Outcome, journal, results};
 use crate::attach::pump;
-use crate::dirs::{self, Dirs};
 use crate::guest::Job;
-use crate::printer::Failure;
 
 const SOCKET: &str = "control";
 /// How long a client may take to fetch its last answer when the session has ended.

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use doberman_host::{Dirs, causes, dirs};
 use doberman_log::{Event, Key, Log};
 use serde::{Deserialize, Serialize};
 
-use crate::dirs::{self, Dirs};
-use crate::{printer, sys};
+use crate::sys;
 
 const VERSION: u32 = 1;
 const RECORD: &str = "session.json";
@@ -155,7 +155,7 @@ fn recover(dirs: &Dirs, id: &str) -> Vec<String> {
             Ok(())
         };
         let closed = close();
-        errors.extend(closed.err().map(|report| printer::causes(report.as_ref())));
+        errors.extend(closed.err().map(|report| causes(report.as_ref())));
     }
     errors
 }
@@ -187,7 +187,7 @@ fn clear(path: &Path) -> Vec<String> {
     }
     let owed =
         doberman_gate::revoke_journal(&path.join(CREDENTIALS), Instant::now() + REVOCATION_TIME);
-    errors.extend(owed.iter().map(|failure| printer::causes(failure)));
+    errors.extend(owed.iter().map(|failure| causes(failure)));
     if errors.is_empty() {
         errors.extend(
             fs::remove_dir_all(path)

@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use doberman_gate::Gate;
+use doberman_host::causes;
 use doberman_log::{Event, Log};
 use doberman_profiles::Profile;
 use doberman_protocol::{Effective, Identity, JobEvent, Wiring};
@@ -34,11 +35,12 @@ use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 
 use self::journal::RunDirectory;
-pub use self::outcome::{Ending, Outcome};
+pub use self::outcome::{Ending, FAILURE, Outcome};
+pub use self::receipt::NAME as RECEIPT;
 use crate::guest::{self, Guest, Job};
 use crate::signals::Signals;
 use crate::vm::{Backend, Machine, Vm};
-use crate::{printer, workspace};
+use crate::workspace;
 
 /// What the user asked for.
 pub struct Plan {
@@ -324,7 +326,7 @@ impl Resources {
             });
             match log.close() {
                 Ok(chain) => released.chain = Some(chain),
-                Err(error) => released.errors.push(printer::causes(&error)),
+                Err(error) => released.errors.push(causes(&error)),
             }
         }
         released

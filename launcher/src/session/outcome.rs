@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use doberman_host::{Failure, one_line};
 use doberman_images::Digest;
 use doberman_log::{Summary, Verdict};
 use doberman_protocol::StartFailure;
@@ -10,13 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::results::Results;
 use super::{Facts, Live, Released};
-use crate::cli::Exit;
 use crate::guest;
-use crate::printer::{self, Failure};
 
-/// Longer lists are cut in the closing lines; the log and the receipt have them whole.
-const SHOWN_NAMES: usize = 5;
-const SHOWN_COMMAND: usize = 60;
+/// The status of doberman's own failure.
+pub const FAILURE: u8 = 125;
 
 #[derive(Debug)]
 pub enum Ending {
@@ -38,7 +36,7 @@ impl Ending {
             Self::TimedOut => 124,
             Self::Signalled(signal) => 128 + *signal as u8,
             Self::Stopped => 0,
-            Self::Lost(_) => Exit::FAILURE.0,
+            Self::Lost(_) => FAILURE,
         }
     }
 
@@ -55,7 +53,7 @@ impl Ending {
 
     /// The error to show, if this is no ordinary end.
     pub fn failure(&self, program: Option<&str>) -> Option<Failure> {
-        let program = printer::text(program.unwrap_or("sh"));
+        let program = one_line(program.unwrap_or("sh"));
         Some(match self {
             Self::NotStarted(StartFailure::NotFound) => Failure::new(
                 format!("{program}: command not found in the image"),
@@ -68,7 +66,7 @@ impl Ending {
             Self::NotStarted(StartFailure::NotExecutable(why)) => Failure::new(
                 format!(
                     "cannot run {program}: {}",
-                    printer::text(why.chars().take(200).collect::<String>())
+                    one_line(why.chars().take(200).collect::<String>())
                 ),
                 "check that it is executable, and built for x86-64 Linux",
             ),
@@ -139,95 +137,11 @@ impl Outcome {
 
     /// Records a failure of doberman's own, which outranks the workload's status.
     pub(super) fn fail(&mut self, error: &dyn miette::Diagnostic) {
-        self.status = Exit::FAILURE.0;
+        self.status = FAILURE;
         self.errors.push(Failure::of(error));
     }
 
     pub fn has_refusals(&self) -> bool {
         self.summary.count(Verdict::Auth) + self.summary.count(Verdict::Block) > 0
-    }
-
-    pub fn print(&self) {
-        self.warnings.iter().for_each(printer::warning);
-        if self.out_of_memory_kills > 0 {
-            let kills = self.out_of_memory_kills;
-            printer::warning(format_args!(
-                "the memory limit killed {kills} of the workload's processes; see `limits.memory`"
-            ));
-        }
-        self.errors
-            .iter()
-            .for_each(|failure| printer::error(failure));
-
-        let command = printer::text(self.command.join(" "));
-        let command = match command.char_indices().nth(SHOWN_COMMAND) {
-            _ if command.is_empty() => "the session".to_owned(),
-            Some((end, _)) => format!("`{}...`", command.split_at(end).0),
-            None => format!("`{command}`"),
-        };
-        let ended = match self.reason.as_str() {
-            "timeout" => "timed out",
-            "signal" => "was interrupted",
-            "stopped" => "was stopped",
-            _ => "ended",
-        };
-        printer::note(format_args!(
-            "{command} {ended} with status {} after {:.1} s",
-            self.status, self.seconds
-        ));
-
-        let summary = &self.summary;
-        let denied = if summary.secrets_denied.is_empty() {
-            String::new()
-        } else {
-            format!("; denied: {}", list(&summary.secrets_denied))
-        };
-        printer::note(format_args!(
-            "secrets read: {}{denied}",
-            list(&summary.secrets_read)
-        ));
-        let [pass, auth, block] =
-            [Verdict::Pass, Verdict::Auth, Verdict::Block].map(|verdict| summary.count(verdict));
-        let refused = summary
-            .destinations
-            .iter()
-            .filter(|destination| destination.auth + destination.block > 0);
-        let refused: Vec<_> = refused
-            .map(|destination| format!("{}:{}", destination.host, destination.port))
-            .collect();
-        let refused = if refused.is_empty() {
-            String::new()
-        } else {
-            format!(" (refused: {})", list(&refused))
-        };
-        printer::note(format_args!(
-            "egress: {pass} PASS, {auth} AUTH, {block} BLOCK{refused}"
-        ));
-        printer::note(format_args!("log: {}", printer::text(&self.log)));
-        let files: Vec<_> = self
-            .files
-            .keys()
-            .cloned()
-            .chain([super::receipt::NAME.to_owned()])
-            .collect();
-        printer::note(format_args!(
-            "output: {} ({})",
-            printer::text(&self.output),
-            list(&files)
-        ));
-    }
-}
-
-fn list(names: &[String]) -> String {
-    let shown = names
-        .iter()
-        .take(SHOWN_NAMES)
-        .map(printer::text)
-        .collect::<Vec<_>>()
-        .join(", ");
-    match names.len() {
-        0 => "none".to_owned(),
-        1..=SHOWN_NAMES => shown,
-        count => format!("{shown} and {} more", count - SHOWN_NAMES),
     }
 }

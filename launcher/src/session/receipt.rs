@@ -68,7 +68,7 @@ fn statement(
         .map(|(name, digest)| subject(name, &digest.hex()))
         .collect();
     // A statement needs a subject even when the session made no file.
-    subjects.push(subject(crate::dirs::LOG, &hash_log(&facts.log)?));
+    subjects.push(subject(doberman_host::dirs::LOG, &hash_log(&facts.log)?));
 
     let machine = &facts.machine;
     let scrub = |text: &str| live.gate.secrets().scrub(text);

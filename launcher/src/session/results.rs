@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use doberman_host::Dirs;
 use doberman_images::Digest;
 use doberman_protocol::{Stream, Task};
 
 use super::Live;
-use crate::dirs::Dirs;
 use crate::export::{self, Exporter};
 
 /// For the guest to open the stream.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use doberman_gate::Gate;
+use doberman_host::{Dirs, Notices, causes, dirs};
 use doberman_images::disk::{self, Meta};
 use doberman_images::{Entry, Store};
 use doberman_log::{Event, Key, Log};
@@ -16,19 +17,18 @@ use tokio::net::UnixListener;
 
 use super::journal::{self, RunDirectory};
 use super::{Error, Facts, Live, Plan, Resources, Session, Start, control, effective, environment};
-use crate::dirs::{self, Dirs};
 use crate::guest::{Guest, SealedFile, Services};
 use crate::registries::Registries;
 use crate::signals::Signals;
 use crate::vm::{self, Disks, Kind, Machine, Origin, Size, Vm, Vmm};
-use crate::{printer, workspace};
+use crate::workspace;
 
 /// A restore that takes longer than this has gone wrong, and a boot will be quicker.
 const RESTORE_SHARE: u64 = 3;
 
 impl Session {
     /// On an error nothing is left behind, and the workload has not run.
-    pub async fn start(plan: Plan) -> miette::Result<Self> {
+    pub async fn start(plan: Plan, notices: Notices) -> miette::Result<Self> {
         let began = SystemTime::now();
         let (dirs, limit) = (Dirs::from_env()?, vm::boot_timeout()?);
         // A typing error must not wait for a first run's image build.
@@ -36,7 +36,7 @@ impl Session {
             path: plan.directory.clone(),
             source,
         })?;
-        let store = Store::open(&dirs.store(), |line| printer::note(line))?;
+        let store = Store::open(&dirs.store(), notices.clone())?;
         let vmm = Vmm::choose(plan.backend, plan.profile.isolation, &store)?;
         let image = match &plan.image {
             Some(typed) => store.image(typed)?,
@@ -50,7 +50,7 @@ impl Session {
             size,
         };
         if machine.vmm.kind == Kind::Qemu {
-            printer::note(
+            notices.note(
                 "using QEMU in software emulation: slower, and not a boundary that its makers vouch for",
             );
         }
@@ -58,7 +58,7 @@ impl Session {
         dirs::create_private(&dirs.runs())?;
         for (id, errors) in journal::recover_all(&dirs) {
             for error in &errors {
-                printer::warning(format_args!("left from session {id}: {error}"));
+                notices.warn(format_args!("left from session {id}: {error}"));
             }
         }
         let id = new_id(began).map_err(Error::Files)?;
@@ -96,7 +96,7 @@ impl Session {
             Err(report) => {
                 let errors = resources.release().await.errors;
                 for error in &errors {
-                    printer::warning(format_args!("cleanup failed: {error}"));
+                    notices.warn(format_args!("cleanup failed: {error}"));
                 }
                 if errors.is_empty() {
                     let _ = std::fs::remove_dir_all(folder);
@@ -145,7 +145,10 @@ impl Starter {
             run_directory,
         };
         let workspace = workspace::Snapshot::take(&request)?;
-        workspace.warnings.iter().for_each(printer::warning);
+        workspace
+            .warnings
+            .iter()
+            .for_each(|warning| self.store.notices().warn(warning));
 
         let registries = Registries::learn(&profile.registries, directory, &self.store)?;
 
@@ -349,16 +352,16 @@ impl Starter {
                 Err(error @ (vm::Error::Boot { .. } | vm::Error::Jail(_))) => {
                     return Err(error.into());
                 }
-                Err(error) => printer::warning(format_args!(
-                    "no snapshot was saved: {}",
-                    printer::causes(&error)
-                )),
+                Err(error) => self
+                    .store
+                    .notices()
+                    .warn(format_args!("no snapshot was saved: {}", causes(&error))),
             }
         }
         let (guest, effective) = self.attempt(Origin::Boot, cargo, resources).await?;
         // Only now is it clear that the fault was the snapshot's.
         if let Some((snapshot, report)) = suspect {
-            printer::warning(format_args!(
+            self.store.notices().warn(format_args!(
                 "the snapshot did not work and will be made again: {report}"
             ));
             snapshot.discard()?;

@@ -14,6 +14,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use doberman_host::causes;
 use doberman_images::{Image, Kernel};
 use doberman_profiles::{Limits, TimeLimit};
 use doberman_protocol::READY;
@@ -272,7 +273,7 @@ impl Vm {
 
     /// Destroys a VM that did not come up, and says why it did not.
     pub async fn fail(self, cause: &(dyn std::error::Error + Sync)) -> Error {
-        let cause = crate::printer::causes(cause);
+        let cause = causes(cause);
         self.destroy()
             .await
             .map_or_else(Error::Files, |console| Error::Boot { cause, console })

@@ -11,7 +11,6 @@ use super::{
     AGENT_SHA256, Disks, Driver, Error, KERNEL_ARGUMENTS, MEMORY, Machine, Origin, STATE, Vm, host,
     within,
 };
-use crate::printer;
 
 /// Changes whenever the devices that a VMM is given do.
 const FORMAT: u32 = 2;
@@ -41,7 +40,9 @@ pub async fn snapshot(
         return Ok(entry);
     }
 
-    printer::note("booting once to save a snapshot; later runs start from it");
+    store
+        .notices()
+        .note("booting once to save a snapshot; later runs start from it");
     let blank = directory.with_extension("blank");
     let file = File::create(&blank)?;
     file.set_len(BLANK_DISK)?;

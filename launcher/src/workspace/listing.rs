@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use doberman_host::Dirs;
 use doberman_profiles::Profile;
 
 use super::entry::{Entry, Role};
 use super::git::{Checkout, Repository};
 use super::walk::{Pending, Walker, is_excluded};
 use super::{Error, MOUNTS, SOURCE, quoted};
-use crate::dirs::Dirs;
 
 #[derive(Debug, Default)]
 pub struct Listing {

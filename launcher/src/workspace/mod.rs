@@ -30,6 +30,7 @@ mod walk;
 
 use std::path::{Path, PathBuf};
 
+use doberman_host::{Dirs, one_line};
 use doberman_images::{Store, disk};
 use doberman_profiles::{Mount, Profile};
 use doberman_secrets::Secret;
@@ -39,7 +40,6 @@ pub use self::error::Error;
 pub use self::ignores::Ignores;
 pub use self::original::{Original, Was};
 pub use self::survey::{Survey, Treatment};
-use crate::dirs::Dirs;
 
 /// The workspace and the mounts, under the overlay's root.
 const SOURCE: &str = "source";
@@ -137,5 +137,5 @@ fn display_path(profile: &Profile, path: &Path) -> PathBuf {
 
 /// A path for a message, in quotes and on one line.
 pub fn quoted(path: &Path) -> String {
-    format!("\"{}\"", crate::printer::text(path.display()))
+    format!("\"{}\"", one_line(path.display()))
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use doberman_host::Dirs;
 use doberman_profiles::{OnRead, Profile, Size};
 use doberman_secrets::{Finding, Secret};
 use rayon::prelude::*;
@@ -11,7 +12,6 @@ use super::entry::{Kind, Origin, Role, group_hard_links, open_file};
 use super::inspect::Inspector;
 use super::listing::{Lister, open_directory};
 use super::{Error, display_path};
-use crate::dirs::Dirs;
 
 #[derive(Debug)]
 pub struct Survey {

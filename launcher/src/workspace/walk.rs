@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use doberman_host::one_line;
 use doberman_profiles::{FilePattern, Profile};
 use rayon::prelude::*;
 
@@ -214,7 +215,7 @@ fn enter_repository(
             found.warnings.push(format!(
                 "{} enters without git: {}",
                 super::quoted(&directory.host),
-                crate::printer::text(message)
+                one_line(message)
             ));
             found.git_configs.push(directory.host.join(".git/config"));
             return Ok(());

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use doberman_host::Dirs;
 use doberman_images::{BASE, Image, Store};
 use doberman_profiles::{Loader, Rule, VariableName};
 use doberman_protocol::{Identity, Task};
@@ -11,7 +12,6 @@ use tokio::io::AsyncReadExt;
 use tokio_util::io::SyncIoBridge;
 
 use crate::attach::{self, Attachment};
-use crate::dirs::Dirs;
 use crate::session::{self, Ending, Live, Plan, Session};
 use crate::vm::Backend;
 
@@ -134,7 +134,7 @@ fn set_up(
         )
     };
     session::block_on(async {
-        let mut session = Session::start(plan).await?;
+        let mut session = Session::start(plan, crate::notices::printed()).await?;
         let live = session.live.clone();
         let (ending, built) = {
             let (vmm, wiring) = (session.vmm(), attach::unattended());
@@ -169,7 +169,7 @@ fn set_up(
             None
         };
         if built.is_none() || outcome.status != 0 || outcome.has_refusals() {
-            outcome.print();
+            crate::cli::closing::print(&outcome);
         }
         if let Some(failure) = failure {
             return Err(failure.into());

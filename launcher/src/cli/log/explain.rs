@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use doberman_host::{Dirs, one_line};
 use doberman_log::{Egress, Entry, Event, LogError, Reason, Verdict};
 
 use super::{Exit, entries, wording};
-use crate::dirs::Dirs;
 use crate::printer;
 
 #[derive(Debug, clap::Args)]
@@ -60,7 +60,7 @@ pub fn run(mut args: Args, dirs: &Dirs) -> miette::Result<Exit> {
         );
         return Ok(Exit::SUCCESS);
     }
-    printer::data(printer::text(format_args!(
+    printer::data(one_line(format_args!(
         "{} {egress}: {}",
         egress.verdict, egress.reason
     )));
@@ -75,7 +75,7 @@ pub fn run(mut args: Args, dirs: &Dirs) -> miette::Result<Exit> {
     ];
     let notes: Vec<_> = notes
         .into_iter()
-        .filter_map(|(name, text)| Some(format!("\n{name}: {}", printer::text(text?))))
+        .filter_map(|(name, text)| Some(format!("\n{name}: {}", one_line(text?))))
         .collect();
     printer::data(notes.concat());
     Ok(Exit::SUCCESS)

@@ -2,11 +2,11 @@
 
 use std::io::{self, BufRead, IsTerminal, Read};
 
+use doberman_host::Dirs;
 use doberman_log::{Event, Key};
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 
 use super::{Exit, entries, wording};
-use crate::dirs::Dirs;
 use crate::printer;
 
 const MAX_VALUE_BYTES: usize = 1 << 20;

@@ -5,11 +5,11 @@
 use std::fmt::{self, Display, Write};
 use std::path::Path;
 
+use doberman_host::{Dirs, one_line};
 use doberman_log::{Entry, Event, Key, Verdict, verify};
 
 use super::wording::{self, Line};
 use super::{Exit, entries, tree};
-use crate::dirs::Dirs;
 use crate::printer;
 
 const STYLE: &str = include_str!("page.css");
@@ -293,7 +293,7 @@ struct Text<T>(T);
 
 impl<T: Display> Display for Text<T> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = printer::text(&self.0)
+        let text = one_line(&self.0)
             .replace('&', "&amp;")
             .replace('<', "&lt;")
             .replace('>', "&gt;");

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use doberman_host::Dirs;
 use doberman_log::{Event, Reader};
 use miette::IntoDiagnostic;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::value::RawValue;
 
 use super::{Exit, wording};
-use crate::dirs::Dirs;
 use crate::printer;
 
 /// A build reads files by the thousand. Of each run of reads, this many are shown.

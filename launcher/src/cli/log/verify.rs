@@ -1,9 +1,9 @@
 //! `doberman log verify`.
 
+use doberman_host::Dirs;
 use doberman_log::{Integrity, Key, Verification, verify};
 
 use super::Exit;
-use crate::dirs::Dirs;
 use crate::printer;
 
 #[derive(Debug, clap::Args)]

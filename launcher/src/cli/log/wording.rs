@@ -2,11 +2,10 @@
 
 use std::fmt::Write as _;
 
+use doberman_host::one_line;
 use doberman_log::{
     Access, Answer, CredentialAction, Egress, Entry, Event, Process, Taint, Verdict, Via,
 };
-
-use crate::printer;
 
 /// One event as a line. Its text holds no control character.
 pub struct Line {
@@ -113,7 +112,7 @@ impl Line {
         };
         Self {
             label,
-            text: printer::text(text),
+            text: one_line(text),
             cause,
         }
     }
@@ -132,7 +131,7 @@ pub fn row(entry: &Entry) -> String {
 
 /// The time of day in UTC, to the millisecond.
 pub fn clock(entry: &Entry) -> String {
-    printer::text(entry.time.get(11..23).unwrap_or(&entry.time))
+    one_line(entry.time.get(11..23).unwrap_or(&entry.time))
 }
 
 /// Arguments as a shell would take them.

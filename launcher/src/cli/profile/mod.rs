@@ -6,11 +6,11 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use doberman_host::{Dirs, one_line};
 use doberman_profiles::{CredentialSource, Loader, Profile, TEMPLATE};
 use serde_json::json;
 
 use super::Exit;
-use crate::dirs::Dirs;
 use crate::printer;
 
 #[derive(Debug, clap::Args)]
@@ -95,7 +95,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
             if json {
                 printer::json(&json!({ "profile": profile, "valid": true, "warnings": warnings }));
             } else {
-                printer::data(format_args!("{}: ok", printer::text(profile)));
+                printer::data(format_args!("{}: ok", one_line(profile)));
             }
         }
         Command::Init { profile, extends } => {
@@ -107,7 +107,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
                 _ if json => printer::json(
                     &json!({ "path": path.as_deref().map(Path::to_string_lossy), "text": text }),
                 ),
-                Some(path) => printer::data(printer::text(path.display())),
+                Some(path) => printer::data(one_line(path.display())),
                 None => printer::data(text.trim_end()),
             }
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use doberman_host::one_line;
 use doberman_log::{Egress, Event, LogError, Reader, Reason};
 use doberman_profiles::{HostName, Method, Protocol};
 use serde::Serialize;
@@ -137,7 +138,7 @@ impl fmt::Display for Suggestion {
         };
         write!(formatter, "\n# Refusals: {}{when}", self.refusals)?;
         for path in &self.example_paths {
-            write!(formatter, "\n#   {}", printer::text(path))?;
+            write!(formatter, "\n#   {}", one_line(path))?;
         }
         write!(formatter, "\n[[allow]]\nhost = \"{}\"", self.host)?;
         match (self.port, self.protocol) {

@@ -25,7 +25,7 @@ except RuntimeError:
 os._exit(1)";
 
 pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()> {
-    let mut session = Session::start(fixture.plan()).await?;
+    let mut session = Session::start(fixture.plan(), crate::notices::printed()).await?;
     let live = session.live.clone();
     let ending = tokio::select! {
         tried = try_all(fixture, &live, checks) => tried.map_or_else(Ending::Lost, |()| Ending::Exited(0)),

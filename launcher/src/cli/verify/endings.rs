@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use doberman_host::Dirs;
 use doberman_profiles::TimeLimit;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{Checks, Fixture};
-use crate::dirs::Dirs;
 use crate::session::{Ending, Session};
 
 const SHORT: TimeLimit = TimeLimit::new(Duration::from_secs(1));
@@ -17,14 +17,14 @@ const STUBBORN: [&str; 3] = ["bash", "-c", "trap '' INT TERM; sleep 1000"];
 pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()> {
     let mut plan = fixture.plan();
     plan.profile.limits.timeout = SHORT;
-    let session = Session::start(plan).await?;
+    let session = Session::start(plan, crate::notices::printed()).await?;
     checks.add(
         "lifecycle",
         "a timeout leaves no VM, disk or credential",
         ends_cleanly(session, 124, fixture).await?,
     );
 
-    let session = Session::start(fixture.plan()).await?;
+    let session = Session::start(fixture.plan(), crate::notices::printed()).await?;
     let _ = kill(Pid::this(), Signal::SIGTERM);
     checks.add(
         "lifecycle",
@@ -37,7 +37,7 @@ pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()>
         .credentials
         .iter_mut()
         .for_each(|credential| credential.ttl = Some(SHORT));
-    let session = Session::start(plan).await?;
+    let session = Session::start(plan, crate::notices::printed()).await?;
     let before = fixture.witness.received().len();
     let script =
         "sleep 1.5; curl -s -o /dev/null -w '%{http_code}' --oauth2-bearer $TOKEN api.example";

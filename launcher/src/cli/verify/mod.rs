@@ -7,12 +7,12 @@ mod boundaries;
 mod endings;
 mod fixture;
 
+use doberman_host::Dirs;
 use doberman_profiles::Loader;
 use serde::Serialize;
 
 use self::fixture::Fixture;
 use super::Exit;
-use crate::dirs::Dirs;
 use crate::vm::Backend;
 use crate::{printer, session};
 

@@ -8,12 +8,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use doberman_host::Dirs;
 use doberman_images::Store;
 use doberman_profiles::Profile;
 use tempfile::TempDir;
 
 use super::{Error, Request, Snapshot};
-use crate::dirs::Dirs;
 
 pub struct Host {
     root: TempDir,
@@ -92,7 +92,7 @@ impl Host {
             profile: &Profile::parse(profile, self.root.path()).unwrap(),
             commit,
             dirs: &Dirs::from_env().unwrap(),
-            store: &Store::open(&self.path("store"), |_| ()).unwrap(),
+            store: &Store::open(&self.path("store"), doberman_host::Notices::to(drop)).unwrap(),
             run_directory: &self.fresh_directory(),
         })
     }
