@@ -14,19 +14,11 @@
 
 mod attach;
 mod cli;
-mod export;
-mod guest;
-mod jail;
 mod notices;
 mod printer;
-mod registries;
 mod sandbox;
-mod session;
-mod signals;
 mod sys;
-mod vm;
 mod witness;
-mod workspace;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -1,6 +1,5 @@
 //! Joins a job to this process's stdin, stdout, stderr and terminal, so that it feels like a local command.
 
-mod pump;
 mod stdio;
 mod terminal;
 
@@ -10,6 +9,9 @@ use std::time::Duration;
 
 use doberman_protocol::{JobCommand, JobEvent, Stream, Wiring};
 use doberman_secrets::Index;
+use doberman_session::Ending;
+use doberman_session::guest::{self, Job};
+use doberman_session::pump::pump;
 use nix::sys::signal::{Signal, kill, raise};
 use nix::unistd::Pid;
 use tokio::io::WriteHalf;
@@ -17,11 +19,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::pump::pump;
 use self::stdio::{Input, Output};
 pub use self::terminal::{unattended, wiring};
-use crate::guest::{self, Job};
-use crate::session::Ending;
 
 /// How long a job that was told to end may take to do so, and to flush its output.
 const GRACE: Duration = Duration::from_secs(1);

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use data_encoding::HEXLOWER;
 use doberman_host::{Dirs, one_line};
+use doberman_workspace::export::apply::{Plan, Step};
+use doberman_workspace::export::{BUNDLE, PATCH, Record};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Exit;
-use crate::export::apply::{Plan, Step};
-use crate::export::{BUNDLE, PATCH, Record};
 use crate::printer;
 
 #[derive(Debug, clap::Args)]

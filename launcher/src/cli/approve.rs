@@ -2,12 +2,12 @@
 
 use doberman_host::{Dirs, Failure, one_line};
 use doberman_log::{Answer, Held};
+use doberman_session::control::Client;
+use doberman_session::{self as session, journal};
 use serde::Serialize;
 
 use super::Exit;
 use crate::printer;
-use crate::session::control::Client;
-use crate::session::{self, journal};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -2,9 +2,9 @@
 
 use doberman_host::one_line;
 use doberman_log::Verdict;
+use doberman_session::{Outcome, RECEIPT};
 
 use crate::printer;
-use crate::session::{Outcome, RECEIPT};
 
 /// Longer lists are cut in the closing lines; the log and the receipt have them whole.
 const SHOWN_NAMES: usize = 5;

@@ -3,12 +3,12 @@
 use doberman_host::{Failure, one_line};
 use doberman_log::{Egress, Entry, Event, Reason, Verdict};
 use doberman_profiles::Profile;
+use doberman_session::{self as session, Ending, Error, Live, Plan, Session};
+use doberman_vm::Backend;
 use serde_json::json;
 
 use super::Exit;
 use crate::printer;
-use crate::session::{self, Ending, Error, Live, Plan, Session};
-use crate::vm::Backend;
 use crate::witness::{self, Witness};
 
 const HOST: &str = "api.example.com";
@@ -151,7 +151,7 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     Ok(Exit::SUCCESS)
 }
 
-async fn perform(live: &Live, say: impl Fn(&str)) -> Result<(), crate::guest::Error> {
+async fn perform(live: &Live, say: impl Fn(&str)) -> Result<(), doberman_session::guest::Error> {
     for (number, (story, commands)) in (1..).zip(STEPS) {
         say(&format!("\n{number}. {story}"));
         commands

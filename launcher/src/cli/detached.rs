@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use doberman_host::{Dirs, Failure, one_line};
+use doberman_session::control::Client;
+use doberman_session::signals::Signals;
+use doberman_session::{self as session, Ending, Error, Session};
 use serde_json::json;
 
 use super::{Exit, launch};
 use crate::attach::{self, Attachment};
-use crate::session::control::Client;
-use crate::session::{self, Ending, Error, Session};
-use crate::signals::Signals;
-use crate::{printer, sys};
+use crate::printer;
 
 #[derive(Debug, clap::Args)]
 pub struct Start {
@@ -70,7 +70,7 @@ pub fn start(_: &Start) -> miette::Result<Exit> {
         .args(std::env::args_os().skip(2))
         .stdin(Stdio::null())
         .stdout(Stdio::piped());
-    sys::detach(&mut command);
+    doberman_host::detach(&mut command);
     let mut child = command.spawn().map_err(Error::Files)?;
     let mut line = String::new();
     if let Some(stdout) = child.stdout.take() {

@@ -2,13 +2,13 @@
 
 use doberman_host::{Dirs, Failure};
 use doberman_images::{BASE, Store};
+use doberman_session as session;
+use doberman_vm::jail::{self, Needs};
+use doberman_vm::{Vmm, host};
 use serde::Serialize;
 
 use super::Exit;
-use crate::jail::{self, Needs};
 use crate::printer;
-use crate::session;
-use crate::vm::{Vmm, host};
 
 /// Room for the kernel, `base`, a snapshot and a modest build.
 const ENOUGH_ROOM: u64 = 4 << 30;

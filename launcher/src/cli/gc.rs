@@ -2,11 +2,11 @@
 
 use doberman_host::{Dirs, Failure};
 use doberman_images::{Store, Trim};
+use doberman_session::journal;
 use serde_json::json;
 
 use super::Exit;
 use crate::printer;
-use crate::session::journal;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use doberman_host::{Dirs, Failure};
 use doberman_profiles::{Loader, Rule, TimeLimit, VariableName};
-
-use crate::session::{Plan, Start};
-use crate::vm::Backend;
+use doberman_session::{Plan, Start};
+use doberman_vm::Backend;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {

@@ -21,9 +21,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use doberman_host::Dirs;
+use doberman_session::{self as session, Outcome, journal};
+use doberman_vm::jail;
 
-use crate::session::{self, Outcome, journal};
-use crate::{jail, printer};
+use crate::printer;
 
 /// How the command ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use doberman_host::{Dirs, dirs};
 use doberman_log::{Entry, Event};
+use doberman_session::journal;
 use serde::Serialize;
 
 use super::Exit;
 use crate::printer;
-use crate::session::journal;
 
 /// Only the log's own opening and minted credentials come before the `start` event.
 const EVENTS_BEFORE_START: usize = 256;

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 
 use doberman_host::one_line;
 use doberman_log::{Egress, Verdict};
+use doberman_session::{self as session, Ending, Plan, Session};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{Exit, launch};
 use crate::attach::{self, Attachment};
 use crate::printer;
-use crate::session::{self, Ending, Plan, Session};
 
 /// Beyond this many, refusals are only in the log and the closing lines.
 const SHOWN_REFUSALS: usize = 20;

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use doberman_host::Dirs;
+use doberman_workspace::capture::{Survey, Treatment};
 use serde_json::json;
 
 use super::Exit;
 use crate::printer;
-use crate::workspace::{Survey, Treatment};
 
 /// More names than these would crowd the table; `--json` has them all.
 const NAMES_SHOWN: usize = 4;

@@ -8,12 +8,12 @@ use doberman_host::Dirs;
 use doberman_images::{BASE, Image, Store};
 use doberman_profiles::{Loader, Rule, VariableName};
 use doberman_protocol::{Identity, Task};
+use doberman_session::{self as session, Ending, Live, Plan, Session};
+use doberman_vm::Backend;
 use tokio::io::AsyncReadExt;
 use tokio_util::io::SyncIoBridge;
 
 use crate::attach::{self, Attachment};
-use crate::session::{self, Ending, Live, Plan, Session};
-use crate::vm::Backend;
 
 /// Runs its arguments in turn. Their output goes to stderr, since stdout carries the new reference.
 const RUNNER: &str =

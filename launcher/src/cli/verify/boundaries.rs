@@ -1,12 +1,11 @@
 //! What a workload cannot do, tried in one session; and what a VMM cannot do, tried in its jail.
 
 use doberman_profiles::OnRead;
+use doberman_session::{Ending, Error, Live, Session, guest};
+use doberman_vm::jail::{self, Needs};
+use doberman_vm::{Backend, host};
 
 use super::{Checks, Fixture};
-use crate::guest;
-use crate::jail::{self, Needs};
-use crate::session::{Ending, Error, Live, Session};
-use crate::vm::{Backend, host};
 
 /// Defines `refused REASON CURL-ARGUMENTS...` and `passes CURL-ARGUMENTS...`.
 const PRELUDE: &str = r#"

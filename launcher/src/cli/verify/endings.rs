@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use doberman_host::Dirs;
 use doberman_profiles::TimeLimit;
+use doberman_session::{Ending, Session};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{Checks, Fixture};
-use crate::session::{Ending, Session};
 
 const SHORT: TimeLimit = TimeLimit::new(Duration::from_secs(1));
 /// A workload that does its best to stay.

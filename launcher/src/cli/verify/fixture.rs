@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use doberman_profiles::{Credential, CredentialSource, Mount, Profile, Rule, WhenTainted};
+use doberman_session::{Error, Plan};
+use doberman_vm::Backend;
 use tempfile::TempDir;
 
-use crate::session::{Error, Plan};
-use crate::vm::Backend;
 use crate::witness::{self, Witness};
 
 pub struct Fixture {

@@ -9,12 +9,13 @@ mod fixture;
 
 use doberman_host::Dirs;
 use doberman_profiles::Loader;
+use doberman_session as session;
+use doberman_vm::Backend;
 use serde::Serialize;
 
 use self::fixture::Fixture;
 use super::Exit;
-use crate::vm::Backend;
-use crate::{printer, session};
+use crate::printer;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
