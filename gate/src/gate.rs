@@ -4,10 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use doberman_log::{
-    Access, Answer, CredentialAction, Egress, Event, Held, Log, LogError, Process, Summary,
-};
-use doberman_profiles::Profile;
+use doberman_log::{Access, Answer, Egress, Held, Log, LogError, Process, Summary};
+use doberman_profiles::Rule;
 use doberman_secrets::{Index, Secret, Tracker};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::broadcast;
@@ -15,30 +13,31 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::authority::{Authority, CertificateError};
-use crate::credentials::{self, Credential, MintError};
+use crate::credentials::{Credential, CredentialValue};
 use crate::judge::Judge;
+use crate::policy::AnswerError;
 use crate::proxy::{self, Budgets, Services};
 use crate::upstream::Upstreams;
-use crate::{AnswerError, RevokeError};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum StartError {
-    #[error("cannot get the credential {env}")]
-    #[diagnostic(help(
-        "check its `from` in the profile; the source must give the value and nothing else"
-    ))]
-    Credential {
-        env: String,
-        source: MintError,
-        /// Credentials that were minted before it and are still valid.
-        unrevoked: Vec<RevokeError>,
-    },
     #[error("cannot use the certificates in {}", path.display())]
     #[diagnostic(help("a rule's `ca_file` must name a file of PEM certificates"))]
     CaFile { path: PathBuf, source: io::Error },
     #[error("cannot make the session's certificate authority")]
     #[diagnostic(help("check that the host's clock is set"))]
     Authority(#[from] CertificateError),
+}
+
+/// All that a gate starts from.
+#[derive(Default)]
+pub struct Config {
+    /// The first that matches a request decides.
+    pub rules: Vec<Rule>,
+    pub credentials: Vec<CredentialValue>,
+    /// The values to match. A secret's [`source`](Secret::source) must be the path that
+    /// [`Gate::secret_read`] will get.
+    pub secrets: Vec<Secret>,
 }
 
 /// One session's gate. Clones share it.
@@ -50,35 +49,9 @@ pub struct Gate {
 }
 
 impl Gate {
-    /// Indexes `secrets` and mints the profile's credentials, journalling each revocation first.
-    ///
-    /// A secret's [`source`](Secret::source) must be the path that [`Gate::secret_read`] will get.
-    /// The `journal` directory is made if needed; should this process die, or this future be
-    /// dropped, give it to [`revoke_journal`](crate::revoke_journal).
-    pub async fn start(
-        profile: &Profile,
-        secrets: Vec<Secret>,
-        log: Log,
-        journal: &Path,
-    ) -> Result<Self, StartError> {
-        let (profile, journal) = (profile.clone(), journal.to_owned());
-        let services = spawn_blocking(move || assemble(profile, secrets, log, &journal));
+    pub async fn start(config: Config, log: Log) -> Result<Self, StartError> {
+        let services = spawn_blocking(move || assemble(config, log));
         let services = Arc::new(services.await.expect("starting does not panic")?);
-        for (number, credential) in services.credentials.iter().enumerate() {
-            let (Some(ttl), services) = (credential.ttl, Arc::clone(&services)) else {
-                continue;
-            };
-            tokio::spawn(
-                services
-                    .closing
-                    .clone()
-                    .run_until_cancelled_owned(async move {
-                        tokio::time::sleep(ttl).await;
-                        // A failure is logged, and shutdown tries again.
-                        spawn_blocking(move || services.credentials[number].revoke(&services.log));
-                    }),
-            );
-        }
         Ok(Self {
             _closer: Arc::new(services.closing.clone().drop_guard()),
             services,
@@ -173,51 +146,23 @@ impl Gate {
         Arc::clone(self.services.log.secrets())
     }
 
-    /// Cuts every stream and revokes every credential. Returns the revocations that failed; the
-    /// journal still holds those.
-    pub async fn shutdown(&self) -> Vec<RevokeError> {
+    /// Cuts every stream, and refuses all that come later.
+    pub fn close(&self) {
         self.services.judge.close();
         self.services.closing.cancel();
-        let revoke = |number: usize| {
-            let services = Arc::clone(&self.services);
-            spawn_blocking(move || services.credentials[number].revoke(&services.log))
-        };
-        let running: Vec<_> = (0..self.services.credentials.len()).map(revoke).collect();
-        let mut failures = Vec::new();
-        for revocation in running {
-            failures.extend(revocation.await.expect("revocation does not panic").err());
-        }
-        failures
     }
 }
 
-fn assemble(
-    profile: Profile,
-    mut secrets: Vec<Secret>,
-    log: Log,
-    journal: &Path,
-) -> Result<Services, StartError> {
+fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
+    let Config {
+        rules,
+        credentials,
+        mut secrets,
+    } = config;
     let closing = CancellationToken::new();
-    let upstreams = Upstreams::new(&profile.allow, closing.clone())?;
+    let upstreams = Upstreams::new(&rules, closing.clone())?;
     let authority = Authority::new()?;
-    let mut credentials = Vec::new();
-    for (number, wanted) in profile.credentials.iter().enumerate() {
-        let env = wanted.env.to_string();
-        match Credential::mint(wanted, journal, number) {
-            Ok(credential) => credentials.push(credential),
-            Err(source) => {
-                return Err(StartError::Credential {
-                    env,
-                    source,
-                    unrevoked: credentials::abandon(journal),
-                });
-            }
-        }
-        log.record(Event::Credential {
-            env,
-            action: CredentialAction::Minted,
-        });
-    }
+    let credentials: Vec<_> = credentials.into_iter().map(Credential::new).collect();
     secrets.extend(
         credentials
             .iter()
@@ -226,7 +171,7 @@ fn assemble(
     let judge = Arc::new(Judge::new(log.clone(), &secrets));
     log.secrets().add(secrets);
     let tracker = Tracker::new(Arc::clone(log.secrets()));
-    let (rules, budgets) = (profile.allow, Budgets::default());
+    let budgets = Budgets::default();
     Ok(Services {
         rules,
         log,

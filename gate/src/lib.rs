@@ -9,7 +9,7 @@
 //! | `judge` | Turns policy into logged verdicts, and alone makes a `Permit` |
 //! | `proxy` | Speaks to the guest, and scans what it sends |
 //! | `upstream` | Resolves and dials, given a `Permit` |
-//! | `credentials` | Mints, swaps and revokes |
+//! | `credentials` | Swaps real values in, and scrubs their echoes |
 
 #![forbid(unsafe_code)]
 
@@ -23,8 +23,8 @@ mod upstream;
 
 use std::sync::Arc;
 
-pub use credentials::{RevokeError, revoke_journal};
-pub use gate::{Gate, StartError};
+pub use credentials::{CredentialValue, MAX_VALUE_BYTES};
+pub use gate::{Config, Gate, StartError};
 pub use policy::AnswerError;
 pub use policy::address::is_public;
 

@@ -31,7 +31,7 @@ pub use pin::Origin;
 pub(crate) use pin::Pin;
 pub use trim::{Trim, Trimmed};
 
-use doberman_host::Notices;
+use doberman_host::{Notices, Programs, Untrusted};
 
 use crate::{Digest, Error};
 
@@ -40,6 +40,7 @@ use crate::{Digest, Error};
 pub struct Store {
     root: PathBuf,
     notices: Notices,
+    programs: Programs,
 }
 
 /// The sole right to make something, until it is dropped.
@@ -59,11 +60,25 @@ impl Store {
         for part in ["drafts", "locks", "pins"] {
             create_private(&root.join(part))?;
         }
-        Ok(Self { root, notices })
+        Ok(Self {
+            root,
+            notices,
+            programs: Programs::outside(&Untrusted::NOTHING),
+        })
     }
 
     pub(crate) fn note(&self, line: impl AsRef<str>) {
         self.notices.note(line.as_ref());
+    }
+
+    /// The same store, with no program but these for the work that it starts.
+    #[must_use]
+    pub fn with_programs(self, programs: Programs) -> Self {
+        Self { programs, ..self }
+    }
+
+    pub fn programs(&self) -> &Programs {
+        &self.programs
     }
 
     /// Where this store tells of its work.

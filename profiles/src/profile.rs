@@ -273,6 +273,9 @@ pub struct Credential {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revoke: Option<Vec<String>>,
     pub hosts: Vec<HostPattern>,
+    /// The query parameters that may carry it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<String>,
     /// `None` lasts as long as the session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<TimeLimit>,

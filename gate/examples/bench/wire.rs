@@ -21,7 +21,7 @@ static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let sources = [
         include_str!("../../src/proxy/exchange.rs"),
         include_str!("../../src/upstream/mod.rs"),
-        include_str!("../../src/log/mod.rs"),
+        include_str!("../../log/src/log.rs"),
     ];
     sources.concat().bytes().cycle().take(BLOCK_BYTES).collect()
 });

@@ -1,15 +1,12 @@
 //! The guest holds a placeholder; the host that it is for gets the real value.
 
-use std::collections::HashSet;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use data_encoding::BASE64;
-use doberman_gate::{StartError, revoke_journal};
 use http::Response;
 
-use crate::support::{Server, Session, git_server, gzip, output, random, runtime};
+use crate::support::{Server, Session, git_server, gzip, output, random};
 
 const URL: &str = "https://api.test/";
 
@@ -25,53 +22,6 @@ fn placeholder(session: &Session) -> String {
 
 fn bearer(session: &Session) -> String {
     format!("Authorization: Bearer {}", placeholder(session))
-}
-
-/// Mints tokens, and answers 200 only to one that it has not revoked.
-struct TokenServer {
-    server: Server,
-    valid: Arc<Mutex<HashSet<String>>>,
-}
-
-impl TokenServer {
-    fn start() -> Self {
-        let valid = Arc::new(Mutex::new(HashSet::new()));
-        let tokens = Arc::clone(&valid);
-        let server = Server::answering(move |request| {
-            let (mut tokens, token) = (tokens.lock().unwrap(), random(32));
-            let done = match request.target.as_str() {
-                "/mint" => tokens.insert(token.clone()),
-                "/revoke" => tokens.remove(std::str::from_utf8(&request.body).unwrap()),
-                _ => tokens.contains(
-                    request
-                        .header("authorization")
-                        .trim_start_matches("Bearer "),
-                ),
-            };
-            Response::builder()
-                .status(if done { 200 } else { 401 })
-                .body(format!("{token}\n").into())
-                .unwrap()
-        });
-        Self { server, valid }
-    }
-
-    fn profile(&self, more: &str) -> String {
-        let (curl, address) = ("'curl', '-sf', '--noproxy', '*'", self.server.address);
-        format!(
-            "{}[[credential]]\nenv = 'TOKEN'\nhosts = ['api.test']\nfrom = {{ command = [{curl}, '{address}/mint'] }}
-            revoke = [{curl}, '--data-binary', '@-', '{address}/revoke']\n{more}",
-            self.server.rule("api.test", "")
-        )
-    }
-
-    fn valid(&self) -> usize {
-        self.valid.lock().unwrap().len()
-    }
-}
-
-fn soon() -> Instant {
-    Instant::now() + Duration::from_mins(1)
 }
 
 #[test]
@@ -197,75 +147,15 @@ fn an_echo_of_the_real_value_shows_the_placeholder() {
 }
 
 #[test]
-fn a_minted_token_works_and_is_revoked_at_shutdown() {
-    let tokens = TokenServer::start();
-    let session = Session::start(&tokens.profile(""));
-    session.curl(&["-H", &bearer(&session), URL]).passed();
-    assert!(runtime().block_on(session.gate.shutdown()).is_empty());
-    assert_eq!(
-        (
-            tokens.valid(),
-            std::fs::read_dir(session.path("journal")).unwrap().count()
-        ),
-        (0, 0)
-    );
-}
-
-#[test]
-fn a_token_is_revoked_and_refused_when_it_expires() {
-    let tokens = TokenServer::start();
-    let session = Session::start(&tokens.profile("ttl = '1s'"));
-    tokens
-        .server
-        .wait_for(|request| request.target == "/revoke");
+fn a_token_is_refused_when_it_has_expired() {
+    let server = Server::start();
+    let profile = server.rule("api.test", "") + &credential(&random(32)) + "ttl = '1s'";
+    let session = Session::start(&profile);
+    std::thread::sleep(Duration::from_secs(1));
     session
         .curl(&["-H", &bearer(&session), URL])
         .blocked("credential_expired");
-    assert!(runtime().block_on(session.gate.shutdown()).is_empty());
-    assert_eq!((tokens.valid(), tokens.server.received().len()), (0, 2));
-}
-
-#[test]
-fn the_journal_alone_is_enough_to_revoke_and_keeps_what_fails() {
-    let tokens = TokenServer::start();
-    let session = Session::start(&tokens.profile(""));
-    let journal = session.path("journal");
-    let minted = std::mem::take(&mut *tokens.valid.lock().unwrap());
-    assert_eq!(revoke_journal(&journal, soon()).len(), 1);
-    *tokens.valid.lock().unwrap() = minted;
-    assert!(revoke_journal(&journal, soon()).is_empty());
-    assert_eq!(
-        (tokens.valid(), std::fs::read_dir(journal).unwrap().count()),
-        (0, 0)
-    );
-}
-
-#[test]
-fn a_revocation_that_hangs_ends_at_the_deadline() {
-    let session = Session::start(&(credential(&random(32)) + "revoke = ['sleep', '600']"));
-    let failures = revoke_journal(&session.path("journal"), Instant::now());
-    assert!(format!("{failures:?}").contains("TimedOut"));
-}
-
-#[test]
-fn a_failed_start_revokes_what_it_had_minted() {
-    for source in [
-        "command = ['false']",
-        "command = ['true']",
-        "command = ['printf', 'a\\nb']",
-        "file = '/missing'",
-        "env = 'DOBERMAN_UNSET'",
-    ] {
-        let tokens = TokenServer::start();
-        let second =
-            format!("[[credential]]\nenv = 'SECOND'\nhosts = ['api.test']\nfrom = {{ {source} }}");
-        let started = Session::try_start(&tokens.profile(&second));
-        assert!(
-            matches!(started, Err(StartError::Credential { env, .. }) if env == "SECOND"),
-            "{source}"
-        );
-        assert_eq!((tokens.valid(), tokens.server.received().len()), (0, 2));
-    }
+    assert_eq!(server.connections(), 0);
 }
 
 #[test]

@@ -259,7 +259,7 @@ fn tls_inside_plain_tcp_is_not_taken_for_scanned() {
 fn shutdown_cuts_every_stream() {
     let (session, received) = database("pass");
     let mut socket = query(&session);
-    assert!(runtime().block_on(session.gate.shutdown()).is_empty());
+    session.gate.close();
     assert_eq!(socket.read(&mut [0]).unwrap_or(0), 0);
     assert_eq!(received.recv().unwrap(), "select\n");
     assert_eq!(read_until(&mut session.connect("db.test", 5432), "\n"), "");

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use doberman_host::{Dirs, causes, dirs};
 use doberman_log::{Event, Key, Log};
@@ -183,8 +183,7 @@ fn clear(path: &Path) -> Vec<String> {
                 .and_then(|error| unremovable(&entry.path(), error)),
         );
     }
-    let owed =
-        doberman_gate::revoke_journal(&path.join(CREDENTIALS), Instant::now() + REVOCATION_TIME);
+    let owed = crate::credentials::revoke_all(&path.join(CREDENTIALS), REVOCATION_TIME);
     errors.extend(owed.iter().map(|failure| causes(failure)));
     if errors.is_empty() {
         errors.extend(

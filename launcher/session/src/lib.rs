@@ -9,6 +9,7 @@
 //! Should the launcher die anywhere on the way, [`journal`] has another process do the release.
 
 pub mod control;
+mod credentials;
 pub(crate) mod effective;
 mod environment;
 pub mod guest;
@@ -116,11 +117,12 @@ pub enum Error {
 pub struct Live {
     pub id: String,
     pub profile: Profile,
-    pub workspace: workspace::Snapshot,
+    pub workspace: workspace::Capture,
     pub guest: Guest,
     pub gate: Gate,
     /// Where results go.
-    pub output: PathBuf,
+    pub output: doberman_host::Directory,
+    untrusted: doberman_host::Untrusted,
     env: BTreeMap<String, String>,
     /// The status for commands that were still running when the session timed out or was signalled.
     cut_short: std::sync::OnceLock<u8>,
@@ -154,6 +156,7 @@ struct Resources {
     run: RunDirectory,
     log: Option<Log>,
     gate: Option<Gate>,
+    credentials: credentials::Credentials,
     vm: Option<Vm>,
 }
 
@@ -271,7 +274,9 @@ impl Session {
         let collect = async {
             tokio::select! { collected = collect => collected, report = abandon => Err(report) }
         };
-        let (collected, _) = tokio::join!(collect, live.gate.shutdown());
+        live.gate.close();
+        self.resources.credentials.start_revoking();
+        let collected = collect.await;
         match collected {
             Ok((kills, results)) => outcome.add_results(kills, results),
             Err(report) => outcome.fail(report.as_ref()),
@@ -314,10 +319,11 @@ impl Resources {
     /// The one teardown path.
     async fn release(self) -> Released {
         let mut released = Released::default();
+        self.gate.iter().for_each(Gate::close);
         let destroy = async { self.vm?.destroy().await.into() };
         // What the gate could not revoke stays in the journal, and clearing tries it once more.
         let (destroyed, _): (Option<io::Result<String>>, _) =
-            tokio::join!(destroy, async { Some(self.gate?.shutdown().await) });
+            tokio::join!(destroy, self.credentials.revoke());
         match destroyed {
             Some(Ok(console)) => released.console = console,
             Some(Err(error)) => released.errors.push(format!("cannot end the VMM: {error}")),

@@ -106,7 +106,7 @@ impl Outcome {
             summary: Summary::default(),
             out_of_memory_kills: 0,
             log: facts.log.to_string_lossy().into_owned(),
-            output: live.output.to_string_lossy().into_owned(),
+            output: live.output.path().to_string_lossy().into_owned(),
             files: BTreeMap::new(),
             warnings: Vec::new(),
             errors: ending

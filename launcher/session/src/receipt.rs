@@ -31,11 +31,11 @@ pub(super) fn write(
     outcome: &Outcome,
     chain: Option<&str>,
 ) -> Result<(), Error> {
-    let path = live.output.join(NAME);
+    let path = live.output.path().join(NAME);
     let write = || {
         let mut draft = tempfile::Builder::new()
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
-            .tempfile_in(&live.output)?;
+            .tempfile_in(live.output.path())?;
         writeln!(
             draft,
             "{}",

@@ -41,15 +41,19 @@ pub async fn collect(live: &Live) -> miette::Result<Results> {
 
 /// Copies named files out of a session that goes on running.
 pub async fn copy(live: &Live, paths: &[PathBuf], destination: &Path) -> miette::Result<Results> {
-    let exporter = exporter(live, destination)?;
+    let destination = live.untrusted.create_directory(destination)?;
+    let exporter = exporter(live, &destination)?;
     Ok(exporter.copy(open(live).await?, paths).await?.into())
 }
 
-fn exporter<'a>(live: &'a Live, output: &'a Path) -> miette::Result<Exporter<'a>> {
+fn exporter<'a>(
+    live: &'a Live,
+    output: &'a doberman_host::Directory,
+) -> miette::Result<Exporter<'a>> {
     let session = Dirs::from_env()?.sessions().join(&live.id);
     Ok(Exporter {
         profile: &live.profile,
-        snapshot: &live.workspace,
+        workspace: &live.workspace,
         secrets: live.gate.secrets(),
         output,
         session,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use doberman_gate::Gate;
-use doberman_host::{Dirs, Notices, causes, dirs};
+use doberman_host::{Directory, Dirs, Notices, Programs, Untrusted, causes, dirs};
 use doberman_images::disk::{self, Meta};
 use doberman_images::{Entry, Store};
 use doberman_log::{Event, Key, Log};
@@ -36,7 +36,9 @@ impl Session {
             path: plan.directory.clone(),
             source,
         })?;
-        let store = Store::open(&dirs.store(), notices.clone())?;
+        let untrusted = Untrusted::around(&plan.directory)?;
+        let store = Store::open(&dirs.store(), notices.clone())?
+            .with_programs(Programs::outside(&untrusted));
         let vmm = Vmm::choose(plan.backend, plan.profile.isolation, &store)?;
         let image = match &plan.image {
             Some(typed) => store.image(typed)?,
@@ -68,12 +70,14 @@ impl Session {
             run,
             log: None,
             gate: None,
+            credentials: crate::credentials::Credentials::default(),
             vm: None,
         };
         let folder = dirs.sessions().join(&id);
         let starter = Starter {
             plan,
             dirs,
+            untrusted,
             store,
             machine,
             id,
@@ -110,6 +114,7 @@ impl Session {
 struct Starter {
     plan: Plan,
     dirs: Dirs,
+    untrusted: Untrusted,
     store: Store,
     machine: Machine,
     id: String,
@@ -119,7 +124,7 @@ struct Starter {
 
 /// What each attempt at a guest is given.
 struct Cargo<'a> {
-    workspace: &'a workspace::Snapshot,
+    workspace: &'a workspace::Capture,
     services: Arc<Services>,
     files: Vec<File>,
 }
@@ -144,13 +149,13 @@ impl Starter {
             store: &self.store,
             run_directory,
         };
-        let workspace = workspace::Snapshot::take(&request)?;
+        let workspace = workspace::Capture::take(&request)?;
         workspace
             .warnings
             .iter()
             .for_each(|warning| self.store.notices().warn(warning));
 
-        let registries = Registries::learn(&profile.registries, directory, &self.store)?;
+        let mut registries = Registries::learn(&profile.registries, &self.untrusted, &self.store)?;
 
         // Until here a signal simply kills the launcher, and the watchdog cleans up.
         let mut signals = Signals::catch().map_err(Error::Files)?;
@@ -170,7 +175,7 @@ impl Starter {
             .chain(self.plan.env.clone())
             .collect();
         let gate = self
-            .start_gate(&workspace, &registries, &granted, &log, resources)
+            .start_gate(&workspace, &mut registries, &granted, &log, resources)
             .await?;
         let argv: Vec<_> = self
             .plan
@@ -228,6 +233,7 @@ impl Starter {
             guest,
             gate,
             output,
+            untrusted: self.untrusted,
             env,
             cut_short: std::sync::OnceLock::new(),
         };
@@ -250,7 +256,7 @@ impl Starter {
 
     /// Makes the session's folder, and returns where its log and its results go. The folder links to
     /// those that the user wants elsewhere.
-    fn make_folder(&self) -> miette::Result<(PathBuf, PathBuf)> {
+    fn make_folder(&self) -> miette::Result<(PathBuf, Directory)> {
         let folder = self.dirs.sessions().join(&self.id);
         dirs::create_private(&folder)?;
         let place = |name: &str, wanted: Option<&Path>| {
@@ -262,16 +268,7 @@ impl Starter {
         };
         let log = place(dirs::LOG, self.plan.log.as_deref()).map_err(Error::Files)?;
         let output = place(dirs::OUTPUT, self.plan.output.as_deref()).map_err(Error::Files)?;
-        let usable = std::fs::create_dir_all(&output).and_then(|()| {
-            Ok(nix::unistd::access(
-                &output,
-                nix::unistd::AccessFlags::W_OK,
-            )?)
-        });
-        usable.map_err(|source| Error::Output {
-            path: output.clone(),
-            source,
-        })?;
+        let output = self.untrusted.create_directory(&output)?;
         // Should this fail, making the log says so.
         let _ = log.parent().map(std::fs::create_dir_all);
         Ok((log, output))
@@ -279,8 +276,8 @@ impl Starter {
 
     async fn start_gate(
         &self,
-        workspace: &workspace::Snapshot,
-        registries: &Registries,
+        workspace: &workspace::Capture,
+        registries: &mut Registries,
         granted: &[(String, String)],
         log: &Log,
         resources: &mut Resources,
@@ -298,11 +295,25 @@ impl Starter {
             .chain(in_env.iter().flat_map(|(_, secrets)| secrets))
             .cloned()
             .collect();
+        let mut credentials = Vec::new();
+        for wanted in &self.plan.profile.credentials {
+            let journal = resources.run.credentials();
+            credentials.push(
+                resources
+                    .credentials
+                    .mint(wanted, &journal, &self.untrusted, log)
+                    .await?,
+            );
+        }
+        credentials.append(&mut registries.logins);
+        let rules = [&self.plan.profile.allow[..], &registries.rules].concat();
         let gate = Gate::start(
-            &registries.widen(&self.plan.profile),
-            secrets,
+            doberman_gate::Config {
+                rules,
+                credentials,
+                secrets,
+            },
             log.clone(),
-            &resources.run.credentials(),
         )
         .await?;
         resources.gate = Some(gate.clone());

@@ -4,7 +4,6 @@ use doberman_host::{Failure, one_line};
 use doberman_log::{Egress, Entry, Event, Reason, Verdict};
 use doberman_profiles::Profile;
 use doberman_session::{self as session, Ending, Error, Live, Plan, Session};
-use doberman_vm::Backend;
 use serde_json::json;
 
 use super::Exit;
@@ -33,7 +32,7 @@ const STEPS: [(&str, &str); 3] = [
 pub struct Args {
     /// The VMM
     #[arg(long, value_enum, default_value_t)]
-    backend: Backend,
+    backend: crate::cli::backend::BackendFlag,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -62,7 +61,7 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
         };
         let mut session = Session::start(
             Plan {
-                backend: args.backend,
+                backend: args.backend.into(),
                 ..Plan::new(profile, workspace.path().to_owned())
             },
             crate::notices::printed(),

@@ -96,7 +96,8 @@ pub fn serve(args: Start) -> miette::Result<Exit> {
         let mut session = Session::start(plan, crate::notices::printed()).await?;
         let id = &session.live.id;
         let line = if args.json {
-            json!({ "session": id, "output": session.live.output.to_string_lossy() }).to_string()
+            json!({ "session": id, "output": session.live.output.path().to_string_lossy() })
+                .to_string()
         } else {
             id.clone()
         };

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use doberman_host::{Dirs, Failure};
 use doberman_profiles::{Loader, Rule, TimeLimit, VariableName};
 use doberman_session::{Plan, Start};
-use doberman_vm::Backend;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -17,7 +16,7 @@ pub struct Options {
     image: Option<String>,
     /// The VMM
     #[arg(long, value_enum, default_value_t)]
-    backend: Backend,
+    backend: crate::cli::backend::BackendFlag,
     /// Also allow this destination; port 443 unless given
     #[arg(long, value_name = "HOST[:PORT]")]
     allow: Vec<String>,
@@ -57,7 +56,7 @@ impl Options {
         Ok(Plan {
             image: self.image,
             commit: self.commit,
-            backend: self.backend,
+            backend: self.backend.into(),
             start: if self.cold {
                 Start::Cold
             } else {

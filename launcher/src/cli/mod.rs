@@ -2,6 +2,7 @@
 
 mod apply;
 mod approve;
+mod backend;
 mod closing;
 mod demo;
 mod detached;
@@ -11,6 +12,7 @@ mod image;
 mod launch;
 mod log;
 mod manual;
+mod probe_jail;
 mod profile;
 mod ps;
 mod run;
@@ -22,7 +24,6 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use doberman_host::Dirs;
 use doberman_session::{self as session, Outcome, journal};
-use doberman_vm::jail;
 
 use crate::printer;
 
@@ -101,7 +102,7 @@ enum Command {
     #[command(hide = true)]
     Watch { session: String },
     #[command(hide = true)]
-    ProbeJail(jail::probe::Targets),
+    ProbeJail(probe_jail::Args),
 }
 
 /// Runs the command line of this process.
@@ -154,7 +155,7 @@ fn dispatch(command: Command) -> miette::Result<Exit> {
             printer::bytes(&manual::page(Cli::command()).map_err(session::Error::Files)?)
         }
         Command::Watch { session } => journal::watch(&Dirs::from_env()?, &session),
-        Command::ProbeJail(targets) => printer::json(&jail::probe::attempt(&targets)),
+        Command::ProbeJail(targets) => probe_jail::run(targets),
     }
     Ok(Exit::SUCCESS)
 }

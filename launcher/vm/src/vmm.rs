@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, host, qemu};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Backend {
     /// Firecracker where KVM works, otherwise QEMU
     #[default]

@@ -192,6 +192,7 @@ impl Layer<'_> {
                 from,
                 revoke,
                 hosts: hosts.unwrap_or_default(),
+                parameters: Vec::new(),
                 ttl: written.ttl,
             });
         }

@@ -4,12 +4,12 @@ use std::io::{BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use doberman_gate::{Gate, StartError};
+use doberman_gate::{Config, CredentialValue, Gate, StartError};
 use doberman_log::{Egress, Entry, Event, Key, Log, Process, Reader};
-use doberman_profiles::Profile;
-use doberman_secrets::{Finding, Scanner, Tracking};
+use doberman_profiles::{CredentialSource, Profile};
+use doberman_secrets::{Finding, Scanner, Secret, Tracking};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
@@ -91,6 +91,26 @@ impl Reply {
     }
 }
 
+/// A credential's value is the last word of its command, as in `from = { command = ['echo', 'VALUE'] }`.
+fn config(profile: Profile, secrets: Vec<Secret>) -> Config {
+    let value = |credential: doberman_profiles::Credential| {
+        let CredentialSource::Command(argv) = &credential.from else {
+            panic!("not a command")
+        };
+        CredentialValue {
+            secret: Secret::new(credential.env.as_str(), argv.last().unwrap().as_bytes()),
+            hosts: credential.hosts,
+            parameters: credential.parameters,
+            expires: credential.ttl.map(|ttl| SystemTime::now() + ttl.duration()),
+        }
+    };
+    Config {
+        rules: profile.allow,
+        credentials: profile.credentials.into_iter().map(value).collect(),
+        secrets,
+    }
+}
+
 impl Session {
     /// `profile` follows the version line.
     pub fn start(profile: &str) -> Self {
@@ -113,12 +133,7 @@ impl Session {
         };
         let key = Key::load_or_create(&root.join("key")).unwrap();
         let log = Log::create(&root.join("log"), &key).unwrap();
-        let gate = runtime().block_on(Gate::start(
-            &profile,
-            file.secrets,
-            log,
-            &root.join("journal"),
-        ))?;
+        let gate = runtime().block_on(Gate::start(config(profile, file.secrets), log))?;
         std::fs::write(root.join("ca.pem"), gate.ca_pem()).unwrap();
         let listener = runtime()
             .block_on(TcpListener::bind("127.0.0.1:0"))

@@ -2,7 +2,7 @@
 
 use doberman_gate::Gate;
 use doberman_log::{Key, Log};
-use doberman_profiles::{OnRead, Profile};
+use doberman_profiles::OnRead;
 use doberman_protocol::{Identity, Limits, MAX_STREAMS, Opener, Process, Unsealed, receive, send};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, DuplexStream};
@@ -27,14 +27,9 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
         &Key::load_or_create(&directory.path().join("key")).unwrap(),
     )
     .unwrap();
-    let gate = Gate::start(
-        &Profile::default(),
-        Vec::new(),
-        log.clone(),
-        &directory.path().join("journal"),
-    )
-    .await
-    .unwrap();
+    let gate = Gate::start(doberman_gate::Config::default(), log.clone())
+        .await
+        .unwrap();
     let sealed = vec![SealedFile {
         path: "/sealed".into(),
         bytes: SEALED.to_vec().into(),

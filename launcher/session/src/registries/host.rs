@@ -1,7 +1,4 @@
 //! The host's variables, files and programs, without those that the workspace could have supplied.
-//!
-//! An activated virtual environment or `node_modules/.bin` puts the workspace on `PATH`, so a
-//! program or file that lies in the workspace is treated as missing.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use doberman_host::{Programs, Untrusted};
 use doberman_images::Store;
 
 use super::memory;
@@ -17,11 +15,11 @@ pub struct Host {
     pub store: Store,
     pub variables: BTreeMap<String, String>,
     pub etc: PathBuf,
-    pub workspace: PathBuf,
+    pub untrusted: Untrusted,
 }
 
 impl Host {
-    pub fn this(workspace: &Path, store: &Store) -> Self {
+    pub fn this(untrusted: &Untrusted, store: &Store) -> Self {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
@@ -29,9 +27,7 @@ impl Host {
             store: store.clone(),
             variables: std::env::vars_os().filter_map(text).collect(),
             etc: "/etc".into(),
-            workspace: workspace
-                .canonicalize()
-                .unwrap_or_else(|_| workspace.into()),
+            untrusted: untrusted.clone(),
         }
     }
 
@@ -55,10 +51,10 @@ impl Host {
     /// The real path of something that exists outside the workspace.
     pub fn trusted(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let path = path.as_ref();
-        let real = path.canonicalize().ok().filter(|_| path.is_absolute())?;
-        // A link in the workspace can lead to a file outside it, and is still the workspace's choice.
-        let mut steps = path.ancestors().filter_map(|step| step.canonicalize().ok());
-        (!steps.any(|step| step.starts_with(&self.workspace))).then_some(real)
+        if !path.is_absolute() || !path.exists() {
+            return None;
+        }
+        self.untrusted.resolve_outside(path).ok()
     }
 
     /// A settings file; empty if there is none.
@@ -82,8 +78,7 @@ impl Host {
     }
 
     pub fn program(&self, name: &str) -> Option<PathBuf> {
-        let mut candidates = self.search_path().map(|directory| directory.join(name));
-        candidates.find(|path| self.trusted(path).is_some_and(|real| real.is_file()))
+        self.programs().find(name).ok()
     }
 
     /// The registry that `program` uses when nothing is set, as `ask` finds it out by running it.
@@ -104,7 +99,7 @@ impl Host {
             command
                 .env_clear()
                 .envs(kept)
-                .env("PATH", std::env::join_paths(self.search_path()).ok()?);
+                .env("PATH", self.programs().search_path());
             command
                 .current_dir("/")
                 .stdin(Stdio::null())
@@ -138,9 +133,11 @@ impl Host {
         Some((field("login")?, field("password")?))
     }
 
-    fn search_path(&self) -> impl Iterator<Item = PathBuf> {
-        std::env::split_paths(self.variable("PATH").unwrap_or_default())
-            .filter(|path| self.trusted(path).is_some())
+    fn programs(&self) -> Programs {
+        Programs::on_path(
+            self.variable("PATH").unwrap_or_default().as_ref(),
+            &self.untrusted,
+        )
     }
 }
 

@@ -18,14 +18,11 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::path::Path;
-
+use doberman_gate::CredentialValue;
+use doberman_host::Untrusted;
 use doberman_images::Store;
-use doberman_profiles::{Credential, CredentialSource, Profile, Registry, Rule};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use doberman_profiles::{Registry, Rule};
+use doberman_secrets::Secret;
 use secrecy::ExposeSecret;
 
 use self::host::Host;
@@ -39,18 +36,15 @@ pub enum Error {
         client: &'static str,
         problem: String,
     },
-    #[error("cannot hold a registry's login")]
-    #[diagnostic(help("check this process's limits on memory and open files"))]
-    Login(#[source] io::Error),
 }
 
-/// What a session may use. It holds the logins, so keep it until the gate has started.
+/// What a session may use.
 #[derive(Default)]
 pub struct Registries {
-    rules: Vec<Rule>,
-    credentials: Vec<Credential>,
+    /// They go after the profile's own, which therefore win.
+    pub rules: Vec<Rule>,
+    pub logins: Vec<CredentialValue>,
     clients: Vec<(Registry, Vec<Source>)>,
-    logins: Vec<File>,
 }
 
 /// What points the guest's clients at the registries.
@@ -73,19 +67,11 @@ impl GuestSettings {
 
 impl Registries {
     /// Blocks, on a first start for some seconds.
-    pub fn learn(wanted: &[Registry], workspace: &Path, store: &Store) -> Result<Self, Error> {
+    pub fn learn(wanted: &[Registry], untrusted: &Untrusted, store: &Store) -> Result<Self, Error> {
         if wanted.is_empty() {
             return Ok(Self::default());
         }
-        Self::learn_on(&Host::this(workspace, store), wanted)
-    }
-
-    /// The profile with the rules and credentials after its own, which therefore win.
-    pub fn widen(&self, profile: &Profile) -> Profile {
-        let mut profile = profile.clone();
-        profile.allow.extend(self.rules.iter().cloned());
-        profile.credentials.extend(self.credentials.iter().cloned());
-        profile
+        Self::learn_on(&Host::this(untrusted, store), wanted)
     }
 
     /// `placeholders` are the gate's, by variable.
@@ -121,7 +107,7 @@ impl Registries {
         for (client, reached) in wanted.iter().zip(found) {
             match reached? {
                 reached if reached.is_empty() => lacking.push(name(*client)),
-                reached => registries.add(*client, reached).map_err(Error::Login)?,
+                reached => registries.add(*client, reached),
             }
         }
         if !lacking.is_empty() {
@@ -133,7 +119,7 @@ impl Registries {
         Ok(registries)
     }
 
-    fn add(&mut self, client: Registry, reached: Vec<Reached>) -> io::Result<()> {
+    fn add(&mut self, client: Registry, reached: Vec<Reached>) {
         let mut sources = Vec::new();
         for Reached {
             mut source,
@@ -143,18 +129,13 @@ impl Registries {
         {
             if let Some(login) = &mut source.login {
                 login.variable = format!("DOBERMAN_REGISTRY_LOGIN_{}", self.logins.len() + 1);
-                let mut file = File::from(memfd_create("login", MFdFlags::MFD_CLOEXEC)?);
-                file.write_all(login.secret.expose_secret().as_bytes())?;
-                self.credentials.push(Credential {
-                    env: login.variable.parse().map_err(io::Error::other)?,
-                    from: CredentialSource::File(
-                        format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
-                    ),
-                    revoke: None,
+                let value = login.secret.expose_secret().as_bytes();
+                self.logins.push(CredentialValue {
+                    secret: Secret::new(&login.variable, value),
                     hosts: vec![own.host.clone()],
-                    ttl: None,
+                    parameters: Vec::new(),
+                    expires: None,
                 });
-                self.logins.push(file);
             }
             for rule in [own].into_iter().chain(downloads) {
                 if !self.rules.contains(&rule) {
@@ -164,7 +145,6 @@ impl Registries {
             sources.push(source);
         }
         self.clients.push((client, sources));
-        Ok(())
     }
 }
 

@@ -29,7 +29,7 @@ fn host(files: &[(&str, &str)], variables: &[(&str, &str)]) -> (TempDir, Host) {
             .map(|(name, value)| ((*name).to_owned(), at(value)))
             .collect(),
         etc: root.path().join("etc"),
-        workspace: root.path().join("repo"),
+        untrusted: doberman_host::Untrusted::around(&root.path().join("repo")).unwrap(),
     };
     (root, host)
 }
@@ -289,18 +289,11 @@ fn download_hosts_are_learnt_once_and_never_see_the_login() {
             .all(|head| !head.contains("authorization"))
     );
 
-    let [
-        Credential {
-            env,
-            from: CredentialSource::File(held),
-            ..
-        },
-    ] = &learnt.credentials[..]
-    else {
-        panic!()
+    let [login] = &learnt.logins[..] else {
+        panic!("one login")
     };
-    assert_eq!(fs::read_to_string(held).unwrap(), password);
-    let guest = learnt.guest_settings(&[(env.to_string(), "stand-in".into())]);
+    assert_eq!(login.secret.expose(), password.as_bytes());
+    let guest = learnt.guest_settings(&[(login.secret.name().to_owned(), "stand-in".into())]);
     assert_eq!(
         guest.env[0].1,
         format!("http://me:stand-in@host.doberman.internal:{index}/simple/")

@@ -9,7 +9,6 @@ use doberman_images::{BASE, Image, Store};
 use doberman_profiles::{Loader, Rule, VariableName};
 use doberman_protocol::{Identity, Task};
 use doberman_session::{self as session, Ending, Live, Plan, Session};
-use doberman_vm::Backend;
 use tokio::io::AsyncReadExt;
 use tokio_util::io::SyncIoBridge;
 
@@ -52,7 +51,7 @@ pub struct Args {
     allow: Vec<Rule>,
     /// The VMM
     #[arg(long, value_enum, default_value = "auto")]
-    backend: Backend,
+    backend: crate::cli::backend::BackendFlag,
 }
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -121,7 +120,7 @@ fn set_up(
         .map(Into::into)
         .collect();
     let plan = Plan {
-        backend: args.backend,
+        backend: args.backend.into(),
         identity: Identity::Root,
         env: [("DEBIAN_FRONTEND".to_owned(), "noninteractive".to_owned())]
             .into_iter()

@@ -58,6 +58,7 @@ impl Fixture {
                 path("revoked").to_string_lossy().into_owned(),
             ]),
             hosts: vec!["api.example".parse()?],
+            parameters: Vec::new(),
             ttl: None,
         };
         let defaults = Profile::default();

@@ -10,7 +10,6 @@ mod fixture;
 use doberman_host::Dirs;
 use doberman_profiles::Loader;
 use doberman_session as session;
-use doberman_vm::Backend;
 use serde::Serialize;
 
 use self::fixture::Fixture;
@@ -24,7 +23,7 @@ pub struct Args {
     profile: String,
     /// The VMM
     #[arg(long, value_enum, default_value_t)]
-    backend: Backend,
+    backend: crate::cli::backend::BackendFlag,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -54,7 +53,7 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     let profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
     let Checks(checks) = session::block_on(async {
         let (fixture, mut checks) = (
-            Fixture::new(profile, args.backend).await?,
+            Fixture::new(profile, args.backend.into()).await?,
             Checks::default(),
         );
         boundaries::probe(&fixture, &mut checks).await?;

@@ -19,10 +19,10 @@ const BOUNDS: Bounds = Bounds {
 };
 
 /// What the probe aims at.
-#[derive(Debug, clap::Args)]
+#[derive(Debug)]
 pub struct Targets {
-    canaries: PathBuf,
-    port: u16,
+    pub canaries: PathBuf,
+    pub port: u16,
 }
 
 /// Each attempt by name, and whether it went as the jail promises.

@@ -1,4 +1,4 @@
-//! Puts a snapshot together: the base, and the session's own disk with all that the base lacks.
+//! Puts a capture together: the base, and the session's own disk with all that the base lacks.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -16,11 +16,11 @@ use super::inspect::Inspector;
 use super::layer::{Layer, split};
 use super::listing::{Lister, Listing, open_directory};
 use super::walk::is_excluded;
-use super::{Error, Original, Request, SOURCE, Snapshot, display_path, quoted};
+use super::{Capture, Error, Original, Request, SOURCE, display_path, quoted};
 
 const DISK: &str = "workspace.disk";
 
-pub fn take(request: &Request) -> Result<Snapshot, Error> {
+pub fn take(request: &Request) -> Result<Capture, Error> {
     let Request {
         profile,
         run_directory,
@@ -101,7 +101,7 @@ pub fn take(request: &Request) -> Result<Snapshot, Error> {
         .iter()
         .find(|checkout| checkout.root == Path::new(SOURCE));
     let disks: Vec<_> = base.iter().map(Base::disk).chain([disk]).collect();
-    Ok(Snapshot {
+    Ok(Capture {
         directory,
         sealed: fresh.sealed,
         secrets: fresh.secrets,

@@ -1,4 +1,4 @@
-//! The snapshot: a directory of the host, as disks for the guest.
+//! The capture: a directory of the host, as disks for the guest.
 //!
 //! ```text
 //! list ──► cached base?  ── none, or too far behind ──► build it (base)
@@ -58,7 +58,7 @@ pub struct Request<'a> {
 
 /// Keep it until the results are out: it holds the cached disk in place, and is the base of the patch.
 #[derive(Debug)]
-pub struct Snapshot {
+pub struct Capture {
     /// The workspace on the host, without links.
     pub directory: PathBuf,
     /// One or two read-only overlay layers under `/tree`, lowest first.
@@ -85,7 +85,7 @@ pub struct Sealed {
     pub secrets: Vec<Secret>,
 }
 
-impl Snapshot {
+impl Capture {
     pub fn take(request: &Request) -> Result<Self, Error> {
         match delta::take(request) {
             // Git repacks in the background, and so takes away objects that were listed.

@@ -14,7 +14,7 @@ use super::entry::{Entry, Kind, Role, bytes_of};
 use super::git::{Checkout, Format};
 use super::layer::{TREE, split};
 use super::listing::Listing;
-use super::{Error, Ignores, SOURCE, Snapshot};
+use super::{Capture, Error, Ignores, SOURCE};
 
 #[derive(Debug)]
 pub struct Original {
@@ -145,7 +145,7 @@ impl Original {
     }
 }
 
-impl Snapshot {
+impl Capture {
     /// The bytes that the workload would have read from a regular file of the workspace at the start.
     pub fn read(&self, path: &Path) -> Result<Vec<u8>, Error> {
         let in_tree = in_tree(path);

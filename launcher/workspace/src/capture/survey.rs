@@ -1,4 +1,4 @@
-//! What a snapshot would do about secrets, without making one.
+//! What a capture would do about secrets, without making one.
 
 use std::path::{Path, PathBuf};
 

@@ -44,8 +44,9 @@ pub async fn pull(
     let everything = [FilePattern::everything()];
     let output = exporter
         .output
+        .path()
         .canonicalize()
-        .map_err(Error::writing(exporter.output))?;
+        .map_err(Error::writing(exporter.output.path()))?;
     let mut picker = Picker {
         selection,
         patterns: if selection.area == Area::Output {
@@ -54,7 +55,7 @@ pub async fn pull(
             &everything
         },
         workspace: exporter
-            .snapshot
+            .workspace
             .directory
             .strip_prefix(output)
             .ok()

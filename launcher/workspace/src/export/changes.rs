@@ -1,4 +1,4 @@
-//! Finds the paths at which the guest's workspace may differ from the snapshot.
+//! Finds the paths at which the guest's workspace may differ from what was captured.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -123,19 +123,19 @@ impl<'a> Changes<'a> {
         items: &BTreeMap<OsString, Kind>,
         new: Option<Vec<u8>>,
     ) -> Result<(), Error> {
-        let snapshot = self.exporter.snapshot;
-        if let Some(outer) = snapshot.original.ignores_at(&directory.path) {
+        let workspace = self.exporter.workspace;
+        if let Some(outer) = workspace.original.ignores_at(&directory.path) {
             directory.ignores = outer;
         }
         let is_untouched =
             directory.scope == Scope::Touched && !items.contains_key(OsStr::new(IGNORE_FILE));
-        let text = match snapshot
+        let text = match workspace
             .original
             .children(&directory.path)
             .get(OsStr::new(IGNORE_FILE))
         {
             Some(Was::File { .. }) if is_untouched => {
-                Some(snapshot.read(&directory.path.join(IGNORE_FILE))?)
+                Some(workspace.read(&directory.path.join(IGNORE_FILE))?)
             }
             _ => new,
         };
@@ -177,7 +177,7 @@ impl<'a> Changes<'a> {
         next: &mut Vec<Directory>,
         landing: &mut Landing,
     ) {
-        let original = &self.exporter.snapshot.original;
+        let original = &self.exporter.workspace.original;
         let before = original.children(&directory.path);
         if directory.scope == Scope::All {
             for name in before.keys() {
@@ -249,7 +249,7 @@ impl<'a> Changes<'a> {
     fn delete_all_in(&mut self, directory: &Path) {
         let mut pending = vec![directory.to_owned()];
         while let Some(directory) = pending.pop() {
-            for (name, was) in self.exporter.snapshot.original.children(&directory) {
+            for (name, was) in self.exporter.workspace.original.children(&directory) {
                 match was {
                     Was::Directory => pending.push(directory.join(name)),
                     Was::Included => {}

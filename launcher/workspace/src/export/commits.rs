@@ -20,7 +20,7 @@ pub async fn pull(
     capture: impl AsyncFn(Vec<String>, u64) -> Option<Vec<u8>>,
 ) -> Result<(), Error> {
     let mut revisions = vec!["--ignore-missing".to_owned(), "--all".to_owned()];
-    let checkout = exporter.snapshot.original.repository();
+    let checkout = exporter.workspace.original.repository();
     // A folder's repository has a history of its own, whose first commit the host lacks.
     let is_folder = checkout.is_some_and(|checkout| !checkout.folder.as_os_str().is_empty());
     if let Some(checkout) = checkout.filter(|_| !is_folder) {
@@ -30,7 +30,7 @@ pub async fn pull(
             .unwrap_or_default();
         let refs = String::from_utf8_lossy(&refs);
         let known = exporter
-            .snapshot
+            .workspace
             .commit
             .as_deref()
             .into_iter()

@@ -114,7 +114,7 @@ impl<'a> Composer<'a, '_> {
         else {
             return false;
         };
-        let sealed = self.exporter.snapshot.sealed.get(index);
+        let sealed = self.exporter.workspace.sealed.get(index);
         sealed.is_some_and(|sealed| sealed.display == Path::new(SOURCE).join(&file.path))
             && (is_executable, size) == (mode & 0o100 != 0, *new_size)
     }
@@ -129,7 +129,7 @@ impl<'a> Composer<'a, '_> {
             }) => {
                 let sealed = self
                     .exporter
-                    .snapshot
+                    .workspace
                     .sealed
                     .get(*index)
                     .ok_or(Error::Violation("an unknown sealed file"))?;
@@ -146,7 +146,7 @@ impl<'a> Composer<'a, '_> {
         let (mode, content) = match file.was {
             Some(Was::File { is_executable, .. }) => (
                 Mode::of_file(is_executable),
-                self.exporter.snapshot.read(&file.path)?,
+                self.exporter.workspace.read(&file.path)?,
             ),
             Some(Was::Symlink(target)) => (Mode::Symlink, target.as_os_str().as_bytes().to_owned()),
             _ => return Ok(None),
@@ -159,12 +159,12 @@ impl<'a> Composer<'a, '_> {
     }
 
     fn id_of(&self, content: &[u8]) -> ObjectId {
-        self.exporter.snapshot.original.format().blob_id(content)
+        self.exporter.workspace.original.format().blob_id(content)
     }
 
     /// Why no change to this file may be in the patch, whatever it is.
     fn objection(&self, file: &Touched) -> Option<Reason> {
-        if self.exporter.snapshot.original.is_altered(&file.path) {
+        if self.exporter.workspace.original.is_altered(&file.path) {
             return Some(Reason::Altered);
         }
         matches!(
@@ -244,7 +244,7 @@ impl<'a> Composer<'a, '_> {
         change: &Change,
         objection: Option<Reason>,
     ) -> Result<(), Error> {
-        let format = self.exporter.snapshot.original.format();
+        let format = self.exporter.workspace.original.format();
         let scanned = |form| {
             let rendered = change.render(format, form);
             let shown = [

@@ -35,7 +35,7 @@ pub enum Error {
 
     #[error(transparent)]
     #[diagnostic(transparent)]
-    Snapshot(#[from] crate::capture::Error),
+    Capture(#[from] crate::capture::Error),
 }
 
 impl Error {

@@ -49,7 +49,7 @@ impl<'a> Landing<'a> {
             profile,
             ..
         } = exporter;
-        fs::create_dir_all(output).map_err(Error::writing(output))?;
+        let output = output.path();
         Ok(Self {
             output,
             session,

@@ -22,6 +22,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use doberman_host::Directory;
 use doberman_profiles::Profile;
 use doberman_protocol::export::Area;
 use doberman_secrets::Index;
@@ -33,7 +34,7 @@ pub use self::error::Error;
 use self::landing::Landing;
 use self::remote::{Duplex, Remote};
 pub use self::tally::Tally;
-use crate::capture::Snapshot;
+use crate::capture::Capture;
 
 pub const PATCH: &str = "changes.patch";
 pub const BUNDLE: &str = "commits.bundle";
@@ -46,11 +47,11 @@ const RECORD: &str = "changes.json";
 
 pub struct Exporter<'a> {
     pub profile: &'a Profile,
-    pub snapshot: &'a Snapshot,
+    pub workspace: &'a Capture,
     /// Every value that the session knows.
     pub secrets: Arc<Index>,
-    /// Where files land. It is made if it is missing.
-    pub output: &'a Path,
+    /// Where files land.
+    pub output: &'a Directory,
     /// The session's private folder.
     pub session: PathBuf,
 }
@@ -78,7 +79,7 @@ impl Exporter<'_> {
     ) -> Result<Tally, Error> {
         let (mut remote, mut landing) = (Remote::new(stream), Landing::new(self)?);
         // An earlier run's must not pass for this one's.
-        for stale in [PATCH, BUNDLE].map(|name| self.output.join(name)) {
+        for stale in [PATCH, BUNDLE].map(|name| self.output.path().join(name)) {
             if stale.symlink_metadata().is_ok() {
                 fs::remove_file(&stale).map_err(Error::writing(&stale))?;
             }
@@ -132,11 +133,12 @@ impl Exporter<'_> {
         let patch = tally.files.iter().find(|(name, _)| name == PATCH);
         let record = Record {
             version: Record::VERSION,
-            workspace: self.snapshot.directory.clone(),
+            workspace: self.workspace.directory.clone(),
             output: self
                 .output
+                .path()
                 .canonicalize()
-                .map_err(Error::writing(self.output))?,
+                .map_err(Error::writing(self.output.path()))?,
             patch_sha256: patch.map(|(_, digest)| digest.hex()).unwrap_or_default(),
             withheld: tally.withheld.count,
         };

@@ -8,9 +8,9 @@ use super::*;
 /// Enough to be worth caching.
 const BULK: &str = "seq 300000 > bulk";
 
-fn base_inode(snapshot: &Snapshot) -> u64 {
-    assert_eq!(snapshot.disks.len(), 2);
-    fs::metadata(&snapshot.disks[0]).unwrap().ino()
+fn base_inode(capture: &Capture) -> u64 {
+    assert_eq!(capture.disks.len(), 2);
+    fs::metadata(&capture.disks[0]).unwrap().ino()
 }
 
 #[test]
@@ -18,9 +18,9 @@ fn a_small_change_reuses_the_base_and_a_large_one_replaces_it() {
     let host = Host::new(&format!(
         "{BULK}; mkdir -p gone/deep kept; touch gone/deep/file kept/file; echo one > kept/edited"
     ));
-    let first = host.snapshot("");
+    let first = host.capture("");
     host.shell("rm -r gone; echo two > kept/edited; touch new");
-    let second = host.snapshot("");
+    let second = host.capture("");
     assert_eq!(base_inode(&second), base_inode(&first));
     assert_eq!(host.inside(&second, LIST), "kept/edited new\n");
     let whiteout = run(Command::new("/sbin/debugfs")
@@ -29,7 +29,7 @@ fn a_small_change_reuses_the_base_and_a_large_one_replaces_it() {
     assert!(whiteout.contains("character special"), "{whiteout}");
 
     host.shell("seq 400000 > bulk");
-    let third = host.snapshot("");
+    let third = host.capture("");
     assert_eq!(host.inside(&third, LIST), "\n");
     assert_eq!(third.read("kept/edited".as_ref()).unwrap(), b"two\n");
     assert_eq!(
@@ -54,7 +54,7 @@ fn a_change_that_keeps_size_and_mtime_is_never_missed() {
         let _ = fs::remove_dir_all(host.path("store"));
         for content in [[round, 0], [round, 1]] {
             write(&content);
-            assert_eq!(host.snapshot("").read("file".as_ref()).unwrap(), content);
+            assert_eq!(host.capture("").read("file".as_ref()).unwrap(), content);
         }
     }
 }
@@ -75,17 +75,17 @@ fn the_cache_never_holds_a_secret() {
     };
     for script in ["true", "git gc -q; rm -rf ../store"] {
         host.shell(script);
-        let snapshot = host.snapshot(profile);
+        let capture = host.capture(profile);
         assert_eq!(
-            sealed_paths(&snapshot),
+            sealed_paths(&capture),
             ["/workspace/source/.env", "/workspace/source/large.dump"]
         );
-        assert_eq!(base_inode(&host.snapshot(profile)), base_inode(&snapshot));
+        assert_eq!(base_inode(&host.capture(profile)), base_inode(&capture));
         assert_absent(&small);
         assert_absent(&large);
     }
     host.shell("mv notes notes.dump");
-    assert!(!disks_hold(&host.snapshot(profile).disks, &renamed));
+    assert!(!disks_hold(&host.capture(profile).disks, &renamed));
     assert_absent(&renamed);
 }
 
@@ -116,13 +116,13 @@ fn a_file_that_changes_after_it_was_listed_is_not_stored() {
 #[test]
 fn a_damaged_base_is_built_again() {
     let host = Host::new(BULK);
-    let disk = host.snapshot("").disks.remove(0);
+    let disk = host.capture("").disks.remove(0);
     host.shell(&format!(
         "chmod u+w {0}; printf %9999s | dd of={0} conv=notrunc status=none",
         disk.display()
     ));
     assert_eq!(
-        host.snapshot("").read("bulk".as_ref()).unwrap(),
+        host.capture("").read("bulk".as_ref()).unwrap(),
         fs::read(host.path("repo/bulk")).unwrap()
     );
 }

@@ -11,25 +11,25 @@ fn ignored_files_stay_out_unless_secret_included_or_tracked() {
          echo '*.tmp' > src/.gitignore; touch src/x.tmp x.tmp docs/d local; echo local > .git/info/exclude
          git add -f forced.log build/kept; git add .; git commit -qm one; echo API_TOKEN={value} > .env"
     ));
-    let snapshot = host.snapshot("[workspace]\ninclude = ['vendor/lib']\nexclude = ['docs']");
+    let capture = host.capture("[workspace]\ninclude = ['vendor/lib']\nexclude = ['docs']");
     assert_eq!(
-        host.inside(&snapshot, LIST),
+        host.inside(&capture, LIST),
         ".env .gitignore a build/kept forced.log keep.log src/.gitignore vendor/lib/v x.tmp\n"
     );
     assert_eq!(
-        host.inside(&snapshot, "git status --porcelain; tr -d '\\0' < .env"),
+        host.inside(&capture, "git status --porcelain; tr -d '\\0' < .env"),
         ""
     );
-    assert_eq!(sealed_paths(&snapshot), ["/workspace/source/.env"]);
+    assert_eq!(sealed_paths(&capture), ["/workspace/source/.env"]);
     assert_eq!(
-        snapshot.sealed[0].bytes.expose_secret(),
+        capture.sealed[0].bytes.expose_secret(),
         format!("API_TOKEN={value}\n").as_bytes()
     );
-    assert!(!disks_hold(&snapshot.disks, &value));
+    assert!(!disks_hold(&capture.disks, &value));
     assert!(
-        matches!(&snapshot.warnings[..], [warning] if warning.contains("docs/d")),
+        matches!(&capture.warnings[..], [warning] if warning.contains("docs/d")),
         "{:?}",
-        snapshot.warnings
+        capture.warnings
     );
 }
 
@@ -40,17 +40,17 @@ fn without_git_everything_enters_and_links_stay_links() {
         "mkdir ../outside; echo {value} > ../outside/file; ln -s ../outside directory; ln -s \"$PWD/../outside/file\" link
          echo '*' > .gitignore; echo x > tool; chmod 4711 tool; mkfifo pipe"
     ));
-    let snapshot = host.snapshot("");
+    let capture = host.capture("");
     assert_eq!(
-        host.inside(&snapshot, LIST),
+        host.inside(&capture, LIST),
         ".gitignore directory link tool\n"
     );
     assert_eq!(
-        host.inside(&snapshot, "readlink directory; stat -c %a tool"),
+        host.inside(&capture, "readlink directory; stat -c %a tool"),
         "../outside\n711\n"
     );
-    assert!(!disks_hold(&snapshot.disks, &value));
-    assert_eq!(snapshot.commit, None);
+    assert!(!disks_hold(&capture.disks, &value));
+    assert_eq!(capture.commit, None);
 }
 
 #[test]
@@ -59,22 +59,22 @@ fn every_name_of_a_secret_file_is_sealed() {
     let host = Host::new(&format!(
         "echo DB_PASSWORD={value} > prod.conf; ln prod.conf a-note"
     ));
-    let snapshot = host.snapshot("[secrets]\npaths = ['prod.conf']");
+    let capture = host.capture("[secrets]\npaths = ['prod.conf']");
     assert_eq!(
-        sealed_paths(&snapshot),
+        sealed_paths(&capture),
         ["/workspace/source/a-note", "/workspace/source/prod.conf"]
     );
-    assert!(!disks_hold(&snapshot.disks, &value));
+    assert!(!disks_hold(&capture.disks, &value));
 }
 
 #[test]
 fn masking_serves_fake_values_and_still_knows_the_real_ones() {
     let value = secret();
     let host = Host::new(&format!("echo API_TOKEN={value} > .env"));
-    let snapshot = host.snapshot("[secrets]\non_read = 'mask'");
-    assert!(host.inside(&snapshot, "cat .env").starts_with("API_TOKEN="));
-    assert!(snapshot.sealed.is_empty() && !disks_hold(&snapshot.disks, &value));
-    assert_eq!(snapshot.secrets[0].expose(), value.as_bytes());
+    let capture = host.capture("[secrets]\non_read = 'mask'");
+    assert!(host.inside(&capture, "cat .env").starts_with("API_TOKEN="));
+    assert!(capture.sealed.is_empty() && !disks_hold(&capture.disks, &value));
+    assert_eq!(capture.secrets[0].expose(), value.as_bytes());
 }
 
 #[test]
@@ -83,12 +83,12 @@ fn mounts_are_scanned_like_the_workspace() {
     let host = Host::new(&format!(
         "mkdir ../data; echo rows > ../data/table; echo API_TOKEN={value} | tee ../data/.env > ../.env"
     ));
-    let snapshot = host.snapshot(
+    let capture = host.capture(
         "mount = [{ source = 'data', target = '/data' }, { source = '.env', target = '/etc/app' }]",
     );
-    assert_eq!(host.inside(&snapshot, "cat ../mounts/0/table"), "rows\n");
-    assert_eq!(sealed_paths(&snapshot), ["/data/.env", "/etc/app"]);
-    assert!(!disks_hold(&snapshot.disks, &value));
+    assert_eq!(host.inside(&capture, "cat ../mounts/0/table"), "rows\n");
+    assert_eq!(sealed_paths(&capture), ["/data/.env", "/etc/app"]);
+    assert!(!disks_hold(&capture.disks, &value));
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn the_digest_follows_content_and_modes_but_not_times_or_secret_values() {
     ));
     let digest_after = |script: &str| {
         host.shell(script);
-        host.snapshot("").digest
+        host.capture("").digest
     };
     let first = digest_after("true");
     assert_eq!(

@@ -13,7 +13,7 @@ use doberman_images::Store;
 use doberman_profiles::Profile;
 use tempfile::TempDir;
 
-use super::{Error, Request, Snapshot};
+use super::{Capture, Error, Request};
 
 pub struct Host {
     root: TempDir,
@@ -86,8 +86,8 @@ impl Host {
         directory: &str,
         profile: &str,
         commit: Option<&str>,
-    ) -> Result<Snapshot, Error> {
-        Snapshot::take(&Request {
+    ) -> Result<Capture, Error> {
+        Capture::take(&Request {
             directory: &self.path(directory),
             profile: &Profile::parse(profile, self.root.path()).unwrap(),
             commit,
@@ -97,14 +97,14 @@ impl Host {
         })
     }
 
-    pub fn snapshot(&self, profile: &str) -> Snapshot {
+    pub fn capture(&self, profile: &str) -> Capture {
         self.try_snapshot("repo", profile, None).unwrap()
     }
 
     /// Unpacks the top layer, which for a small workspace is all of it, and gives the workspace's place.
-    fn unpack(&self, snapshot: &Snapshot) -> PathBuf {
+    fn unpack(&self, capture: &Capture) -> PathBuf {
         let target = self.fresh_directory();
-        let disk = snapshot.disks.last().unwrap();
+        let disk = capture.disks.last().unwrap();
         run(Command::new("/sbin/e2fsck").arg("-fn").arg(disk));
         run(Command::new("/sbin/debugfs")
             .arg("-R")
@@ -114,8 +114,8 @@ impl Host {
     }
 
     /// Runs a script in what the guest would see.
-    fn inside(&self, snapshot: &Snapshot, script: &str) -> String {
-        shell(&self.unpack(snapshot), script)
+    fn inside(&self, capture: &Capture, script: &str) -> String {
+        shell(&self.unpack(capture), script)
     }
 }
 
@@ -125,8 +125,8 @@ fn disks_hold(disks: &[PathBuf], value: &str) -> bool {
         .any(|disk| memchr::memmem::find(&fs::read(disk).unwrap(), value.as_bytes()).is_some())
 }
 
-fn sealed_paths(snapshot: &Snapshot) -> Vec<String> {
-    let mut paths: Vec<_> = snapshot
+fn sealed_paths(capture: &Capture) -> Vec<String> {
+    let mut paths: Vec<_> = capture
         .sealed
         .iter()
         .map(|sealed| sealed.display.display().to_string())

@@ -53,10 +53,10 @@ fn every_kind_of_checkout_works() {
         ("repo/app", "true", "## main\nsecond\n"),
     ] {
         host.shell(script);
-        let snapshot = host.try_snapshot(name, "", None).unwrap();
-        assert_eq!(host.inside(&snapshot, HEALTH), expected, "{name}");
+        let capture = host.try_snapshot(name, "", None).unwrap();
+        assert_eq!(host.inside(&capture, HEALTH), expected, "{name}");
         assert_eq!(
-            snapshot.commit.unwrap(),
+            capture.commit.unwrap(),
             shell(&host.path(name), "git rev-parse HEAD").trim()
         );
     }
@@ -66,7 +66,7 @@ fn every_kind_of_checkout_works() {
 fn a_repository_without_commits_works() {
     let host = Host::new("git init -q; touch staged loose; git add staged");
     assert_eq!(
-        host.inside(&host.snapshot(""), "git status --porcelain"),
+        host.inside(&host.capture(""), "git status --porcelain"),
         "A  staged\n?? loose\n"
     );
 }
@@ -76,17 +76,17 @@ fn a_subfolder_brings_nothing_of_its_siblings() {
     let host = Host::new(&format!(
         "{TWO_COMMITS}; echo '*.o' > .gitignore; touch app/x.o; echo 3 > app/new; git add app"
     ));
-    let snapshot = host.try_snapshot("repo/app", "", None).unwrap();
+    let capture = host.try_snapshot("repo/app", "", None).unwrap();
     assert_eq!(
         host.inside(
-            &snapshot,
+            &capture,
             &format!("{LIST}; touch y.o; git status --porcelain")
         ),
         "file new\nA  new\n"
     );
     assert!(
         !host
-            .inside(&snapshot, "git cat-file --batch-all-objects --batch")
+            .inside(&capture, "git cat-file --batch-all-objects --batch")
             .contains("sibling-text")
     );
 }
@@ -98,12 +98,12 @@ fn submodules_work_from_above_from_within_and_at_a_commit() {
          git init -q; git submodule add -q ../library sub; git commit -qm outer; touch sub/x.o",
     );
     for commit in [None, Some("HEAD")] {
-        let snapshot = host.try_snapshot("repo", "", commit).unwrap();
+        let capture = host.try_snapshot("repo", "", commit).unwrap();
         let script = format!(
             "{LIST}; git status --porcelain; git submodule --quiet foreach git log --format=%s"
         );
         assert_eq!(
-            host.inside(&snapshot, &script),
+            host.inside(&capture, &script),
             ".gitmodules sub/.gitignore sub/code\nlibrary\n"
         );
     }
@@ -120,16 +120,16 @@ fn a_commit_enters_exactly() {
         "{TWO_COMMITS}; echo dirty > app/file; printf '.env\\ncache\\n' > .gitignore; touch cache; echo API_TOKEN={} > .env",
         secret()
     ));
-    let snapshot = host
+    let capture = host
         .try_snapshot("repo", "workspace.include = ['cache']", Some("v1"))
         .unwrap();
     let script = format!("{LIST}; cat app/file; git status --porcelain; git describe --tags");
     assert_eq!(
-        host.inside(&snapshot, &script),
+        host.inside(&capture, &script),
         "app/file cache other/file\n1\nv1\n"
     );
     assert_eq!(
-        snapshot.commit.unwrap(),
+        capture.commit.unwrap(),
         host.shell("git rev-parse v1").trim()
     );
     for revision in ["v2", "--all", "HEAD:app/file"] {
@@ -149,20 +149,20 @@ fn git_status_trusts_a_committed_shell_and_reports_real_changes() {
     ));
     for script in ["true", "touch .env", "touch -d tomorrow .env"] {
         host.shell(script);
-        let snapshot = host.snapshot("");
+        let capture = host.capture("");
         assert_eq!(
-            host.inside(&snapshot, "git status --porcelain; git status --porcelain"),
+            host.inside(&capture, "git status --porcelain; git status --porcelain"),
             " M file\n M file\n"
         );
-        assert!(snapshot.warnings[0].contains("committed to git in \".env\""));
+        assert!(capture.warnings[0].contains("committed to git in \".env\""));
     }
     host.shell(&format!("echo API_TOKEN={} > .env", secret()));
     assert_eq!(
-        host.inside(&host.snapshot(""), "git status --porcelain"),
+        host.inside(&host.capture(""), "git status --porcelain"),
         " M .env\n M file\n"
     );
 
-    let without_history = host.snapshot("workspace.history = false");
+    let without_history = host.capture("workspace.history = false");
     assert_eq!(host.inside(&without_history, "ls -A"), ".env\nfile\n");
     assert!(without_history.warnings.is_empty());
 }
@@ -175,16 +175,16 @@ fn credentials_in_git_settings_stay_on_the_host() {
          git config http.https://example.com/.extraheader 'Authorization: Bearer {in_header}'
          echo https://user:{in_url}@example.com/a.git > .git/FETCH_HEAD"
     ));
-    let snapshot = host.snapshot("");
+    let capture = host.capture("");
     assert_eq!(
-        host.inside(&snapshot, "git remote get-url origin"),
+        host.inside(&capture, "git remote get-url origin"),
         "https://example.com/a.git\n"
     );
-    assert!(snapshot.sealed.is_empty());
+    assert!(capture.sealed.is_empty());
     for value in [in_url, in_header] {
-        assert!(!disks_hold(&snapshot.disks, &value));
+        assert!(!disks_hold(&capture.disks, &value));
         assert!(
-            snapshot
+            capture
                 .secrets
                 .iter()
                 .any(|known| known.expose() == value.as_bytes())
@@ -203,8 +203,8 @@ fn the_repository_cannot_make_the_host_run_a_program() {
          for hook in post-index-change reference-transaction post-checkout; do cp $program .git/hooks/$hook; done"
     ));
     for (directory, commit) in [("clone", None), ("clone", Some("v1")), ("clone/app", None)] {
-        let snapshot = host.try_snapshot(directory, "", commit).unwrap();
-        host.inside(&snapshot, "git status");
+        let capture = host.try_snapshot(directory, "", commit).unwrap();
+        host.inside(&capture, "git status");
     }
     assert!(!host.path("ran").exists());
     shell(&host.path("clone"), "git status");
@@ -229,11 +229,8 @@ fn a_pointer_to_a_repository_elsewhere_brings_nothing_in() {
         host.shell(&format!(
             "mkdir ../{name}; cd ../{name}; touch plain; {script}"
         ));
-        let snapshot = host.try_snapshot(name, "", None).unwrap();
-        assert_eq!(host.inside(&snapshot, "ls -A"), "plain\n", "{name}");
-        assert!(
-            snapshot.warnings[0].contains("enters without git"),
-            "{name}"
-        );
+        let capture = host.try_snapshot(name, "", None).unwrap();
+        assert_eq!(host.inside(&capture, "ls -A"), "plain\n", "{name}");
+        assert!(capture.warnings[0].contains("enters without git"), "{name}");
     }
 }

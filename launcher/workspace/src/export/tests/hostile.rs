@@ -26,14 +26,16 @@ async fn export(
     mut answer: impl AsyncFnMut(Request, &mut DuplexStream) -> Option<()>,
 ) -> Result<Tally, Error> {
     let host = Host::new("echo one > file");
-    let (snapshot, output) = (host.snapshot(profile), host.path("out/inner"));
+    let (workspace, output) = (host.capture(profile), host.path("out/inner"));
     let profile = Profile::parse(profile, Path::new("/")).unwrap();
     let secrets = Arc::new(Index::new([]));
     let exporter = Exporter {
         profile: &profile,
-        snapshot: &snapshot,
+        workspace: &workspace,
         secrets,
-        output: &output,
+        output: &doberman_host::Untrusted::NOTHING
+            .create_directory(&output)
+            .unwrap(),
         session: host.path(""),
     };
     let (near, mut far) = tokio::io::duplex(1 << 16);
