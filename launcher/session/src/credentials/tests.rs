@@ -12,6 +12,7 @@ use doberman_profiles::Profile;
 use tempfile::TempDir;
 
 use super::program::CommandError;
+use super::revocation::RevokeError;
 use super::*;
 
 const MINT: &str =
