@@ -104,6 +104,7 @@ pub fn take(request: &Request) -> Result<Capture, Error> {
     Ok(Capture {
         directory,
         sealed: fresh.sealed,
+        masked: fresh.masked,
         secrets: fresh.secrets,
         digest,
         commit: outermost

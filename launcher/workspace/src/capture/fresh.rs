@@ -30,6 +30,7 @@ pub struct Fresh {
     /// Files whose bytes in the guest are not the user's: masked, or without their credentials.
     pub altered: Vec<PathBuf>,
     pub sealed: Vec<Sealed>,
+    pub masked: Vec<PathBuf>,
     pub secrets: Vec<Secret>,
 }
 
@@ -199,6 +200,8 @@ impl Reader<'_> {
             {
                 fresh.secrets.extend(placed(&file.secrets, &place));
                 fresh.altered.extend(paths());
+                let masked = paths().map(|path| guest_path(self.profile, &path));
+                fresh.masked.extend(masked);
                 Content::Bytes(file.masked)
             }
             Finding::Secret(file) => {

@@ -65,6 +65,8 @@ pub struct Capture {
     pub disks: Vec<PathBuf>,
     /// Files that are holes on the disks. None under `on_read = "mask"`.
     pub sealed: Vec<Sealed>,
+    /// Where the workload sees each file that enters with fake values, under `on_read = "mask"`.
+    pub masked: Vec<PathBuf>,
     /// Known values that are in no sealed file, such as those taken out of `.git/config`.
     pub secrets: Vec<Secret>,
     pub warnings: Vec<String>,

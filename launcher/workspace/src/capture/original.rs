@@ -139,6 +139,19 @@ impl Original {
             .map_or(Format::Sha1, Checkout::format)
     }
 
+    /// The files and links that git tracks.
+    pub fn tracked(&self) -> impl Iterator<Item = &Path> {
+        self.entries
+            .iter()
+            .filter(|entry| matches!(entry.role, Role::Tracked { .. }) && !entry.is_directory())
+            .filter_map(|entry| entry.path.strip_prefix(SOURCE).ok())
+    }
+
+    /// The host's repository at the top of the workspace, whether or not its history entered.
+    pub fn checkout(&self) -> Option<&Checkout> {
+        self.checkout_at(Path::new(""))
+    }
+
     /// The repository that the guest has at the top of the workspace.
     pub fn repository(&self) -> Option<&Checkout> {
         self.checkout_at(Path::new("")).filter(|_| self.has_history)

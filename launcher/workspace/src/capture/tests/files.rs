@@ -75,6 +75,8 @@ fn masking_serves_fake_values_and_still_knows_the_real_ones() {
     assert!(host.inside(&capture, "cat .env").starts_with("API_TOKEN="));
     assert!(capture.sealed.is_empty() && !disks_hold(&capture.disks, &value));
     assert_eq!(capture.secrets[0].expose(), value.as_bytes());
+    assert_eq!(capture.masked, [Path::new("/workspace/source/.env")]);
+    assert!(host.capture("").masked.is_empty());
 }
 
 #[test]
