@@ -3,74 +3,26 @@
 //! It lies in a directory that only the owner can enter, and takes only the owner's connections.
 //! Each connection is one request, on the same kind of channel as the guest's.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use doberman_host::{Dirs, Failure, dirs};
-use doberman_images::Digest;
-use doberman_log::{Answer, Held};
-use doberman_protocol::{Acceptor, JobEvent, MAX_COMMAND, Opener, Stream, Wiring};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use doberman_client::{Copied, Job, Request, address};
+use doberman_host::Failure;
+use doberman_protocol::{Acceptor, JobEvent, MAX_COMMAND, Stream};
+use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::{Live, Outcome, journal, results};
-use crate::guest::Job;
+use super::{Live, Outcome, results};
 use crate::pump::pump;
 
-const SOCKET: &str = "control";
 /// How long a client may take to fetch its last answer when the session has ended.
 const FAREWELL: Duration = Duration::from_secs(1);
-
-#[derive(Debug, thiserror::Error, miette::Diagnostic)]
-pub enum Error {
-    #[error("no running session matches \"{0}\"")]
-    #[diagnostic(help(
-        "`doberman ps` lists the running sessions; `doberman log ID` tells how one ended"
-    ))]
-    NotRunning(String),
-    #[error("cannot reach session {id}")]
-    #[diagnostic(help("it may be still starting, or have just ended; see `doberman ps`"))]
-    Unreachable {
-        id: String,
-        source: doberman_protocol::Error,
-    },
-}
-
-#[derive(Serialize, Deserialize)]
-enum Request {
-    /// Followed by three streams: stdin, stdout and stderr.
-    Exec {
-        argv: Vec<OsString>,
-        wiring: Wiring,
-    },
-    Copy {
-        paths: Vec<OsString>,
-        destination: OsString,
-    },
-    Held,
-    Answer {
-        id: String,
-        answer: Answer,
-    },
-    Stop,
-}
-
-/// Also the JSON of `doberman cp`.
-#[derive(Serialize, Deserialize)]
-pub struct Copied {
-    pub files: BTreeMap<String, Digest>,
-    pub warnings: Vec<String>,
-}
 
 pub(super) struct Server {
     stops: mpsc::Receiver<()>,
@@ -83,11 +35,6 @@ struct Handler {
     live: Arc<Live>,
     stop: mpsc::Sender<()>,
     outcome: watch::Receiver<Option<serde_json::Value>>,
-}
-
-/// A socket's path may be only 108 bytes long, so it goes through a descriptor of its directory.
-fn address(directory: &File) -> String {
-    format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd())
 }
 
 impl Server {
@@ -181,7 +128,11 @@ impl Handler {
                 reply(
                     stream,
                     copied.map(|results| Copied {
-                        files: results.files.into_iter().collect(),
+                        files: results
+                            .files
+                            .into_iter()
+                            .map(|(name, digest)| (name, digest.to_string()))
+                            .collect(),
                         warnings: results.warnings,
                     }),
                 )
@@ -239,91 +190,4 @@ async fn splice(client: Job, guest: Job, live: &Live) {
         pump(guest.stdout, client.stdout, live.mask()),
         pump(guest.stderr, client.stderr, live.mask()),
     );
-}
-
-/// A running session, as another process sees it.
-pub struct Client {
-    pub id: String,
-    directory: PathBuf,
-}
-
-impl Client {
-    /// The running session whose id starts or ends with `part`.
-    pub fn find(dirs: &Dirs, part: &str) -> miette::Result<Self> {
-        match dirs::pick(
-            journal::live(dirs)
-                .into_iter()
-                .map(|record| record.id)
-                .collect(),
-            part,
-        ) {
-            Ok(id) => Ok(Self::of(dirs, id)),
-            Err(dirs::Error::UnknownSession(part)) => Err(Error::NotRunning(part).into()),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    pub fn of(dirs: &Dirs, id: String) -> Self {
-        Self {
-            directory: dirs.runs().join(&id),
-            id,
-        }
-    }
-
-    pub async fn exec(&self, argv: Vec<OsString>, wiring: Wiring) -> miette::Result<Job> {
-        let open = async {
-            let (opener, control) = self.open(&Request::Exec { argv, wiring }).await?;
-            Ok(Job {
-                control,
-                stdin: opener.open(&()).await?,
-                stdout: opener.open(&()).await?,
-                stderr: opener.open(&()).await?,
-            })
-        };
-        Ok(open.await.map_err(|source| Error::Unreachable {
-            id: self.id.clone(),
-            source,
-        })?)
-    }
-
-    pub async fn copy(&self, paths: Vec<OsString>, destination: PathBuf) -> miette::Result<Copied> {
-        self.ask(&Request::Copy {
-            paths,
-            destination: destination.into(),
-        })
-        .await
-    }
-
-    pub async fn held(&self) -> miette::Result<Vec<Held>> {
-        self.ask(&Request::Held).await
-    }
-
-    pub async fn answer(&self, id: String, answer: Answer) -> miette::Result<Held> {
-        self.ask(&Request::Answer { id, answer }).await
-    }
-
-    /// Returns when the session has been cleaned up.
-    pub async fn stop(&self) -> miette::Result<Outcome> {
-        self.ask(&Request::Stop).await
-    }
-
-    async fn ask<T: DeserializeOwned>(&self, request: &Request) -> miette::Result<T> {
-        let ask = async {
-            doberman_protocol::receive_within(&mut self.open(request).await?.1, MAX_COMMAND).await
-        };
-        let answer: Result<T, Failure> = ask.await.map_err(|source| Error::Unreachable {
-            id: self.id.clone(),
-            source,
-        })?;
-        Ok(answer?)
-    }
-
-    async fn open(&self, request: &Request) -> Result<(Opener, Stream), doberman_protocol::Error> {
-        let directory = File::open(&self.directory)?;
-        let (opener, driver) =
-            Opener::over(UnixStream::connect(address(&directory)).await?).await?;
-        tokio::spawn(driver);
-        let stream = opener.open(request).await?;
-        Ok((opener, stream))
-    }
 }

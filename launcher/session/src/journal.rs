@@ -9,27 +9,15 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+pub use doberman_client::live;
+use doberman_client::{RECORD, Record};
 use doberman_host::{Dirs, causes, dirs};
 use doberman_log::{Event, Key, Log};
-use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
-const RECORD: &str = "session.json";
 const CREDENTIALS: &str = "credentials";
 /// Leaves room within the five seconds in which a killed session must be gone.
 const REVOCATION_TIME: Duration = Duration::from_secs(4);
-
-/// What other processes need to know of a live session.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
-    pub version: u32,
-    pub id: String,
-    pub pid: u32,
-    /// RFC 3339.
-    pub started: String,
-    pub profile: String,
-    pub workspace: String,
-}
 
 pub struct RunDirectory {
     pub path: PathBuf,
@@ -95,19 +83,6 @@ impl Drop for RunDirectory {
             let _ = self.watchdog.wait();
         }
     }
-}
-
-/// The sessions whose launchers are alive, oldest first.
-pub fn live(dirs: &Dirs) -> Vec<Record> {
-    let directories = dirs::names_in(&dirs.runs())
-        .into_iter()
-        .map(|id| dirs.runs().join(id));
-    let locked = directories.filter(|path| {
-        File::open(path).is_ok_and(|directory| directory.try_lock_shared().is_err())
-    });
-    locked
-        .filter_map(|path| serde_json::from_slice(&fs::read(path.join(RECORD)).ok()?).ok())
-        .collect()
 }
 
 /// Cleans up after every launcher that has died. Returns each such session with what is still left of it.

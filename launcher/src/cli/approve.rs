@@ -1,8 +1,8 @@
 //! `doberman approve`.
 
+use doberman_client::Client;
 use doberman_host::{Dirs, Failure, one_line};
 use doberman_log::{Answer, Held};
-use doberman_session::control::Client;
 use doberman_session::{self as session, journal};
 use serde::Serialize;
 

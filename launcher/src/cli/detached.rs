@@ -7,8 +7,8 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use doberman_client::Client;
 use doberman_host::{Dirs, Failure, one_line};
-use doberman_session::control::Client;
 use doberman_session::signals::Signals;
 use doberman_session::{self as session, Ending, Error, Session};
 use serde_json::json;
@@ -173,7 +173,8 @@ pub fn copy(args: Copy) -> miette::Result<Exit> {
 }
 
 pub fn stop(args: &Stop) -> miette::Result<Exit> {
-    let outcome = session::block_on(Client::find(&Dirs::from_env()?, &args.session)?.stop())?;
+    let outcome: session::Outcome =
+        session::block_on(Client::find(&Dirs::from_env()?, &args.session)?.stop())?;
     if args.json {
         outcome
             .errors

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
+pub use doberman_client::Job;
 use doberman_host::one_line;
 use doberman_protocol::{
     Acceptor, Command, Effective, GO, Open, Report, Setup, Stream, Task, Ticket, Wiring,
@@ -66,15 +67,6 @@ pub struct Guest {
     stopped: watch::Receiver<Option<u64>>,
     failure: watch::Receiver<Option<Error>>,
     _driver: AbortOnDropHandle<()>,
-}
-
-/// The streams of a running command.
-pub struct Job {
-    /// `JobCommand`s out, `JobEvent`s in.
-    pub control: Stream,
-    pub stdin: Stream,
-    pub stdout: Stream,
-    pub stderr: Stream,
 }
 
 /// The streams that the host has asked for and not yet got.
