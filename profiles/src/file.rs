@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::names::{HeaderName, ParameterName};
 use crate::names::{PinnedImage, ProgramName};
 use crate::text_value::text_value;
 use crate::{
@@ -178,6 +179,12 @@ pub(crate) struct Credential {
     /// The hosts that get the real value.
     #[schemars(with = "Vec<HostPattern>")]
     pub hosts: Spanned<Vec<HostPattern>>,
+    /// Headers that may carry it, beside the usual ones for authentication.
+    #[serde(default)]
+    pub headers: Vec<HeaderName>,
+    /// Query parameters that may carry it.
+    #[serde(default)]
+    pub parameters: Vec<ParameterName>,
     /// How long it lasts. The whole session by default.
     pub ttl: Option<TimeLimit>,
 }

@@ -107,6 +107,75 @@ impl FromStr for VariableName {
 }
 
 checked_string!(
+    /// The name of a header that may carry a credential, in lower case.
+    pub(crate) HeaderName,
+    "a header's name such as \"X-Session\""
+);
+
+/// These say where a request goes or where it ends, and the gate writes them anew.
+const GATE_HEADERS: [&str; 12] = [
+    "accept-encoding",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "expect",
+    "host",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+impl FromStr for HeaderName {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        if !is_made_of(text, b"-_.") {
+            return Err(ValueError::new(
+                "this is not the name of a header",
+                "give the name alone, as in \"X-Session\"",
+            ));
+        }
+        let name = text.to_ascii_lowercase();
+        if GATE_HEADERS.contains(&name.as_str()) {
+            return Err(ValueError::new(
+                format!("{text} cannot carry a credential, since the gate sets or removes it"),
+                "name the header in which the host expects its credential",
+            ));
+        }
+        Ok(Self(name))
+    }
+}
+
+checked_string!(
+    /// The name of a query parameter, without percent escapes.
+    pub(crate) ParameterName,
+    "a query parameter's name such as \"key\""
+);
+
+impl FromStr for ParameterName {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        if !is_made_of(text, b"-_.~$:[]") {
+            return Err(ValueError::new(
+                "this is not the name of a query parameter",
+                "give the name alone, as in \"key\" for ?key=",
+            ));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// Whether `text` is one or more letters, digits and `punctuation`.
+fn is_made_of(text: &str, punctuation: &[u8]) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || punctuation.contains(&byte);
+    !text.is_empty() && text.bytes().all(is_allowed)
+}
+
+checked_string!(
     /// An absolute path in the guest with no `.`, `..` or empty part, outside the guest's own machinery.
     pub GuestPath,
     "an absolute path in the guest such as \"/data\""

@@ -273,6 +273,9 @@ pub struct Credential {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revoke: Option<Vec<String>>,
     pub hosts: Vec<HostPattern>,
+    /// The headers that may carry it beside the usual ones for authentication, in lower case.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
     /// The query parameters that may carry it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parameters: Vec<String>,

@@ -21,6 +21,8 @@ pub struct CredentialValue {
     /// Its name is the guest's variable.
     pub secret: Secret,
     pub hosts: Vec<HostPattern>,
+    /// The headers that may carry it beside the usual ones for authentication.
+    pub headers: Vec<String>,
     /// The query parameters that may carry it.
     pub parameters: Vec<String>,
     /// By the wall clock, which goes on while the host sleeps.

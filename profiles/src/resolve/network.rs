@@ -192,7 +192,8 @@ impl Layer<'_> {
                 from,
                 revoke,
                 hosts: hosts.unwrap_or_default(),
-                parameters: Vec::new(),
+                headers: written.headers.iter().map(ToString::to_string).collect(),
+                parameters: written.parameters.iter().map(ToString::to_string).collect(),
                 ttl: written.ttl,
             });
         }

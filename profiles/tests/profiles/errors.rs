@@ -29,6 +29,21 @@ fn a_mistake_is_underlined_and_comes_with_a_way_out() {
             "memroy",
             "did you mean `memory`?",
         ),
+        (
+            &format!("{good_credential}headers = ['X-Key: a']"),
+            "'X-Key: a'",
+            "the name alone",
+        ),
+        (
+            &format!("{good_credential}headers = ['Host']"),
+            "'Host'",
+            "the gate sets or removes it",
+        ),
+        (
+            &format!("{good_credential}parameters = ['key=']"),
+            "'key='",
+            "the name alone",
+        ),
         ("[limit]", "limit", "did you mean `limits`?"),
         ("[[allows]]", "allows", "did you mean `allow`?"),
         ("Image = 'base'", "Image", "did you mean `image`?"),

@@ -100,6 +100,7 @@ fn config(profile: Profile, secrets: Vec<Secret>) -> Config {
         CredentialValue {
             secret: Secret::new(credential.env.as_str(), argv.last().unwrap().as_bytes()),
             hosts: credential.hosts,
+            headers: credential.headers,
             parameters: credential.parameters,
             expires: credential.ttl.map(|ttl| SystemTime::now() + ttl.duration()),
         }

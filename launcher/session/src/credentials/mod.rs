@@ -82,6 +82,7 @@ impl Credentials {
         Ok(CredentialValue {
             secret,
             hosts: wanted.hosts.clone(),
+            headers: wanted.headers.clone(),
             parameters: wanted.parameters.clone(),
             expires: ttl.and_then(|ttl| SystemTime::now().checked_add(ttl)),
         })

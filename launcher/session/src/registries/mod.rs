@@ -133,6 +133,7 @@ impl Registries {
                 self.logins.push(CredentialValue {
                     secret: Secret::new(&login.variable, value),
                     hosts: vec![own.host.clone()],
+                    headers: Vec::new(),
                     parameters: Vec::new(),
                     expires: None,
                 });

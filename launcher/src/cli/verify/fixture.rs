@@ -58,6 +58,7 @@ impl Fixture {
                 path("revoked").to_string_lossy().into_owned(),
             ]),
             hosts: vec!["api.example".parse()?],
+            headers: Vec::new(),
             parameters: Vec::new(),
             ttl: None,
         };
