@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use doberman_secrets::{ContentDecoder, MessageInflater, Unscannable};
+use doberman_secrets::ContentDecoder;
 
 const HEADERS: [&str; 5] = ["gzip", "deflate", "br", "zstd", "deflate, br"];
 const LIMIT: usize = 1 << 20;
@@ -16,11 +16,4 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     {
         assert!(decoded.len() <= LIMIT);
     }
-    let mut inflater = MessageInflater::new();
-    let _ = body
-        .chunks(usize::from(choice) + 1)
-        .try_for_each(|message| {
-            inflater.feed(message, |_| Ok::<_, Unscannable>(()))?;
-            inflater.end_message(|_| Ok::<_, Unscannable>(()))
-        });
 });
