@@ -5,10 +5,12 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -58,7 +60,7 @@ impl User {
 
     /// Runs git in the workspace, and returns its stdout.
     pub fn git(&self, arguments: &[&str]) -> String {
-        let mut git = Command::new("git");
+        let mut git = self.program("git");
         git.current_dir(self.workspace())
             .env("GIT_CONFIG_GLOBAL", "/dev/null");
         git.args([
@@ -82,10 +84,21 @@ impl User {
     /// Any program, in this user's environment.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
+        reset_signals(&mut command);
         command.current_dir(self.root.path()).stdin(Stdio::null());
         command
             .env("XDG_CONFIG_HOME", self.path("config"))
             .env("XDG_STATE_HOME", self.path("state"));
+        command
+    }
+
+    /// A program that finds the binary under test on its `PATH`, as `doberman`.
+    pub fn script(&self, program: impl AsRef<OsStr>) -> Command {
+        let inherited = std::env::var_os("PATH").unwrap();
+        let mut path = vec![Path::new(BINARY).parent().unwrap().to_owned()];
+        path.extend(std::env::split_paths(&inherited));
+        let mut command = self.program(program);
+        command.env("PATH", std::env::join_paths(path).unwrap());
         command
     }
 
@@ -207,6 +220,29 @@ impl User {
         )
         .success();
     }
+}
+
+/// Starts the command with no signal ignored or blocked. It would inherit both: `nohup` ignores SIGHUP,
+/// and a shell ignores SIGINT for a job in its background.
+#[expect(unsafe_code, reason = "only code between fork and exec can do this")]
+fn reset_signals(command: &mut Command) {
+    let reset = || {
+        for signal in Signal::iterator() {
+            if !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP) {
+                // SAFETY: the default action runs no code of ours.
+                unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
+            }
+        }
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: `reset` makes only async-signal-safe calls, and allocates nothing.
+    unsafe { command.pre_exec(reset) };
+}
+
+/// A path in this repository.
+pub fn in_repository(path: impl AsRef<Path>) -> PathBuf {
+    let launcher = Path::new(env!("CARGO_MANIFEST_DIR"));
+    launcher.parent().unwrap().join(path)
 }
 
 /// The VMM under test: QEMU, unless the suite is running its Firecracker set.
@@ -377,7 +413,7 @@ impl Running {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
-    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+    pub fn signal(&self, signal: Signal) {
         nix::sys::signal::kill(
             nix::unistd::Pid::from_raw(self.child.id().cast_signed()),
             signal,
@@ -410,4 +446,23 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+#[test]
+fn a_command_starts_with_no_signal_ignored_or_blocked() {
+    let user = User::new();
+    let mut env = user.program("env");
+    env.args(["--list-signal-handling", "true"]);
+    assert_eq!(Ran::of(&mut env).success().stderr, "");
+}
+
+#[test]
+fn the_signals_that_the_tests_inherit_do_not_reach_a_command() {
+    let user = User::new();
+    let mut env = user.program("env");
+    env.args(["--ignore-signal=HUP,INT,QUIT", "--block-signal=TERM,TSTP"])
+        .arg(std::env::current_exe().unwrap())
+        .arg("harness::a_command_starts_with_no_signal_ignored_or_blocked");
+    let ran = Ran::of(&mut env).success();
+    assert!(ran.stdout.contains("1 passed"), "{ran:?}");
 }

@@ -1,14 +1,12 @@
 //! The manual's examples, run as they are written.
 
 use std::fs;
-use std::path::Path;
 
-use crate::harness::{BINARY, Ran, User, random, write};
+use crate::harness::{Ran, User, in_repository, random, write};
 
 /// The shell example on a page that holds `text`.
 pub fn example(page: &str, text: &str) -> String {
-    let page =
-        fs::read_to_string(format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let page = fs::read_to_string(in_repository(format!("docs/{page}.md"))).unwrap();
     let mut examples = page
         .split("```sh\n")
         .skip(1)
@@ -20,11 +18,7 @@ pub fn example(page: &str, text: &str) -> String {
 }
 
 fn follow(user: &User, script: &str) -> Ran {
-    let script = format!(
-        "PATH={}:$PATH\n{script}",
-        Path::new(BINARY).parent().unwrap().display()
-    );
-    Ran::of(user.program("bash").args(["-ec", &script])).success()
+    Ran::of(user.script("bash").args(["-ec", script])).success()
 }
 
 #[test]

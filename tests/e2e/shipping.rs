@@ -5,16 +5,14 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::harness::{BINARY, Ran, Running, User, entries, random, write};
+use crate::harness::{Ran, Running, User, entries, in_repository, random, write};
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/ci/doberman-ci");
 const TRUSTED: [&str; 4] = [
     "--trusted-repository",
     "server.git",
@@ -23,15 +21,9 @@ const TRUSTED: [&str; 4] = [
 ];
 
 fn job(user: &User, flags: &[&str], script: &str) -> Command {
-    let mut command = user.program(SCRIPT);
-    let path = format!(
-        "{}:{}",
-        Path::new(BINARY).parent().unwrap().display(),
-        std::env::var("PATH").unwrap()
-    );
+    let mut command = user.script(in_repository("deploy/ci/doberman-ci"));
     fs::create_dir_all(user.path("tmp")).unwrap();
     command
-        .env("PATH", path)
         .env("TMPDIR", user.path("tmp"))
         .env_remove("GITHUB_ACTIONS");
     command.env("GITHUB_STEP_SUMMARY", user.path("summary"));
