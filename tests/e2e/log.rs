@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Stdio;
 
 use doberman_log::{Event, Key, Log};
+use nix::sys::stat::Mode;
 use serde_json::json;
 
 use crate::harness::{Ran, Running, User, random};
@@ -113,6 +115,123 @@ fn what_is_not_a_log_is_refused() {
     user.write("blob", vec![0; 2 << 20])
         .doberman(&["log", "repo/blob"])
         .refuses("line 1");
+}
+
+/// The ways to read the latest session's log.
+const READERS: [&[&str]; 6] = [
+    &["log"],
+    &["log", "--follow"],
+    &["log", "--html"],
+    &["log", "verify"],
+    &["log", "explain"],
+    &["profile", "suggest"],
+];
+
+fn listed_sessions(user: &User) -> usize {
+    let listed = user.doberman(&["ps", "--all", "--json"]).success().json();
+    listed.as_array().unwrap().len()
+}
+
+#[test]
+fn a_pipe_or_a_device_in_a_logs_place_is_refused_at_once() {
+    let Story { user, path, .. } = closed_story();
+    // As `--log repo/log` leaves it.
+    let in_workspace = user.workspace().join("log");
+    fs::rename(&path, &in_workspace).unwrap();
+    symlink(&in_workspace, &path).unwrap();
+    for reader in READERS {
+        user.doberman(reader).success();
+    }
+    assert_eq!(listed_sessions(&user), 1);
+
+    let assert_refused = || {
+        for reader in READERS {
+            user.doberman(reader).refuses("not a regular file");
+        }
+        assert_eq!(listed_sessions(&user), 0);
+    };
+    fs::remove_file(&in_workspace).unwrap();
+    nix::unistd::mkfifo(&in_workspace, Mode::S_IRWXU).unwrap();
+    assert_refused();
+    fs::remove_file(&in_workspace).unwrap();
+    symlink("/dev/zero", &in_workspace).unwrap();
+    assert_refused();
+}
+
+#[test]
+fn an_endless_line_is_given_up_within_a_small_memory() {
+    const LINE_BYTES: u64 = 64 << 30;
+    let Story { user, path, .. } = closed_story();
+    // A hole takes no room on the disk.
+    fs::File::create(path).unwrap().set_len(LINE_BYTES).unwrap();
+    let capped = |arguments: &[&str]| {
+        let mut shell = user.script("bash");
+        shell.args(["-c", r#"ulimit -d 262144 && exec doberman "$@""#, "-"]);
+        Ran::of(shell.args(arguments))
+    };
+    assert_eq!(
+        capped(&["ps", "--all", "--json"]).success().json(),
+        json!([])
+    );
+    capped(&["log"]).refuses("line 1");
+    capped(&["log", "--html"]).refuses("line 1");
+    capped(&["log", "explain"]).refuses("line 1");
+    capped(&["log", "verify"]).exits(1);
+}
+
+#[test]
+fn a_session_without_a_command_reads_the_same_in_the_timeline_and_on_the_page() {
+    let Story { user, path, .. } = closed_story();
+    let whole = fs::read_to_string(&path).unwrap();
+    fs::write(path, whole.replacen(r#"["bash","task.sh"]"#, "[]", 1)).unwrap();
+    let timeline = user.doberman(&["log"]).success().stdout;
+    assert!(timeline.contains("start    no command in "), "{timeline}");
+    let page = user.doberman(&["log", "--html"]).success().stdout;
+    assert!(page.contains(">no command<"), "{page}");
+}
+
+/// Anyone can write a file that looks like a log, so even the fields that are ours count as foreign.
+#[test]
+fn no_text_of_a_forged_log_becomes_markup_or_drives_a_terminal() {
+    let text = HOSTILE;
+    let events = [
+        json!({ "event": "open", "version": 1, "key": text, "nonce": text }),
+        json!({ "event": "start", "session": text, "profile": text, "workspace": text, "backend": text, "argv": [text] }),
+        json!({ "event": "exec", "argv": [text], "pid": 2, "parent": 1, "refused": false }),
+        json!({ "event": "read", "path": text, "pid": 2, "program": text, "secret": "granted" }),
+        json!({ "event": "taint", "via": "read", "source": text, "cause": 3, "fingerprints": [text] }),
+        json!({
+            "event": "egress", "host": text, "port": 1, "method": text, "path": text, "verdict": "AUTH",
+            "reason": "tainted_session", "detail": text, "cause": 3, "source": text, "fingerprint": text,
+            "id": text, "pid": 2, "program": text,
+        }),
+        json!({ "event": "failure", "request": 5, "host": text, "error": text }),
+        json!({ "event": "answer", "id": text, "host": text, "port": 1, "method": text, "answer": "grant" }),
+        json!({ "event": "credential", "env": text, "action": "revoked" }),
+        json!({ "event": "exit", "status": 0, "reason": text }),
+        json!({ "event": "cleanup", "errors": [text] }),
+    ];
+    let mut log = Vec::new();
+    for (seq, mut event) in events.into_iter().enumerate() {
+        event["seq"] = seq.into();
+        event["time"] = "<img>\n\x1b".into();
+        writeln!(log, "{event}").unwrap();
+    }
+    let user = User::new();
+    user.write("forged.jsonl", log);
+    let shown = |arguments: &[&str]| {
+        let mut command = user.command(arguments);
+        let shown = Ran::of(command.arg("repo/forged.jsonl")).success().stdout;
+        assert!(!shown.contains(['\x1b', '\u{202e}']), "{shown:?}");
+        shown
+    };
+    assert_eq!(shown(&["log"]).lines().count(), 11);
+    assert!(shown(&["log", "explain"]).contains("doberman approve"));
+    let page = shown(&["log", "--html"]);
+    assert!(page.contains("&lt;img src=x onerror=&quot;") && page.contains("&amp;amp;"));
+    for markup in ["<img", "<script", "<!--", "onerror=\""] {
+        assert!(!page.contains(markup), "{markup} in {page}");
+    }
 }
 
 #[test]
@@ -229,7 +348,7 @@ fn a_browser_shows_hostile_names_as_text_and_links_refusals_to_their_read() {
     let page = user.doberman(&["log", "--html"]).success().stdout;
     assert!(page.contains("default-src 'none'"));
     // Without its policy, so that the escaping alone is under test, and the probe may run.
-    let page = page.replace("http-equiv=Content-Security-Policy", "name=off");
+    let page = page.replace("Content-Security-Policy", "off");
     let probe = "<script>document.documentElement.textContent = JSON.stringify({
         title: document.title,
         intruders: document.querySelectorAll('img, script, .timeline b').length - 1,

@@ -13,6 +13,9 @@ pub enum LogError {
         "give a session's id or the path of its log; `doberman ps --all` lists the sessions"
     ))]
     Read { path: PathBuf, source: io::Error },
+    #[error("the log {} is not a regular file", path.display())]
+    #[diagnostic(help("a pipe or a device may never end; save the log to a file, and name that"))]
+    NotAFile { path: PathBuf },
     #[error("a running session is writing the log {}", path.display())]
     #[diagnostic(help("wait for it to end, or choose another file"))]
     InUse { path: PathBuf },

@@ -14,6 +14,13 @@ use crate::random;
 
 const HEADER: &str = "doberman-key-v1:";
 const KEY_BYTES: usize = 32;
+/// Enough to tell one key from another.
+const ID_BYTES: usize = 8;
+/// Enough that no two first runs choose one name.
+const DRAFT_NAME_BYTES: usize = 8;
+const PRIVATE_FILE: u32 = 0o600;
+const PRIVATE_DIRECTORY: u32 = 0o700;
+const GROUP_AND_OTHERS: u32 = 0o077;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum KeyError {
@@ -60,23 +67,21 @@ impl Key {
             path: path.to_owned(),
             source,
         };
-        if fs::metadata(path).map_err(unreadable)?.permissions().mode() & 0o077 != 0 {
-            return Err(KeyError::Exposed {
-                path: path.to_owned(),
-            });
+        let status = fs::metadata(path).map_err(unreadable)?;
+        if status.permissions().mode() & GROUP_AND_OTHERS != 0 {
+            let path = path.to_owned();
+            return Err(KeyError::Exposed { path });
         }
         let text = fs::read(path).map_err(unreadable)?;
-        let root = (text.trim_ascii().strip_prefix(HEADER.as_bytes()))
-            .and_then(|hex| HEXLOWER.decode(hex).ok())
-            .filter(|root| root.len() == KEY_BYTES)
-            .ok_or_else(|| KeyError::Malformed {
-                path: path.to_owned(),
-            })?;
+        let Some(root) = parse(&text) else {
+            let path = path.to_owned();
+            return Err(KeyError::Malformed { path });
+        };
         let derive = |purpose: &str| keyed(&root).chain_update(purpose).finalize().into_bytes();
         Ok(Self {
             fingerprints: keyed(&derive("fingerprint")),
             chains: keyed(&derive("chain")),
-            id: HEXLOWER.encode(&derive("id")[..8]),
+            id: HEXLOWER.encode(&derive("id")[..ID_BYTES]),
         })
     }
 
@@ -113,6 +118,12 @@ impl fmt::Debug for Key {
     }
 }
 
+fn parse(text: &[u8]) -> Option<[u8; KEY_BYTES]> {
+    let hex = text.trim_ascii().strip_prefix(HEADER.as_bytes())?;
+    let root = HEXLOWER.decode(hex).ok()?;
+    root.try_into().ok()
+}
+
 fn keyed(key: &[u8]) -> Hmac<Sha256> {
     Hmac::new_from_slice(key).expect("HMAC takes a key of any length")
 }
@@ -122,14 +133,14 @@ fn create(path: &Path) -> io::Result<()> {
     if let Some(directory) = path.parent() {
         DirBuilder::new()
             .recursive(true)
-            .mode(0o700)
+            .mode(PRIVATE_DIRECTORY)
             .create(directory)?;
     }
-    let draft = path.with_extension(random::hex(8));
+    let draft = path.with_extension(random::hex(DRAFT_NAME_BYTES));
     let mut file = OpenOptions::new()
         .write(true)
         .create_new(true)
-        .mode(0o600)
+        .mode(PRIVATE_FILE)
         .open(&draft)?;
     let linked = writeln!(file, "{HEADER}{}", random::hex(KEY_BYTES))
         .and_then(|()| file.sync_all())

@@ -1,29 +1,36 @@
-//! A session's log: its events, the chain that binds them, and reading it back.
+//! A session's log: its events, the chain that binds them, reading it back and explaining it.
 //!
-//! It knows nothing of the proxy. Start at [`Log`] and [`Reader`].
+//! It knows nothing of the proxy. Start at [`Log`] and [`Reader`], then [`verify`] and [`explain`].
 
 #![forbid(unsafe_code)]
 
 mod error;
 mod event;
+mod explain;
 mod key;
+mod links;
 mod log;
+mod processes;
 pub mod random;
 mod reader;
 mod scrub;
 mod summary;
 mod verdict;
+mod wording;
 mod writer;
 
 use std::sync::{Mutex, MutexGuard};
 
 pub use error::LogError;
 pub use event::{Access, Answer, CredentialAction, Egress, Entry, Event, Process, Taint, Via};
+pub use explain::{Explanation, Question, explain};
 pub use key::{Key, KeyError};
 pub use log::Log;
+pub use processes::{ProcessNode, process_tree};
 pub use reader::{Integrity, Reader, Verification, verify};
 pub use summary::{Destination, Held, Summary};
 pub use verdict::{Reason, Verdict};
+pub use wording::{Label, command_line, describe};
 
 /// A panic under a lock may have left its state half changed, so nothing may go on from it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

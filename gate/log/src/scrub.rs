@@ -14,16 +14,7 @@ const ELLIPSIS: &str = "…";
 
 pub fn event(event: &mut Event, secrets: &Index) {
     if let Event::Exec { argv, .. } | Event::Start { argv, .. } = event {
-        let mut room = MAX_COMMAND_BYTES;
-        let fits = |argument: &&String| {
-            room = room.saturating_sub(argument.len().min(MAX_TEXT_BYTES));
-            room > 0
-        };
-        let kept = argv.iter().take(MAX_ARGUMENTS).take_while(fits).count();
-        if kept < argv.len() {
-            argv.truncate(kept);
-            argv.push(ELLIPSIS.to_owned());
-        }
+        shorten_command(argv);
     }
     for foreign in event.foreign_text() {
         *foreign = text(foreign, secrets);
@@ -31,11 +22,28 @@ pub fn event(event: &mut Event, secrets: &Index) {
 }
 
 pub fn text(foreign: &str, secrets: &Index) -> String {
-    let mut safe =
-        secrets.scrub(&foreign[..foreign.floor_char_boundary(MAX_TEXT_BYTES + MARGIN_BYTES)]);
-    if foreign.len() > MAX_TEXT_BYTES + MARGIN_BYTES || safe.len() > MAX_TEXT_BYTES {
+    let scanned = foreign.floor_char_boundary(MAX_TEXT_BYTES + MARGIN_BYTES);
+    let mut safe = secrets.scrub(&foreign[..scanned]);
+    let was_cut = scanned < foreign.len();
+    if was_cut || safe.len() > MAX_TEXT_BYTES {
         safe.truncate(safe.floor_char_boundary(MAX_TEXT_BYTES));
         safe.push_str(ELLIPSIS);
     }
     safe
+}
+
+fn shorten_command(argv: &mut Vec<String>) {
+    let mut bytes = 0;
+    let mut kept = 0;
+    for argument in argv.iter().take(MAX_ARGUMENTS) {
+        bytes += argument.len().min(MAX_TEXT_BYTES);
+        if bytes >= MAX_COMMAND_BYTES {
+            break;
+        }
+        kept += 1;
+    }
+    if kept < argv.len() {
+        argv.truncate(kept);
+        argv.push(ELLIPSIS.to_owned());
+    }
 }

@@ -1,17 +1,15 @@
-//! `doberman log`.
+//! `doberman log`: flags and printing. Reading and explaining are in [`doberman_log`].
 
 mod explain;
 mod fingerprint;
 mod page;
+mod row;
 mod timeline;
-mod tree;
 mod verify;
-mod wording;
 
 use std::path::{Path, PathBuf};
 
 use doberman_host::{Dirs, dirs};
-use doberman_log::{Entry, LogError, Reader};
 
 use super::Exit;
 
@@ -50,19 +48,19 @@ pub fn run(args: Args) -> miette::Result<Exit> {
 
 /// The log that `SESSION|FILE` names, or the latest session's.
 pub(super) fn locate(wanted: Option<&str>, dirs: &Dirs) -> Result<PathBuf, dirs::Error> {
-    match wanted.map(Path::new) {
-        Some(path) if path.join(dirs::LOG).is_file() => Ok(path.join(dirs::LOG)),
-        Some(path)
-            if path.is_file() || path.components().count() > 1 || path.extension().is_some() =>
-        {
-            Ok(path.to_owned())
+    if let Some(path) = wanted.map(Path::new) {
+        let in_folder = path.join(dirs::LOG);
+        if in_folder.is_file() {
+            return Ok(in_folder);
         }
-        _ => Ok(dirs.session(wanted)?.join(dirs::LOG)),
+        if path.is_file() || looks_like_a_file(path) {
+            return Ok(path.to_owned());
+        }
     }
+    Ok(dirs.session(wanted)?.join(dirs::LOG))
 }
 
-/// A log's entries, read one at a time since there may be a million.
-fn entries(path: &Path) -> Result<impl Iterator<Item = Result<Entry, LogError>>, LogError> {
-    let mut reader = Reader::open(path)?;
-    Ok(std::iter::from_fn(move || reader.next_entry().transpose()))
+/// A session's id holds neither a slash nor a dot.
+fn looks_like_a_file(path: &Path) -> bool {
+    path.components().count() > 1 || path.extension().is_some()
 }

@@ -1,9 +1,7 @@
 //! `doberman ps`.
 
-use std::path::Path;
-
 use doberman_host::{Dirs, dirs};
-use doberman_log::{Entry, Event};
+use doberman_log::{Event, Reader};
 use doberman_session::journal;
 use serde::Serialize;
 
@@ -12,6 +10,7 @@ use crate::printer;
 
 /// Only the log's own opening and minted credentials come before the `start` event.
 const EVENTS_BEFORE_START: usize = 256;
+const HEADER: [&str; 5] = ["SESSION", "STATE", "STARTED", "PROFILE", "WORKSPACE"];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -35,8 +34,22 @@ struct Row {
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
-    let live = journal::live(&dirs).into_iter();
-    let mut rows: Vec<_> = live
+    let mut rows = running_sessions(&dirs);
+    if args.all {
+        rows.extend(ended_sessions(&dirs, &rows));
+        rows.sort_by(|one, other| one.session.cmp(&other.session));
+    }
+    if args.json {
+        printer::json(&rows);
+    } else {
+        print_table(rows);
+    }
+    Ok(Exit::SUCCESS)
+}
+
+fn running_sessions(dirs: &Dirs) -> Vec<Row> {
+    journal::live(dirs)
+        .into_iter()
         .map(|record| Row {
             session: record.id,
             pid: Some(record.pid),
@@ -44,66 +57,54 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
             profile: record.profile,
             workspace: record.workspace,
         })
-        .collect();
-    if args.all {
-        let ended = dirs
-            .session_ids()
-            .into_iter()
-            .filter(|id| rows.iter().all(|row| row.session != *id));
-        let ended: Vec<_> = ended
-            .filter_map(|id| ended_session(&dirs.sessions().join(&id), id))
-            .collect();
-        rows.extend(ended);
-        rows.sort_by(|one, other| one.session.cmp(&other.session));
-    }
-    if args.json {
-        printer::json(&rows);
-    } else {
-        let mut table = vec![
-            ["SESSION", "STATE", "STARTED", "PROFILE", "WORKSPACE"]
-                .map(str::to_owned)
-                .to_vec(),
-        ];
-        let state = |row: &Row| {
-            if row.pid.is_some() {
-                "running"
-            } else {
-                "ended"
-            }
-            .to_owned()
-        };
-        table.extend(rows.iter().map(|row| {
-            vec![
-                row.session.clone(),
-                state(row),
-                row.started.clone(),
-                row.profile.clone(),
-                row.workspace.clone(),
-            ]
-        }));
-        printer::table(&table);
-    }
-    Ok(Exit::SUCCESS)
+        .collect()
 }
 
-fn ended_session(folder: &Path, session: String) -> Option<Row> {
-    let lines = std::io::BufRead::lines(std::io::BufReader::new(
-        std::fs::File::open(folder.join(dirs::LOG)).ok()?,
-    ));
-    let mut entries = lines
-        .take(EVENTS_BEFORE_START)
-        .filter_map(|line| serde_json::from_str::<Entry>(&line.ok()?).ok());
-    let (started, profile, workspace) = entries.find_map(|entry| match entry.event {
-        Event::Start {
+fn ended_sessions(dirs: &Dirs, running: &[Row]) -> Vec<Row> {
+    let is_running = |id: &String| running.iter().any(|row| row.session == *id);
+    dirs.session_ids()
+        .into_iter()
+        .filter(|id| !is_running(id))
+        .filter_map(|id| row_from_log(dirs, id))
+        .collect()
+}
+
+/// None if the session never started, or its log is gone or is no longer a log.
+fn row_from_log(dirs: &Dirs, session: String) -> Option<Row> {
+    let path = dirs.sessions().join(&session).join(dirs::LOG);
+    let log = Reader::open(&path).ok()?;
+    for entry in log.entries().take(EVENTS_BEFORE_START) {
+        let entry = entry.ok()?;
+        if let Event::Start {
             profile, workspace, ..
-        } => Some((entry.time, profile, workspace)),
-        _ => None,
-    })?;
-    Some(Row {
-        session,
-        pid: None,
-        started,
-        profile,
-        workspace,
-    })
+        } = entry.event
+        {
+            return Some(Row {
+                session,
+                pid: None,
+                started: entry.time,
+                profile,
+                workspace,
+            });
+        }
+    }
+    None
+}
+
+fn print_table(rows: Vec<Row>) {
+    let mut table = vec![HEADER.map(str::to_owned).to_vec()];
+    for row in rows {
+        let state = match row.pid {
+            Some(_) => "running",
+            None => "ended",
+        };
+        table.push(vec![
+            row.session,
+            state.to_owned(),
+            row.started,
+            row.profile,
+            row.workspace,
+        ]);
+    }
+    printer::table(&table);
 }

@@ -1,15 +1,19 @@
 //! `doberman log fingerprint`. The value comes from stdin, since other users can see arguments.
 
 use std::io::{self, BufRead, IsTerminal, Read};
+use std::path::Path;
 
 use doberman_host::Dirs;
-use doberman_log::{Event, Key};
+use doberman_log::{Entry, Event, Key, Reader};
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
+use serde_json::json;
 
-use super::{Exit, entries, wording};
+use super::{Exit, row};
 use crate::printer;
 
+const USAGE: &str = "give the value on stdin, as in `printenv API_KEY | doberman log fingerprint`";
 const MAX_VALUE_BYTES: usize = 1 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,50 +26,41 @@ pub struct Args {
 }
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
-#[diagnostic(help("give the value on stdin, as in `printenv API_KEY | doberman log fingerprint`"))]
 enum Error {
     // The argument is not repeated: it may be the value itself.
     #[error("there is no such session or log")]
+    #[diagnostic(help("{USAGE}"))]
     NoLog,
     #[error("cannot read the value")]
+    #[diagnostic(help("{USAGE}"))]
     Read(#[from] io::Error),
     #[error("the value is empty, or longer than {MAX_VALUE_BYTES} bytes")]
+    #[diagnostic(help("{USAGE}"))]
     Length,
+    #[error("this log was written under another key")]
+    #[diagnostic(help("run this as the user, and on the machine, that ran the session"))]
+    OtherKey,
 }
 
 pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
-    let path = super::locate(args.log.as_deref(), dirs)
-        .ok()
-        .filter(|path| path.is_file())
-        .ok_or(Error::NoLog)?;
+    let path = match super::locate(args.log.as_deref(), dirs) {
+        Ok(path) if path.is_file() => path,
+        _ => return Err(Error::NoLog.into()),
+    };
     let key = Key::load(&dirs.key())?;
     let fingerprint = key.fingerprint(&read_value()?);
-    let mut events = Vec::new();
-    for entry in entries(&path)? {
-        let entry = entry?;
-        match &entry.event {
-            Event::Open { key: id, .. } if id != key.id() => {
-                miette::bail!(
-                    help = "run this as the user, and on the machine, that ran the session",
-                    "this log was written under another key"
-                );
-            }
-            Event::Taint(taint) if taint.fingerprints.contains(&fingerprint) => events.push(entry),
-            Event::Egress(egress) if egress.fingerprint.as_ref() == Some(&fingerprint) => {
-                events.push(entry)
-            }
-            _ => {}
-        }
-    }
+    let events = events_with(&fingerprint, &path, &key)?;
     if args.json {
-        printer::json(
-            &serde_json::json!({ "fingerprint": fingerprint, "involved": !events.is_empty(), "events": events }),
-        );
+        printer::json(&json!({
+            "fingerprint": fingerprint,
+            "involved": !events.is_empty(),
+            "events": events,
+        }));
         return Ok(Exit::SUCCESS);
     }
     printer::data(fingerprint);
     for entry in &events {
-        printer::data(wording::row(entry));
+        row::print(entry);
     }
     if events.is_empty() {
         printer::note("no event of this session has that fingerprint");
@@ -73,28 +68,49 @@ pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
     Ok(Exit::SUCCESS)
 }
 
+fn events_with(fingerprint: &str, path: &Path, key: &Key) -> miette::Result<Vec<Entry>> {
+    let mut events = Vec::new();
+    for entry in Reader::open(path)?.entries() {
+        let entry = entry?;
+        let is_involved = match &entry.event {
+            Event::Open { key: id, .. } if id != key.id() => return Err(Error::OtherKey.into()),
+            Event::Taint(taint) => taint.fingerprints.iter().any(|one| one == fingerprint),
+            Event::Egress(egress) => egress.fingerprint.as_deref() == Some(fingerprint),
+            _ => false,
+        };
+        if is_involved {
+            events.push(entry);
+        }
+    }
+    Ok(events)
+}
+
+/// The value without the mark and the white space that an editor or `echo` puts around it.
 fn read_value() -> Result<Vec<u8>, Error> {
-    let (stdin, mut value) = (io::stdin(), Vec::new());
-    let mut bounded = stdin.lock().take(MAX_VALUE_BYTES as u64 + 1);
-    if stdin.is_terminal() {
-        let usual = tcgetattr(&stdin).map_err(io::Error::from)?;
-        let mut hidden = usual.clone();
-        hidden.local_flags.remove(LocalFlags::ECHO);
-        tcsetattr(&stdin, SetArg::TCSANOW, &hidden).map_err(io::Error::from)?;
-        printer::note("type the value and press Enter; it is not shown");
-        let read = bounded.read_until(b'\n', &mut value);
-        tcsetattr(&stdin, SetArg::TCSANOW, &usual).map_err(io::Error::from)?;
-        read?;
+    // The extra byte tells a value that fits from one that was cut.
+    let mut input = io::stdin().lock().take(MAX_VALUE_BYTES as u64 + 1);
+    let mut given = Vec::new();
+    if io::stdin().is_terminal() {
+        read_line_unseen(&mut input, &mut given)?;
     } else {
-        bounded.read_to_end(&mut value)?;
+        input.read_to_end(&mut given)?;
     }
-    let text = value
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(&value)
-        .trim_ascii();
-    if text.is_empty() || value.len() > MAX_VALUE_BYTES {
-        Err(Error::Length)
-    } else {
-        Ok(text.to_vec())
+    let unmarked = given.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&given);
+    let value = unmarked.trim_ascii();
+    if value.is_empty() || given.len() > MAX_VALUE_BYTES {
+        return Err(Error::Length);
     }
+    Ok(value.to_vec())
+}
+
+fn read_line_unseen(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<()> {
+    let terminal = io::stdin();
+    let usual = tcgetattr(&terminal)?;
+    let mut silent = usual.clone();
+    silent.local_flags.remove(LocalFlags::ECHO);
+    tcsetattr(&terminal, SetArg::TCSANOW, &silent)?;
+    printer::note("type the value and press Enter; it is not shown");
+    let read = input.read_until(b'\n', line);
+    tcsetattr(&terminal, SetArg::TCSANOW, &usual)?;
+    read.map(drop)
 }

@@ -1,302 +1,267 @@
 //! `doberman log --html`: one page with no script, which loads nothing.
 //!
-//! Foreign text reaches the page only through [`Text`], and only between tags.
+//! The template escapes every value. Only the style sheet, which is ours, goes in as it is.
 
-use std::fmt::{self, Display, Write};
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use doberman_host::{Dirs, one_line};
-use doberman_log::{Entry, Event, Key, Verdict, verify};
+use doberman_log::{
+    Egress, Entry, Event, Key, KeyError, Label, Reader, Verdict, Verification, command_line,
+    describe, process_tree, verify,
+};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::wording::{self, Line};
-use super::{Exit, entries, tree};
+use super::timeline::READS_SHOWN;
+use super::{Exit, row};
 use crate::printer;
 
-const STYLE: &str = include_str!("page.css");
+const TITLE: &str = "doberman session";
+const STYLE: PreEscaped<&str> = PreEscaped(include_str!("page.css"));
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// The most events of one label on a page, which keeps it within what browsers can show.
-const MAX_OF_A_KIND: u64 = 10_000;
-/// Longer runs of ordinary reads are folded.
-const READS_SHOWN: usize = 5;
-const MAX_INDENT: usize = 24;
-const MAX_DEEDS_SHOWN: usize = 8;
+const MAX_OF_A_LABEL: u64 = 10_000;
+/// Deeper processes are indented no further.
+const MAX_DEPTH: usize = 24;
+const INDENT_CHARACTERS: usize = 3;
+const MAX_ALERTS_SHOWN: usize = 8;
+/// What the head of the page counts.
+const COUNTED: [(Label, &str); 6] = [
+    (Label::Verdict(Verdict::Pass), "passed"),
+    (Label::Verdict(Verdict::Auth), "held"),
+    (Label::Verdict(Verdict::Block), "blocked"),
+    (Label::SecretRead, "secret opens"),
+    (Label::Exec, "commands"),
+    (Label::Read, "other reads"),
+];
 
 pub fn run(path: &Path, dirs: &Dirs) -> miette::Result<Exit> {
-    let mut page = Page::default();
-    for entry in entries(path)? {
+    let verification = match Key::load(&dirs.key()) {
+        Ok(key) => Ok(verify(path, &key)?),
+        Err(error) => Err(error),
+    };
+    let mut page = Page {
+        entries: Vec::new(),
+        counts: BTreeMap::new(),
+        verification,
+    };
+    for entry in Reader::open(path)?.entries() {
         page.add(entry?);
     }
-    page.integrity = match Key::load(&dirs.key()) {
-        Ok(key) => verify(path, &key).map(|found| {
-            (
-                super::verify::is_whole(&found),
-                super::verify::sentence(&found),
-            )
-        })?,
-        Err(error) => (false, format!("not verified: {error}")),
-    };
-    printer::bytes(page.to_string().as_bytes());
+    printer::bytes(page.render().into_string().as_bytes());
     Ok(Exit::SUCCESS)
 }
 
-#[derive(Default)]
 struct Page {
     entries: Vec<Entry>,
-    /// How many events of each label the log has.
-    counts: std::collections::BTreeMap<&'static str, u64>,
-    /// Whether the log is whole, and that in words.
-    integrity: (bool, String),
+    /// How many events of each label the log has, those that the page leaves out too.
+    counts: BTreeMap<Label, u64>,
+    /// Without a key, the page is still made.
+    verification: Result<Verification, KeyError>,
 }
 
 impl Page {
     fn add(&mut self, entry: Entry) {
-        let count = self.counts.entry(Line::of(&entry.event).label).or_default();
+        let count = self.counts.entry(Label::of(&entry.event)).or_default();
         *count += 1;
-        if *count <= MAX_OF_A_KIND {
+        if *count <= MAX_OF_A_LABEL {
             self.entries.push(entry);
         }
     }
 
-    fn header(&self, out: &mut impl Write) -> fmt::Result {
-        write!(out, "<h1>doberman session</h1><dl>")?;
-        for Entry { time, event, .. } in &self.entries {
-            let facts = match event {
-                Event::Start {
-                    session,
-                    profile,
-                    workspace,
-                    backend,
-                    argv,
-                } => vec![
-                    (
-                        "Session",
-                        format!("{session}, on {backend}, started {time}"),
-                    ),
-                    (
-                        "Command",
-                        if argv.is_empty() {
-                            "none given".to_owned()
-                        } else {
-                            wording::command(argv)
-                        },
-                    ),
-                    (
-                        "Workspace",
-                        format!("{workspace}, under the profile {profile}"),
-                    ),
-                ],
-                Event::Exit { .. } => vec![("Exit", Line::of(event).text)],
-                _ => continue,
-            };
-            for (name, fact) in facts {
-                write!(out, "<dt>{name}<dd>{}", Text(fact))?;
+    fn render(&self) -> Markup {
+        html! {
+            (DOCTYPE)
+            html lang="en" {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (TITLE) }
+                style { (STYLE) }
+                h1 { (TITLE) }
+                (self.facts())
+                (self.totals())
+                h2 { "Refusals" }
+                (self.refusals())
+                h2 { "Processes" }
+                (self.processes())
+                h2 { "Timeline " small { "UTC" } }
+                (self.timeline())
             }
+            "\n"
         }
-        let (whole, sentence) = &self.integrity;
-        write!(
-            out,
-            "<dt>Log<dd class={}>{}</dl><ul class=counts>",
-            if *whole { "sound" } else { "unsound" },
-            Text(sentence)
-        )?;
-        for (label, name) in [
-            ("PASS", "passed"),
-            ("AUTH", "held"),
-            ("BLOCK", "blocked"),
-            ("SECRET", "secret opens"),
-            ("exec", "commands"),
-            ("read", "other reads"),
-        ] {
-            write!(
-                out,
-                "<li class={}><b>{}</b>{name}",
-                class(label),
-                self.counts.get(label).unwrap_or(&0)
-            )?;
-        }
-        write!(out, "</ul>")?;
-        for (label, count) in self
-            .counts
-            .iter()
-            .filter(|(_, count)| **count > MAX_OF_A_KIND)
-        {
-            write!(
-                out,
-                "<p class=quiet>This page has the first {MAX_OF_A_KIND} of {count} {label} events."
-            )?;
-        }
-        Ok(())
     }
 
-    fn refusals(&self, out: &mut impl Write) -> fmt::Result {
-        write!(out, "<h2>Refusals</h2>")?;
-        if !self.counts.contains_key("AUTH") && !self.counts.contains_key("BLOCK") {
-            return write!(out, "<p class=quiet>Nothing was refused.");
-        }
-        for entry in self.entries.iter().filter(|entry| is_deed(&entry.event)) {
-            let Event::Egress(egress) = &entry.event else {
-                continue;
-            };
-            write!(
-                out,
-                "<div class=refusal>{} <code>{}</code> by {}",
-                Badge(entry),
-                Text(egress),
-                Text(&egress.process)
-            )?;
-            write!(
-                out,
-                "<p><code>{}</code>: {}",
-                egress.reason,
-                Text(egress.reason.meaning())
-            )?;
-            if let Some(detail) = &egress.detail {
-                write!(out, " ({})", Text(detail))?;
-            }
-            let cause = egress.cause.and_then(|seq| {
-                self.entries
-                    .binary_search_by_key(&seq, |entry| entry.seq)
-                    .ok()
-            });
-            if let Some(Entry { seq, event, .. }) = cause.map(|place| &self.entries[place]) {
-                let link = if egress.is_due_to_secret() {
-                    "Cause"
-                } else {
-                    "After"
-                };
-                write!(
-                    out,
-                    "<p>{link}: <a class=cause href=#e{seq}>#{seq} {}</a>",
-                    Text(Line::of(event).text)
-                )?;
-            }
-            if let Some(fingerprint) = &egress.fingerprint {
-                write!(out, "<p class=quiet><code>{}</code>", Text(fingerprint))?;
-            }
-            writeln!(out, "</div>")?;
-        }
-        Ok(())
-    }
-
-    fn processes(&self, out: &mut impl Write) -> fmt::Result {
-        write!(out, "<h2>Processes</h2><div class=tree>")?;
-        for tree::Node { exec, depth, deeds } in tree::grow(&self.entries, is_deed) {
-            let (indent, text) = (depth.min(MAX_INDENT) * 3, Line::of(&exec.event).text);
-            write!(
-                out,
-                "<div style=margin-left:{indent}ch><a href=#e{}>{}</a>",
-                exec.seq,
-                Text(text)
-            )?;
-            let refused = matches!(exec.event, Event::Exec { refused: true, .. }).then_some(exec);
-            for deed in refused.into_iter().chain(deeds).take(MAX_DEEDS_SHOWN) {
-                write!(out, " {}", Badge(deed))?;
-            }
-            writeln!(out, "</div>")?;
-        }
-        write!(out, "</div>")
-    }
-
-    fn timeline(&self, out: &mut impl Write) -> fmt::Result {
-        write!(
-            out,
-            "<h2>Timeline <small>UTC</small></h2><div class=timeline>"
-        )?;
-        let is_ordinary = |entry: &Entry| matches!(entry.event, Event::Read { secret: None, .. });
-        for run in self
-            .entries
-            .chunk_by(|one, next| is_ordinary(one) && is_ordinary(next))
-        {
-            let folded = run.len() > READS_SHOWN;
-            if folded {
-                write!(out, "<details><summary>{} reads</summary>", run.len())?;
-            }
-            for entry in run {
-                let (Line { text, cause, .. }, seq) = (Line::of(&entry.event), entry.seq);
-                write!(
-                    out,
-                    "<div id=e{seq}><i>#{seq}</i><i>{}</i>{}<span>{}",
-                    Text(wording::clock(entry)),
-                    Badge(entry),
-                    Text(text)
-                )?;
-                if let Some(cause) = cause {
-                    write!(out, " <a href=#e{cause}>#{cause}</a>")?;
+    fn facts(&self) -> Markup {
+        html! {
+            dl {
+                @for Entry { time, event, .. } in &self.entries {
+                    @if let Event::Start { session, profile, workspace, backend, argv, .. } = event {
+                        dt { "Session" }
+                        dd { (foreign(session)) ", on " (foreign(backend)) ", started " (foreign(time)) }
+                        dt { "Command" }
+                        dd { (foreign(command_line(argv))) }
+                        dt { "Workspace" }
+                        dd { (foreign(workspace)) ", under the profile " (foreign(profile)) }
+                    } @else if let Event::Exit { .. } = event {
+                        dt { "Exit" }
+                        dd { (foreign(describe(event))) }
+                    }
                 }
-                writeln!(out, "</span></div>")?;
-            }
-            if folded {
-                write!(out, "</details>")?;
+                dt { "Log" }
+                @match &self.verification {
+                    Ok(found) if found.is_whole() => { dd class="sound" { (found) } }
+                    Ok(found) => { dd class="unsound" { (found) } }
+                    Err(error) => { dd class="unsound" { "not verified: " (foreign(error)) } }
+                }
             }
         }
-        write!(out, "</div>")
+    }
+
+    fn totals(&self) -> Markup {
+        html! {
+            ul class="counts" {
+                @for (label, name) in COUNTED {
+                    li class=(colour(label)) { b { (self.counts.get(&label).unwrap_or(&0)) } (name) }
+                }
+            }
+            @for (label, count) in &self.counts {
+                @if *count > MAX_OF_A_LABEL {
+                    p class="quiet" {
+                        "This page has the first " (MAX_OF_A_LABEL) " of " (count) " " (label) " events."
+                    }
+                }
+            }
+        }
+    }
+
+    fn refusals(&self) -> Markup {
+        html! {
+            @if !self.counts.keys().any(|label| label.is_refusal()) {
+                p class="quiet" { "Nothing was refused." }
+            }
+            @for entry in &self.entries {
+                @if let Event::Egress(egress) = &entry.event {
+                    @if egress.verdict != Verdict::Pass { (self.refusal(entry, egress)) }
+                }
+            }
+        }
+    }
+
+    fn refusal(&self, entry: &Entry, egress: &Egress) -> Markup {
+        let cause = egress.cause.and_then(|seq| self.entry(seq));
+        html! {
+            div class="refusal" {
+                (badge(entry)) " " code { (foreign(egress)) } " by " (foreign(&egress.process))
+                p {
+                    code { (egress.reason) } ": " (egress.reason.meaning())
+                    @if let Some(detail) = &egress.detail { " (" (foreign(detail)) ")" }
+                }
+                @if let Some(cause) = cause {
+                    p {
+                        @if egress.is_due_to_secret() { "Cause: " } @else { "After: " }
+                        a class="cause" href=(link_to(cause.seq)) {
+                            "#" (cause.seq) " " (foreign(describe(&cause.event)))
+                        }
+                    }
+                }
+                @if let Some(fingerprint) = &egress.fingerprint {
+                    p class="quiet" { code { (foreign(fingerprint)) } }
+                }
+            }
+            "\n"
+        }
+    }
+
+    fn entry(&self, seq: u64) -> Option<&Entry> {
+        let place = self.entries.binary_search_by_key(&seq, |entry| entry.seq);
+        self.entries.get(place.ok()?)
+    }
+
+    fn processes(&self) -> Markup {
+        html! {
+            div class="tree" {
+                @for node in process_tree(&self.entries) {
+                    @let indent = node.depth.min(MAX_DEPTH) * INDENT_CHARACTERS;
+                    div style={ "margin-left:" (indent) "ch" } {
+                        a href=(link_to(node.exec.seq)) { (foreign(describe(&node.exec.event))) }
+                        @for alert in node.alerts.iter().take(MAX_ALERTS_SHOWN) { " " (badge(alert)) }
+                    }
+                    "\n"
+                }
+            }
+        }
+    }
+
+    fn timeline(&self) -> Markup {
+        let is_read = |entry: &Entry| Label::of(&entry.event) == Label::Read;
+        let runs = self
+            .entries
+            .chunk_by(|one, next| is_read(one) && is_read(next));
+        html! {
+            div class="timeline" {
+                @for run in runs {
+                    @if run.len() > READS_SHOWN {
+                        details { summary { (run.len()) " reads" } (rows(run)) }
+                    } @else {
+                        (rows(run))
+                    }
+                }
+            }
+        }
     }
 }
 
-impl Display for Page {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "<!doctype html><html lang=en><meta charset=utf-8>")?;
-        writeln!(
-            out,
-            r#"<meta http-equiv=Content-Security-Policy content="default-src 'none'; style-src 'unsafe-inline'">"#
-        )?;
-        writeln!(
-            out,
-            r#"<meta name=viewport content="width=device-width, initial-scale=1">"#
-        )?;
-        writeln!(out, "<title>doberman session</title><style>{STYLE}</style>")?;
-        self.header(out)?;
-        self.refusals(out)?;
-        self.processes(out)?;
-        self.timeline(out)?;
-        writeln!(out, "</html>")
-    }
-}
-
-/// A secret read or a refusal.
-fn is_deed(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::Read {
-            secret: Some(_),
-            ..
+fn rows(entries: &[Entry]) -> Markup {
+    html! {
+        @for entry in entries {
+            div id=(row_id(entry.seq)) {
+                i { "#" (entry.seq) }
+                i { (foreign(row::time_of_day(entry))) }
+                (badge(entry))
+                span {
+                    (foreign(describe(&entry.event)))
+                    @if let Some(cause) = entry.event.cause() {
+                        " " a href=(link_to(cause)) { "#" (cause) }
+                    }
+                }
+            }
+            "\n"
         }
-    ) || matches!(event, Event::Egress(egress) if egress.verdict != Verdict::Pass)
-}
-
-fn class(label: &str) -> &'static str {
-    match label {
-        "PASS" => "pass",
-        "AUTH" | "ANSWER" | "LOST" => "auth",
-        "BLOCK" | "REFUSED" | "FAILED" | "FULL" | "KILLED" => "block",
-        "SECRET" | "TAINT" => "secret",
-        _ => "plain",
     }
 }
 
 /// An event's label, linked to its row.
-struct Badge<'a>(&'a Entry);
+fn badge(entry: &Entry) -> Markup {
+    let label = Label::of(&entry.event);
+    html! { a class={ "badge " (colour(label)) } href=(link_to(entry.seq)) { (label) } }
+}
 
-impl Display for Badge<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let label = Line::of(&self.0.event).label;
-        write!(
-            out,
-            r#"<a class="badge {}" href=#e{}>{label}</a>"#,
-            class(label),
-            self.0.seq
-        )
+/// The style sheet's class for a label.
+fn colour(label: Label) -> &'static str {
+    match label {
+        Label::Verdict(Verdict::Pass) => "pass",
+        Label::Verdict(Verdict::Auth) | Label::Answer | Label::Lost => "auth",
+        Label::Verdict(Verdict::Block)
+        | Label::RefusedExec
+        | Label::CleanupFailed
+        | Label::Full
+        | Label::Killed => "block",
+        Label::SecretRead | Label::Taint => "secret",
+        _ => "plain",
     }
 }
 
-/// Foreign text that stays text, and whose writing direction stays its own.
-struct Text<T>(T);
+fn row_id(seq: u64) -> String {
+    format!("e{seq}")
+}
 
-impl<T: Display> Display for Text<T> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = one_line(&self.0)
-            .replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;");
-        write!(out, "<bdi dir=ltr>{text}</bdi>")
-    }
+fn link_to(seq: u64) -> String {
+    format!("#{}", row_id(seq))
+}
+
+/// Text from the log, with its control characters made visible and its writing direction kept to itself.
+fn foreign(text: impl Display) -> Markup {
+    html! { bdi dir="ltr" { (one_line(text)) } }
 }

@@ -1,19 +1,19 @@
 //! A log as lines of text or JSON, also while it grows.
 
-use std::time::Duration;
+use std::os::fd::AsFd;
 
 use doberman_host::Dirs;
-use doberman_log::{Event, Reader};
+use doberman_log::{Entry, Event, Label, Reader};
 use miette::IntoDiagnostic;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use serde_json::value::RawValue;
 
-use super::{Exit, wording};
+use super::{Exit, row};
 use crate::printer;
 
 /// A build reads files by the thousand. Of each run of reads, this many are shown.
-const READS_SHOWN: u64 = 5;
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+pub const READS_SHOWN: usize = 5;
+const FOLLOW_INTERVAL_MS: u16 = 100;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -33,55 +33,73 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
-    let mut log = Reader::open(&super::locate(args.log.as_deref(), dirs)?)?;
-    let (mut reads, mut closed) = (0, false);
-    loop {
+    let path = super::locate(args.log.as_deref(), dirs)?;
+    let mut log = Reader::open(&path)?;
+    let mut timeline = Timeline::default();
+    let mut is_closed = false;
+    let was_live = loop {
         // Asked first, so that what a dying session wrote last is still read.
-        let live = log.is_live();
+        let is_live = log.is_live();
         while let Some(entry) = log.next_entry()? {
-            closed = entry.event == Event::Close;
+            is_closed = entry.event == Event::Close;
             if args.json {
-                let line: &RawValue = serde_json::from_slice(log.line()).into_diagnostic()?;
-                printer::json(&line);
-                continue;
-            }
-            if matches!(entry.event, Event::Read { secret: None, .. }) && !args.all {
-                reads += 1;
+                print_json(log.line())?;
+            } else if args.all {
+                row::print(&entry);
             } else {
-                end_run(&mut reads);
-            }
-            if reads <= READS_SHOWN {
-                printer::data(wording::row(&entry));
+                timeline.print(&entry);
             }
         }
-        if !(args.follow && live) || closed || wait_or_see_reader_leave() {
-            end_run(&mut reads);
-            if !closed && !live {
-                printer::warning("this log has no end: it was cut off, or its session was killed");
-            }
-            return Ok(Exit::SUCCESS);
+        let awaits_more = args.follow && is_live && !is_closed;
+        if !awaits_more || stdout_closes_within_interval() {
+            break is_live;
         }
+    };
+    timeline.end_run_of_reads();
+    if !is_closed && !was_live {
+        printer::warning("this log has no end: it was cut off, or its session was killed");
+    }
+    Ok(Exit::SUCCESS)
+}
+
+/// Prints the line itself, so that the chain and the fields of later versions stay in it.
+fn print_json(line: &[u8]) -> miette::Result<()> {
+    let line: &RawValue = serde_json::from_slice(line).into_diagnostic()?;
+    printer::json(&line);
+    Ok(())
+}
+
+/// Rows in which long runs of ordinary reads are folded.
+#[derive(Default)]
+struct Timeline {
+    reads_in_run: usize,
+}
+
+impl Timeline {
+    fn print(&mut self, entry: &Entry) {
+        if Label::of(&entry.event) == Label::Read {
+            self.reads_in_run += 1;
+        } else {
+            self.end_run_of_reads();
+        }
+        if self.reads_in_run <= READS_SHOWN {
+            row::print(entry);
+        }
+    }
+
+    fn end_run_of_reads(&mut self) {
+        let hidden = self.reads_in_run.saturating_sub(READS_SHOWN);
+        if hidden > 0 {
+            row::print_remark(&format!("and {hidden} more (--all lists them)"));
+        }
+        self.reads_in_run = 0;
     }
 }
 
-fn end_run(reads: &mut u64) {
-    if let hidden @ 1.. = std::mem::take(reads).saturating_sub(READS_SHOWN) {
-        printer::data(format_args!(
-            "{:31}and {hidden} more (--all lists them)",
-            ""
-        ));
-    }
-}
-
-/// Sleeps for a moment. True if stdout was closed, as `grep -m1` does when it has its line.
-fn wait_or_see_reader_leave() -> bool {
+/// Waits for a moment. A reader such as `grep -m1` closes our stdout when it has its line.
+fn stdout_closes_within_interval() -> bool {
     let stdout = std::io::stdout();
-    let mut watched = [PollFd::new(
-        std::os::fd::AsFd::as_fd(&stdout),
-        PollFlags::empty(),
-    )];
-    poll(
-        &mut watched,
-        PollTimeout::try_from(FOLLOW_INTERVAL).unwrap_or(PollTimeout::MAX),
-    ) == Ok(1)
+    // A hang-up is reported without being asked for.
+    let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+    poll(&mut watched, FOLLOW_INTERVAL_MS).is_ok_and(|ready| ready > 0)
 }

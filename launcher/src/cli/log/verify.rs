@@ -1,7 +1,7 @@
 //! `doberman log verify`.
 
 use doberman_host::Dirs;
-use doberman_log::{Integrity, Key, Verification, verify};
+use doberman_log::{Key, verify};
 
 use super::Exit;
 use crate::printer;
@@ -18,51 +18,16 @@ pub struct Args {
 
 pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
     let path = super::locate(args.log.as_deref(), dirs)?;
-    let found = verify(&path, &Key::load(&dirs.key())?)?;
+    let key = Key::load(&dirs.key())?;
+    let verification = verify(&path, &key)?;
     if args.json {
-        printer::json(&found);
+        printer::json(&verification);
     } else {
-        printer::data(sentence(&found));
+        printer::data(&verification);
     }
-    Ok(if is_whole(&found) {
-        Exit::SUCCESS
+    if verification.is_whole() {
+        Ok(Exit::SUCCESS)
     } else {
-        Exit::NEGATIVE
-    })
-}
-
-pub fn is_whole(found: &Verification) -> bool {
-    matches!(found.integrity, Integrity::Intact | Integrity::Recovered)
-}
-
-pub fn sentence(
-    Verification {
-        integrity,
-        events,
-        chain,
-        ..
-    }: &Verification,
-) -> String {
-    match integrity {
-        Integrity::Intact => format!("intact: {events} events, chain {chain}"),
-        Integrity::Recovered => {
-            format!(
-                "recovered: {events} events, chain {chain}; the session was killed, so its last events may be missing"
-            )
-        }
-        Integrity::Live => {
-            format!("live: {events} events are sound so far, and the session is still running")
-        }
-        Integrity::Unfinished => format!(
-            "unfinished: {events} events are sound, but the end is missing; it was cut off, or the session was \
-             killed and `doberman gc` has not closed it"
-        ),
-        Integrity::Altered { line } => {
-            format!("altered: line {line} was changed or added, or lines before it were removed")
-        }
-        Integrity::OtherKey => {
-            "other key: another user or machine wrote this log, or its first line was changed"
-                .to_owned()
-        }
+        Ok(Exit::NEGATIVE)
     }
 }

@@ -1,0 +1,148 @@
+//! Why one verdict fell as it did.
+//!
+//! A log may hold a million events, so it is read twice rather than kept: once to find the verdict, and
+//! once to gather what belongs to it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+
+use crate::error::LogError;
+use crate::event::{Egress, Entry, Event};
+use crate::reader::Reader;
+use crate::verdict::{Reason, Verdict};
+
+/// Which verdict to explain. Where several fit, it is the latest.
+#[derive(Clone, Copy, Debug)]
+pub enum Question<'name> {
+    /// A request that was held or blocked.
+    LatestRefusal,
+    /// The verdict with this `seq` or approval id.
+    Named(&'name str),
+}
+
+impl Question<'_> {
+    fn fits(self, seq: u64, egress: &Egress) -> bool {
+        match self {
+            Self::LatestRefusal => egress.verdict != Verdict::Pass,
+            Self::Named(name) => egress.id.as_deref() == Some(name) || seq.to_string() == name,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    /// The verdict's number in the log.
+    pub seq: u64,
+    pub egress: Egress,
+    /// The verdict, the read behind it, the commands that did both, and what came of it, in order.
+    pub story: Vec<Entry>,
+}
+
+/// Explains a verdict of the log at `path`; none if no verdict fits the question.
+pub fn explain(path: &Path, question: Question<'_>) -> Result<Option<Explanation>, LogError> {
+    let Some(mut explanation) = find_verdict(path, question)? else {
+        return Ok(None);
+    };
+    explanation.story = explanation.gather_story(path)?;
+    Ok(Some(explanation))
+}
+
+fn find_verdict(path: &Path, question: Question<'_>) -> Result<Option<Explanation>, LogError> {
+    let mut latest = None;
+    for entry in Reader::open(path)?.entries() {
+        let Entry { seq, event, .. } = entry?;
+        if let Event::Egress(egress) = event
+            && question.fits(seq, &egress)
+        {
+            let story = Vec::new();
+            latest = Some(Explanation { seq, egress, story });
+        }
+    }
+    Ok(latest)
+}
+
+impl Explanation {
+    /// What the user can do about the verdict, if anything.
+    pub fn advice(&self) -> Option<String> {
+        if let Some(id) = &self.egress.id {
+            return Some(format!(
+                "while the session runs, `doberman approve {id}` lets this host and method pass"
+            ));
+        }
+        let advice = match self.egress.reason {
+            Reason::NotInProfile => {
+                "to allow it, add a rule to the profile and start a new session"
+            }
+            Reason::SecretEgress => {
+                "no approval lets it out; `doberman log fingerprint` tells which value it was"
+            }
+            Reason::PrivateAddress => {
+                "to reach a private address, pin it with the rule's `address`"
+            }
+            _ => return None,
+        };
+        Some(advice.to_owned())
+    }
+
+    fn gather_story(&self, path: &Path) -> Result<Vec<Entry>, LogError> {
+        let mut story = Story::default();
+        for entry in Reader::open(path)?.entries() {
+            let entry = entry?;
+            if let Event::Exec { pid, .. } = entry.event {
+                story.note_exec(pid, entry);
+            } else if self.is_about(&entry) {
+                story.add_with_its_exec(entry);
+            }
+        }
+        Ok(story.entries.into_values().collect())
+    }
+
+    /// Whether an event is the verdict, led to it, or followed from it.
+    fn is_about(&self, entry: &Entry) -> bool {
+        let egress = &self.egress;
+        let is_verdict = entry.seq == self.seq;
+        let led_to_it = egress.cause == Some(entry.seq) || egress.overturns == Some(entry.seq);
+        if is_verdict || led_to_it {
+            return true;
+        }
+        match &entry.event {
+            Event::Taint(taint) => taint.cause.is_some() && taint.cause == egress.cause,
+            Event::Answer {
+                host, port, method, ..
+            } => *host == egress.host && *port == egress.port && *method == egress.method,
+            Event::Egress(later) => later.overturns == Some(self.seq),
+            Event::Failure { request, .. } => *request == self.seq,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Story {
+    /// By `seq`.
+    entries: BTreeMap<u64, Entry>,
+    /// By pid.
+    latest_execs: HashMap<u32, Entry>,
+    /// Execs are reported in batches, so one may be logged after what its process did.
+    pids_without_exec: HashSet<u32>,
+}
+
+impl Story {
+    fn note_exec(&mut self, pid: u32, exec: Entry) {
+        if self.pids_without_exec.remove(&pid) {
+            self.entries.insert(exec.seq, exec.clone());
+        }
+        self.latest_execs.insert(pid, exec);
+    }
+
+    fn add_with_its_exec(&mut self, entry: Entry) {
+        if let Some(pid) = entry.event.actor() {
+            if let Some(exec) = self.latest_execs.get(&pid) {
+                self.entries.insert(exec.seq, exec.clone());
+            } else {
+                self.pids_without_exec.insert(pid);
+            }
+        }
+        self.entries.insert(entry.seq, entry);
+    }
+}
