@@ -16,6 +16,7 @@ mod manual;
 mod network;
 mod outputs;
 mod profiles;
+mod release;
 mod run;
 mod shipping;
 mod snapshots;
