@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use doberman_host::Directory;
+
 use super::xattr::Attributes;
 use super::{BLOCK, Error};
 
@@ -54,6 +56,12 @@ pub enum Content {
         path: PathBuf,
         size: u64,
     },
+    /// A regular file beneath a held directory, which must still have this size.
+    Beneath {
+        directory: Arc<Directory>,
+        name: PathBuf,
+        size: u64,
+    },
     Bytes(Vec<u8>),
     /// Part of an open file.
     Range {
@@ -73,6 +81,7 @@ impl Content {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::Host { size, .. }
+            | Self::Beneath { size, .. }
             | Self::Range { size, .. }
             | Self::Hole(size)
             | Self::Later(size) => *size,

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use doberman_host::Directory;
 use nix::fcntl::OFlag;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
@@ -189,7 +190,11 @@ impl Tree {
         for entry in numbered {
             match self.kind(entry.node) {
                 Kind::File(Content::Bytes(bytes)) => disk.fill(entry.node, 0, bytes)?,
-                Kind::File(content @ (Content::Host { .. } | Content::Range { .. })) => {
+                Kind::File(
+                    content @ (Content::Host { .. }
+                    | Content::Beneath { .. }
+                    | Content::Range { .. }),
+                ) => {
                     copies.push((entry.node, content));
                 }
                 _ => {}
@@ -204,6 +209,14 @@ impl Tree {
             |buffer, (node, content)| match content {
                 Content::Host { path, size } => {
                     disk.copy(*node, &open_unchanged(path, *size)?, 0, path, buffer)
+                }
+                Content::Beneath {
+                    directory,
+                    name,
+                    size,
+                } => {
+                    let file = open_beneath(directory, name, *size)?;
+                    disk.copy(*node, &file, 0, &directory.path().join(name), buffer)
                 }
                 Content::Range { file, offset, .. } => {
                     disk.copy(*node, file, *offset, Path::new("an archive"), buffer)
@@ -298,6 +311,20 @@ fn open_unchanged(path: &Path, size: u64) -> Result<File, Error> {
     let metadata = file.metadata().map_err(failed)?;
     if !metadata.is_file() || metadata.len() != size {
         return Err(Error::Changed { path: path.into() });
+    }
+    Ok(file)
+}
+
+/// Opens a file, unless something else has taken its place or that of a directory above it.
+fn open_beneath(directory: &Directory, name: &Path, size: u64) -> Result<File, Error> {
+    let path = || directory.path().join(name);
+    let failed = |source| Error::Source {
+        path: path(),
+        source,
+    };
+    let file = directory.open_file(name).map_err(failed)?;
+    if file.metadata().map_err(failed)?.len() != size {
+        return Err(Error::Changed { path: path() });
     }
     Ok(file)
 }
