@@ -10,8 +10,18 @@ use crate::printer;
 pub struct Args {
     canaries: PathBuf,
     port: u16,
+    thread: i32,
 }
 
-pub fn run(Args { canaries, port }: Args) {
-    printer::json(&probe::attempt(&Targets { canaries, port }));
+pub fn run(args: Args) {
+    let targets = Targets {
+        canaries: args.canaries,
+        port: args.port,
+        thread: args.thread,
+    };
+    // Whoever started the probe takes anything but its findings for a failure.
+    match probe::attempt(&targets) {
+        Ok(findings) => printer::json(&findings),
+        Err(error) => printer::warning(error),
+    }
 }

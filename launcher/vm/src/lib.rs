@@ -28,7 +28,7 @@ use self::firecracker::Firecracker;
 use self::qemu::Qemu;
 pub use self::snapshot::snapshot;
 pub use self::vmm::{Backend, Kind, Vmm};
-use crate::jail::{Access, Bounds, Jail, Needs};
+use crate::jail::{Access, Jail, Needs, ResourceLimits};
 
 const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
 pub const AGENT_SHA256: &str = env!("DOBERMAN_AGENT_SHA256");
@@ -188,7 +188,7 @@ impl Vm {
         let mut jail = Jail::new(
             directory.to_owned(),
             needs,
-            Bounds {
+            ResourceLimits {
                 address_space,
                 file_size: largest_file,
             },

@@ -1,158 +1,110 @@
-//! The steps by which a forked child enters the jail. Nothing in [`Entry::enter`] may allocate.
+//! The steps by which a forked child enters the jail. Nothing here may allocate or take a lock.
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
-use nix::sys::stat::{Mode, SFlag, makedev, mknod};
-use nix::sys::{prctl, stat};
-use nix::unistd::{self, Gid, Pid, Uid};
+use nix::unistd::{self, Pid};
+use seccompiler::BpfProgram;
 
-use super::syscalls::Filters;
-use super::{Bounds, Needs};
+use super::ResourceLimits;
+use super::kicks::KickFilter;
+use super::syscalls::{self, Allowlist};
+use super::user::JailUser;
 use crate::sys;
 
-/// Above the ranges that distributions give to users, services and containers.
-const FIRST_STRANGER: u32 = 0x7800_0000;
-const NOBODY: u32 = 65534;
-const OPEN_FILES: u64 = 1024;
+/// Far more than a VMM's disks, sockets and events.
+const MAX_OPEN_FILES: u64 = 1024;
 
-/// Who the VMM is when the launcher is root: a user that owns nothing else.
-#[derive(Clone, Copy, Debug)]
-pub struct Stranger {
-    pub id: u32,
-    kvm: KvmAccess,
+/// All that the child needs, prepared before the fork.
+pub struct Confinement {
+    /// None if the launcher is an ordinary user, whom the VMM then remains.
+    pub user: Option<JailUser>,
+    pub limits: ResourceLimits,
+    /// The descriptors that the VMM inherits.
+    pub inherited: Vec<OwnedFd>,
+    pub landlock_ruleset: OwnedFd,
+    pub template_filter: Option<BpfProgram>,
+    pub kick_filter: Option<KickFilter>,
+    pub allowlist: Allowlist,
+    pub launcher: Pid,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum KvmAccess {
-    Given,
-    Group(u32),
-    /// Only root may open the host's node, so the VMM gets a `/dev` of its own.
-    OwnNode(u64),
-}
-
-impl Stranger {
-    pub fn if_root(needs: Needs) -> Option<Self> {
-        if !Uid::effective().is_root() {
-            return None;
-        }
-        // A container's user namespace has only the low ids.
-        let every_id = std::fs::read_to_string("/proc/self/uid_map")
-            .map_or(true, |map| map.contains("4294967295"));
-        let id = if every_id {
-            FIRST_STRANGER + std::process::id()
-        } else {
-            NOBODY
-        };
-        let kvm = match std::fs::metadata("/dev/kvm") {
-            Ok(node) if needs == Needs::Kvm && node.mode() & 0o006 != 0o006 => {
-                let by_group = node.mode() & 0o060 == 0o060 && node.gid() != 0;
-                if by_group {
-                    KvmAccess::Group(node.gid())
-                } else {
-                    KvmAccess::OwnNode(node.rdev())
-                }
-            }
-            _ => KvmAccess::Given,
-        };
-        Some(Self { id, kvm })
-    }
-}
-
-pub struct Entry {
-    pub stranger: Option<Stranger>,
-    pub bounds: Bounds,
-    pub kept: Vec<OwnedFd>,
-    pub ruleset: OwnedFd,
-    pub filters: Filters,
-    pub supervisor: Pid,
-}
-
-impl Entry {
-    pub fn enter(&mut self) -> io::Result<()> {
+impl sys::AfterFork for Confinement {
+    fn run(&mut self) -> io::Result<()> {
+        // It leaves the user's terminal, and the process group that gets the terminal's signals.
         unistd::setsid()?;
-        let namespaces =
-            CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
-        // Namespaces are a second fence; many hosts allow none.
-        if let Some(stranger) = self.stranger {
-            let _ = unshare(namespaces);
-            self.become_stranger(stranger)?;
-        } else {
-            let _ = unshare(namespaces | CloneFlags::CLONE_NEWUSER);
+        self.enter_namespaces();
+        if let Some(user) = self.user {
+            user.switch_to(&self.landlock_ruleset)?;
         }
-        // A change of user clears this, so it comes after.
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
-        if unistd::getppid() != self.supervisor {
-            return Err(io::ErrorKind::NotConnected.into());
-        }
-        doberman_host::close_all_on_exec()?;
-        for descriptor in &self.kept {
-            fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        }
-        for (resource, bound) in [
-            (Resource::RLIMIT_AS, self.bounds.address_space),
-            (Resource::RLIMIT_FSIZE, self.bounds.file_size),
-            (Resource::RLIMIT_NOFILE, OPEN_FILES),
-            // A core dump would hold the guest's memory.
-            (Resource::RLIMIT_CORE, 0),
-        ] {
-            let bound = bound.min(nix::sys::resource::getrlimit(resource)?.1);
-            setrlimit(resource, bound, bound)?;
-        }
+        // A change of user undoes this, so it comes after.
+        self.die_with_launcher()?;
+        self.keep_only_inherited_descriptors()?;
+        self.limit_resources()?;
+        // No set-user-id program gives anything back. Landlock and seccomp both require this.
         prctl::set_no_new_privs()?;
-        sys::enter_landlock(&self.ruleset)?;
-        self.filters.apply()
+        sys::enter_landlock(&self.landlock_ruleset)?;
+        // Last, since they forbid most of the calls above.
+        self.install_filters()
     }
+}
 
-    fn become_stranger(&self, stranger: Stranger) -> io::Result<()> {
-        let (user, group) = (Uid::from_raw(stranger.id), Gid::from_raw(stranger.id));
-        let mut groups = None;
-        match stranger.kvm {
-            KvmAccess::Given => {}
-            KvmAccess::Group(kvm) => groups = Some(Gid::from_raw(kvm)),
-            KvmAccess::OwnNode(device) => self.make_own_dev(device)?,
+impl Confinement {
+    /// Namespaces are a second fence. Many hosts allow none, so a failure is no error.
+    fn enter_namespaces(&self) {
+        let mut namespaces =
+            CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+        if self.user.is_none() {
+            // An ordinary user may make the others only inside this one.
+            namespaces |= CloneFlags::CLONE_NEWUSER;
         }
-        unistd::setgroups(groups.as_slice())?;
-        unistd::setresgid(group, group, group)?;
-        Ok(unistd::setresuid(user, user, user)?)
+        let _ = unshare(namespaces);
     }
 
-    fn make_own_dev(&self, kvm: u64) -> io::Result<()> {
-        unshare(CloneFlags::CLONE_NEWNS)?;
-        mount(
-            None::<&str>,
-            "/",
-            None::<&str>,
-            MsFlags::MS_REC | MsFlags::MS_SLAVE,
-            None::<&str>,
-        )?;
-        mount(
-            Some("dev"),
-            "/dev",
-            Some("tmpfs"),
-            MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC,
-            Some("mode=755"),
-        )?;
-        stat::umask(Mode::empty());
-        for (path, device) in [
-            (c"/dev/kvm", kvm),
-            (c"/dev/null", makedev(1, 3)),
-            (c"/dev/urandom", makedev(1, 9)),
-        ] {
-            mknod(
-                path,
-                SFlag::S_IFCHR,
-                Mode::from_bits_truncate(0o666),
-                device,
-            )?;
-            sys::allow_device(&self.ruleset, path)?;
+    fn die_with_launcher(&self) -> io::Result<()> {
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        // Had the launcher died before that call, no signal would ever come.
+        if unistd::getppid() != self.launcher {
+            return Err(io::ErrorKind::NotConnected.into());
         }
         Ok(())
     }
+
+    fn keep_only_inherited_descriptors(&self) -> io::Result<()> {
+        doberman_host::close_all_on_exec()?;
+        for descriptor in &self.inherited {
+            fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        }
+        Ok(())
+    }
+
+    fn limit_resources(&self) -> io::Result<()> {
+        lower_limit(Resource::RLIMIT_AS, self.limits.address_space)?;
+        lower_limit(Resource::RLIMIT_FSIZE, self.limits.file_size)?;
+        lower_limit(Resource::RLIMIT_NOFILE, MAX_OPEN_FILES)?;
+        // A core dump would hold the guest's memory.
+        lower_limit(Resource::RLIMIT_CORE, 0)
+    }
+
+    fn install_filters(&mut self) -> io::Result<()> {
+        if let Some(filter) = &self.template_filter {
+            syscalls::install(filter)?;
+        }
+        if let Some(filter) = &self.kick_filter {
+            filter.install()?;
+        }
+        self.allowlist.install()
+    }
+}
+
+/// Sets the hard limit too, so that the VMM cannot raise it again. A lower one stays.
+fn lower_limit(resource: Resource, wanted: u64) -> io::Result<()> {
+    let (_soft, hard) = getrlimit(resource)?;
+    let limit = wanted.min(hard);
+    Ok(setrlimit(resource, limit, limit)?)
 }

@@ -5,8 +5,8 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access as _, AccessFs, AccessNet, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    Scope, path_beneath_rules,
+    ABI, Access as _, AccessFs, AccessNet, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
 
 use super::{Access, Error, Needs};
@@ -39,41 +39,47 @@ pub fn ruleset(
 ) -> Result<OwnedFd, Error> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
     let write = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate;
-    let prefix = program
-        .parent()
-        .and_then(Path::parent)
-        .filter(|_| needs == Needs::Emulation);
-    let installed: Vec<PathBuf> = prefix
-        .iter()
-        .flat_map(|prefix| INSTALLED.map(|part| prefix.join(part)))
-        .collect();
+    let run = AccessFs::ReadFile | AccessFs::Execute;
 
-    let mut ruleset = Ruleset::default()
-        // Device ioctls stay unhandled: the only device that has any is `/dev/kvm`.
-        .handle_access(AccessFs::from_all(ABI_USED) & !AccessFs::IoctlDev)?
-        .handle_access(AccessNet::from_all(ABI_USED))?
-        .scope(Scope::from_all(ABI_USED))?
-        .create()?
-        .add_rules(path_beneath_rules(LIBRARIES, read | AccessFs::Execute))?
-        .add_rules(path_beneath_rules(
-            [program],
-            AccessFs::ReadFile | AccessFs::Execute,
-        ))?
-        .add_rules(path_beneath_rules(installed, read))?
-        .add_rules(path_beneath_rules(FACTS, read))?
-        .add_rules(path_beneath_rules(["/dev/null"], write))?;
-    if needs == Needs::Kvm {
-        ruleset = ruleset
-            .add_rules(path_beneath_rules(["/dev/kvm"], write))?
-            .add_rules(path_beneath_rules([directory], AccessFs::MakeSock))?;
+    let mut ruleset = forbid_everything()?;
+    ruleset = ruleset.add_rules(path_beneath_rules([program], run))?;
+    ruleset = ruleset.add_rules(path_beneath_rules(LIBRARIES, read | run))?;
+    ruleset = ruleset.add_rules(path_beneath_rules(FACTS, read))?;
+    ruleset = ruleset.add_rules(path_beneath_rules(["/dev/null"], write))?;
+    match needs {
+        Needs::Emulation => {
+            ruleset = ruleset.add_rules(path_beneath_rules(installed_with(program), read))?;
+        }
+        Needs::Kvm => {
+            ruleset = ruleset.add_rules(path_beneath_rules(["/dev/kvm"], write))?;
+            ruleset = ruleset.add_rules(path_beneath_rules([directory], AccessFs::MakeSock))?;
+        }
     }
     for (file, access) in granted {
-        let access = if *access == Access::Write {
-            write
-        } else {
-            AccessFs::ReadFile.into()
+        let rights = match access {
+            Access::Read => AccessFs::ReadFile.into(),
+            Access::Write => write,
         };
-        ruleset = ruleset.add_rule(PathBeneath::new(file, access))?;
+        ruleset = ruleset.add_rule(PathBeneath::new(file, rights))?;
     }
+    // On a kernel without Landlock, all of the above succeeds and makes no ruleset.
     Option::<OwnedFd>::from(ruleset).ok_or(Error::NoLandlock)
+}
+
+fn forbid_everything() -> Result<RulesetCreated, RulesetError> {
+    // The system call filter decides which requests reach a device.
+    let files = AccessFs::from_all(ABI_USED) & !AccessFs::IoctlDev;
+    Ruleset::default()
+        .handle_access(files)?
+        .handle_access(AccessNet::from_all(ABI_USED))?
+        .scope(Scope::from_all(ABI_USED))?
+        .create()
+}
+
+/// The libraries and firmware of a program in `PREFIX/bin`.
+fn installed_with(program: &Path) -> Vec<PathBuf> {
+    let Some(prefix) = program.parent().and_then(Path::parent) else {
+        return Vec::new();
+    };
+    INSTALLED.map(|part| prefix.join(part)).into()
 }
