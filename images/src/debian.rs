@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use doberman_host::Programs;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use crate::store::BlobWriter;
+use crate::store::{BlobWriter, Draft};
 use crate::{Error, Store};
 
 /// The guest agent is tested against this release's kernel, so `stable` is not followed by name.
@@ -57,68 +58,27 @@ impl Store {
         packages: &[&str],
     ) -> Result<BlobWriter, Error> {
         if !Path::new(KEYRING).exists() {
-            return Err(Error::NoBootstrap {
-                missing: "debian-archive-keyring",
-                what: what.into(),
-            });
+            return Err(not_installed("debian-archive-keyring", what));
         }
+        let mmdebstrap = self.host_command("mmdebstrap", what)?;
+        let mmdebstrap_path = mmdebstrap.get_program().to_owned();
         self.note(format!(
             "building {what} from Debian {SUITE}, which takes a minute or more"
         ));
-        // Both files may hold logins, which a command line would show to every user.
-        let settings = self.draft()?;
-        settings.write("apt.conf", host_options().as_bytes())?;
-        let sources = sources(&output(
-            "apt-get",
-            &["indextargets", "--format", "$(LABEL) $(REPO_URI)"],
-        ));
-        settings.write("sources", sources.as_bytes())?;
-        let run = |mut command: Command| {
-            command.args([
-                "--architectures=amd64",
-                "--format=tar",
-                "--keyring",
-                KEYRING,
-            ]);
-            command
-                .arg("--aptopt")
-                .arg(settings.file("apt.conf"))
-                .arg("--include")
-                .arg(packages.join(","));
-            // A second `-` reads sources from stdin; without it mmdebstrap uses its default mirror.
-            command.args([SUITE, "-"]).stdin(Stdio::null());
-            if !sources.is_empty() {
-                let path = settings.file("sources");
-                command
-                    .arg("-")
-                    .stdin(File::open(&path).map_err(Error::file("read", &path))?);
-            }
-            self.run_bootstrap(what, command.current_dir("/"))
-        };
+        let settings = AptSettings::of_host(self)?;
 
-        let mut command = Command::new("mmdebstrap");
-        // Left to choose, it would try fakechroot, which fails unless the host has the same glibc.
-        command.arg(if nix::unistd::geteuid().is_root() {
-            "--mode=root"
-        } else {
-            "--mode=unshare"
-        });
-        match variant {
-            Variant::Extract => command.arg("--variant=extract"),
-            _ => command
-                .args(["--variant=apt", "--customize-hook", FORGET_HOST])
-                .args(SLIM),
-        };
-        match run(command) {
-            Err(Error::Bootstrap {
-                hint: NEEDS_NAMESPACES,
-                ..
-            }) if variant != Variant::Install => {}
-            result => return result,
+        let mut command = in_chroot(mmdebstrap, variant);
+        settings.complete(&mut command, packages)?;
+        let built = self.run_bootstrap(what, command);
+        let lacks_namespaces =
+            matches!(&built, Err(Error::Bootstrap { hint, .. }) if *hint == NEEDS_NAMESPACES);
+        if !lacks_namespaces || variant == Variant::Install {
+            return built;
         }
 
-        let mut command = Command::new("fakeroot");
-        command.args(["mmdebstrap", "--mode=chrootless", "--variant=extract"]);
+        let mut command = self.host_command("fakeroot", what)?;
+        command.arg(mmdebstrap_path);
+        command.args(["--mode=chrootless", "--variant=extract"]);
         if variant == Variant::InstallOrUnpack {
             self.note(format!(
                 "{what} is only unpacked, so apt will not work in it; {NEEDS_NAMESPACES}"
@@ -126,43 +86,31 @@ impl Store {
             command.args(["--include=?essential", "--include=mawk"]);
             command.args(["--extract-hook", STAND_IN, "--extract-hook", FORGET_HOST]);
         }
-        run(command)
+        settings.complete(&mut command, packages)?;
+        self.run_bootstrap(what, command)
     }
 
-    fn run_bootstrap(&self, what: &str, command: &mut Command) -> Result<BlobWriter, Error> {
+    /// Neither it nor the apt and dpkg tools that it starts come from the workspace.
+    fn host_command(&self, program: &'static str, what: &str) -> Result<Command, Error> {
+        let command = self.programs().command(program);
+        command.map_err(|_| not_installed(program, what))
+    }
+
+    fn run_bootstrap(&self, what: &str, mut command: Command) -> Result<BlobWriter, Error> {
         let failed = Error::file("run", Path::new("mmdebstrap"));
         let mut archive = self.blob_writer()?;
-        let mut child = match command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-        {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let missing = if command.get_program() == "fakeroot" {
-                    "fakeroot"
-                } else {
-                    "mmdebstrap"
-                };
-                return Err(Error::NoBootstrap {
-                    missing,
-                    what: what.into(),
-                });
-            }
-            child => child.map_err(&failed)?,
-        };
-        let (stdout, stderr) = child
-            .stdout
-            .take()
-            .zip(child.stderr.take())
-            .expect("both are piped");
+        tracing::debug!(program = ?command.get_program(), what, "bootstrapping");
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(&failed)?;
+        let stdout = child.stdout.take().expect("it is piped");
+        let stderr = child.stderr.take().expect("it is piped");
         let (copied, log) = std::thread::scope(|scope| {
             let log = scope.spawn(|| self.follow(what, stderr));
-            (
-                archive.copy(stdout, &ProgressBar::hidden(), &failed),
-                log.join().unwrap_or_default(),
-            )
+            let copied = archive.copy(stdout, &ProgressBar::hidden(), &failed);
+            (copied, log.join().unwrap_or_default())
         });
         let status = child.wait().map_err(&failed)?;
+        tracing::debug!(%status, what, "the bootstrap has ended");
         copied?;
         if !status.success() {
             return Err(Error::Bootstrap {
@@ -199,6 +147,72 @@ impl Store {
     }
 }
 
+fn not_installed(missing: &'static str, what: &str) -> Error {
+    Error::NoBootstrap {
+        missing,
+        what: what.into(),
+    }
+}
+
+fn in_chroot(mut mmdebstrap: Command, variant: Variant) -> Command {
+    // Left to choose, it would try fakechroot, which fails unless the host has the same glibc.
+    if nix::unistd::geteuid().is_root() {
+        mmdebstrap.arg("--mode=root");
+    } else {
+        mmdebstrap.arg("--mode=unshare");
+    }
+    if variant == Variant::Extract {
+        mmdebstrap.arg("--variant=extract");
+    } else {
+        mmdebstrap.args(["--variant=apt", "--customize-hook", FORGET_HOST]);
+        mmdebstrap.args(SLIM);
+    }
+    mmdebstrap
+}
+
+/// How the host's apt reaches Debian. This may hold logins, which a command line would show to every
+/// user, so it is passed in files.
+struct AptSettings {
+    files: Draft,
+    has_mirror: bool,
+}
+
+impl AptSettings {
+    const OPTIONS: &str = "apt.conf";
+    const SOURCES: &str = "sources";
+
+    fn of_host(store: &Store) -> Result<Self, Error> {
+        let files = store.draft()?;
+        files.write(Self::OPTIONS, host_options(store.programs()).as_bytes())?;
+        let question = ["indextargets", "--format", "$(LABEL) $(REPO_URI)"];
+        let sources = sources(&output(store.programs(), "apt-get", &question));
+        files.write(Self::SOURCES, sources.as_bytes())?;
+        Ok(Self {
+            files,
+            has_mirror: !sources.is_empty(),
+        })
+    }
+
+    /// Adds mmdebstrap's last arguments, and its stdin.
+    fn complete(&self, command: &mut Command, packages: &[&str]) -> Result<(), Error> {
+        command.args(["--architectures=amd64", "--format=tar"]);
+        command.args(["--keyring", KEYRING]);
+        command.arg("--aptopt").arg(self.files.file(Self::OPTIONS));
+        command.arg("--include").arg(packages.join(","));
+        // The archive goes to stdout.
+        command.args([SUITE, "-"]);
+        if !self.has_mirror {
+            // mmdebstrap then uses its default mirror.
+            command.stdin(Stdio::null());
+            return Ok(());
+        }
+        let path = self.files.file(Self::SOURCES);
+        let sources = File::open(&path).map_err(Error::file("read", &path))?;
+        command.arg("-").stdin(sources);
+        Ok(())
+    }
+}
+
 /// apt sources for the Debian mirrors among the host's own, from lines of `LABEL URI`.
 fn sources(targets: &str) -> String {
     let mirror = |wanted| {
@@ -219,8 +233,9 @@ fn sources(targets: &str) -> String {
 }
 
 /// What the host's apt needs to reach its mirrors: proxies, certificates and logins.
-fn host_options() -> String {
+fn host_options(programs: &Programs) -> String {
     let dump = output(
+        programs,
         "apt-config",
         &[
             "dump",
@@ -236,14 +251,15 @@ fn host_options() -> String {
 }
 
 /// A program's output; none if the host lacks it.
-fn output(program: &str, arguments: &[&str]) -> String {
-    let output = Command::new(program)
-        .args(arguments)
-        .stdin(Stdio::null())
-        .output();
-    output
-        .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
-        .unwrap_or_default()
+fn output(programs: &Programs, program: &str, arguments: &[&str]) -> String {
+    let Ok(mut command) = programs.command(program) else {
+        return String::new();
+    };
+    tracing::debug!(program, "asking the host's apt");
+    match command.args(arguments).stdin(Stdio::null()).output() {
+        Ok(output) => String::from_utf8_lossy(&output.stdout).into_owned(),
+        Err(_) => String::new(),
+    }
 }
 
 fn without_logins(line: &str) -> String {

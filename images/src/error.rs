@@ -116,6 +116,11 @@ pub enum Error {
         "make one with `docker save -o FILE IMAGE` or `skopeo copy SOURCE oci:DIRECTORY:TAG`"
     ))]
     NotAnImage { path: PathBuf },
+    #[error("{name:?} in {path:?} is a link, or lies behind one")]
+    #[diagnostic(help(
+        "a link could lead to any of your files, so none in a layout is followed; if you trust these, import a copy made with `cp -rL`"
+    ))]
+    LinkInLayout { path: PathBuf, name: PathBuf },
     #[error("cannot tell which image in {path:?} to import")]
     #[diagnostic(help("choose one with --tag; its tags are {tags:?}"))]
     WhichImage { path: PathBuf, tags: Vec<String> },
@@ -133,6 +138,9 @@ pub enum Error {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Disk(#[from] disk::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Path(#[from] doberman_host::PathError),
 }
 
 impl Error {

@@ -1,8 +1,10 @@
 //! OCI and Docker images: their documents, where they come from, and how their layers add up.
 
 mod archive;
+mod files;
 mod flatten;
 mod layout;
+mod login;
 mod manifest;
 mod packing;
 mod registry;

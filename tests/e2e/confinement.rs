@@ -1,10 +1,12 @@
 //! What a workload and a VMM cannot do, and what the log is told.
 
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 
-use crate::harness::{BINARY, Ran, User, backend, random};
+use crate::harness::{BINARY, Ran, User, backend, random, write};
 
 /// The smallest machine that runs the probes quickly.
 const SMALL: &str =
@@ -179,4 +181,74 @@ fn an_ordinary_user_gets_the_same_jail_and_a_working_vm() {
         doberman(&["run", "--backend", "qemu", "repo", "--", "id", "-u"]).stdout,
         "10001\n"
     );
+}
+
+/// Writes a shell script, and returns the path of the mark that it leaves if it is ever started.
+pub fn plant(user: &User, name: &str, script: &str) -> PathBuf {
+    let program = user.path(name);
+    let mark = user.path(format!("ran-{}", name.replace('/', "-")));
+    write(&program, format!("#!/bin/sh\n: >{mark:?}\n{script}\n"));
+    fs::set_permissions(program, fs::Permissions::from_mode(0o755)).unwrap();
+    mark
+}
+
+/// `PATH`, with these of the user's folders in front.
+pub fn path_with(user: &User, folders: &[&str]) -> OsString {
+    let usual = std::env::var_os("PATH").unwrap();
+    let first = folders.iter().map(|folder| user.path(folder));
+    std::env::join_paths(first.chain(std::env::split_paths(&usual))).unwrap()
+}
+
+#[test]
+fn a_qemu_in_the_workspace_is_never_started() {
+    let user = User::new();
+    let mark = plant(&user, "repo/bin/qemu-system-x86_64", "");
+    let run = |path: OsString| {
+        let mut command = user.command(["run", "--backend", "qemu", "repo", "--", "true"]);
+        Ran::of(command.env("PATH", path))
+    };
+    run(path_with(&user, &["repo/bin"])).success();
+
+    fs::create_dir(user.path("linked")).unwrap();
+    std::os::unix::fs::symlink(
+        "../repo/bin/qemu-system-x86_64",
+        user.path("linked/qemu-system-x86_64"),
+    )
+    .unwrap();
+    run(user.path("linked").into()).refuses("is not installed");
+    assert!(!mark.exists());
+}
+
+#[test]
+fn doctor_counts_no_program_of_the_repository_that_it_is_run_in() {
+    let user = User::new();
+    user.git(&["init", "-q"]);
+    for name in ["qemu-system-x86_64", "mmdebstrap", "git", "firecracker"] {
+        plant(&user, &format!("repo/bin/{name}"), "");
+    }
+    plant(&user, "mine/firecracker", "");
+    let doctor = |firecracker: &str| {
+        let mut command = user.command(["doctor"]);
+        command.current_dir(user.workspace());
+        command.env("PATH", path_with(&user, &["repo/bin"]));
+        Ran::of(command.env("DOBERMAN_FIRECRACKER", firecracker)).stdout
+    };
+    let report = doctor("../mine/firecracker");
+    assert!(report.contains("mine/firecracker, from"), "{report}");
+    assert!(!report.contains("repo/bin"), "{report}");
+    let report = doctor("bin/firecracker");
+    assert!(report.contains("lies in the workspace"), "{report}");
+}
+
+#[test]
+fn core_a_firecracker_in_the_workspace_is_never_started() {
+    let user = User::new();
+    let mark = plant(&user, "repo/firecracker", "");
+    let mut command = user.command(["run", "--backend", "firecracker", "repo", "--", "true"]);
+    let ran = Ran::of(command.env("DOBERMAN_FIRECRACKER", "repo/firecracker"));
+    ran.refuses(match doberman_vm::host::kvm() {
+        Ok(()) => "lies in the workspace",
+        Err(_) => "Firecracker cannot run here",
+    });
+    assert!(!mark.exists());
 }

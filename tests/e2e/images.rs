@@ -1,6 +1,7 @@
 //! `doberman image`, against a real registry and images made by umoci and skopeo.
 
 mod guests;
+mod hostile;
 mod registry;
 
 use std::fs;

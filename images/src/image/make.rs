@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
+use doberman_host::Untrusted;
+
 use super::{BASE, Image};
 use crate::debian::Variant;
 use crate::oci::{self, Config, Descriptor, Manifest};
@@ -39,11 +41,12 @@ impl Store {
     pub fn import_image(
         &self,
         path: &Path,
+        untrusted: &Untrusted,
         tag: Option<&str>,
         name: Option<&str>,
     ) -> Result<Image, Error> {
         name.map(Image::check_name).transpose()?;
-        let (fetched, tag) = oci::import(self, path, tag)?;
+        let (fetched, tag) = oci::import(self, path, untrusted, tag)?;
         let file_name = path
             .file_name()
             .unwrap_or_default()

@@ -29,7 +29,7 @@ pub(crate) fn flatten(store: &Store, layers: &[Entry]) -> Result<Tree, Error> {
     let mut root = Root::default();
     for layer in layers {
         let what = format!("layer {}", layer.digest(BLOB)?);
-        let archive = plain_archive(store, &layer.file(BLOB), &what)?;
+        let archive = plain_archive(store, layer.open(BLOB)?, &what)?;
         root.fresh.clear();
         archive::read(&Arc::new(archive), |member| root.add(member))
             .map_err(|source| Error::malformed(what, source))?;

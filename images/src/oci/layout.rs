@@ -1,16 +1,18 @@
 //! Imports an image from an OCI layout, an archive of one, or the archive that `docker save` writes.
 
-use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Take};
-use std::path::{Component, Path, PathBuf};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
+use doberman_host::{Refusal, Untrusted};
 use serde::Deserialize;
 
+use super::files::Files;
 use super::manifest::{Choice, Document, Index, MAX_INDEX_DEPTH, check_document_size};
-use super::{Descriptor, Fetched, Manifest, packing, parse};
+use super::{Descriptor, Fetched, Manifest, parse};
 use crate::{Digest, Entry, Error, Store, network};
 
+const OCI_INDEX: &str = "index.json";
+const DOCKER_MANIFEST: &str = "manifest.json";
 const TAG_ANNOTATIONS: [&str; 2] = [
     "io.containerd.image.name",
     "org.opencontainers.image.ref.name",
@@ -20,35 +22,25 @@ const TAG_ANNOTATIONS: [&str; 2] = [
 pub(crate) fn import(
     store: &Store,
     path: &Path,
+    untrusted: &Untrusted,
     tag: Option<&str>,
 ) -> Result<(Fetched, Option<String>), Error> {
-    let mut layout = Layout {
-        store,
-        path,
-        archive: None,
-    };
-    if !path.is_dir() {
-        let file = packing::plain_archive(store, path, &path.to_string_lossy())?;
-        let members = members(&file);
-        let members = members.map_err(|_| Error::NotAnImage { path: path.into() })?;
-        layout.archive = Some((file, members));
-    }
-    if layout.open(Path::new("index.json")).is_ok() {
+    let files = Files::open(store, path, untrusted)?;
+    let is_archive = matches!(files, Files::Archive { .. });
+    let layout = Layout { store, path, files };
+    if layout.files.has(OCI_INDEX) {
         layout.oci(tag)
-    } else if layout.archive.is_some() && layout.open(Path::new("manifest.json")).is_ok() {
+    } else if is_archive && layout.files.has(DOCKER_MANIFEST) {
         layout.docker(tag)
     } else {
         Err(Error::NotAnImage { path: path.into() })
     }
 }
 
-/// The offset and size of each file in an archive.
-type Members = HashMap<PathBuf, (u64, u64)>;
-
 struct Layout<'a> {
     store: &'a Store,
     path: &'a Path,
-    archive: Option<(File, Members)>,
+    files: Files,
 }
 
 /// An image in the `manifest.json` of Docker before version 25.
@@ -68,7 +60,7 @@ impl Layout<'_> {
                 .filter_map(|key| choice.annotations.as_ref()?.get(*key).cloned())
                 .collect()
         };
-        let listed: Index = parse(&self.document(Path::new("index.json"))?, "index.json")?;
+        let listed: Index = parse(&self.document(Path::new(OCI_INDEX))?, OCI_INDEX)?;
         let index = Index {
             manifests: self.select(listed.manifests, tags, tag)?,
         };
@@ -104,7 +96,7 @@ impl Layout<'_> {
     fn docker(&self, tag: Option<&str>) -> Result<(Fetched, Option<String>), Error> {
         let tags = |saved: &Saved| saved.repo_tags.clone().unwrap_or_default();
         let images = self.select(
-            parse(&self.document(Path::new("manifest.json"))?, "manifest.json")?,
+            parse(&self.document(Path::new(DOCKER_MANIFEST))?, DOCKER_MANIFEST)?,
             tags,
             tag,
         )?;
@@ -169,7 +161,7 @@ impl Layout<'_> {
     }
 
     fn document(&self, name: &Path) -> Result<Vec<u8>, Error> {
-        let mut file = self.open(name).map_err(self.unreadable(name))?;
+        let mut file = self.files.read(name).map_err(self.unreadable(name))?;
         check_document_size(file.limit())?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)
@@ -178,7 +170,7 @@ impl Layout<'_> {
     }
 
     fn copy(&self, name: &Path, described: Option<&Descriptor>) -> Result<Entry, Error> {
-        let file = self.open(name).map_err(self.unreadable(name))?;
+        let file = self.files.read(name).map_err(self.unreadable(name))?;
         let mut writer = self.store.blob_writer()?;
         writer.limit(described.map_or(file.limit(), |blob| blob.size))?;
         let bar = network::bar("importing", file.limit());
@@ -189,61 +181,18 @@ impl Layout<'_> {
         writer.finish()
     }
 
-    /// In a directory, `name` is one of ours or made from a digest, so it stays inside.
-    fn open(&self, name: &Path) -> io::Result<Take<File>> {
-        let Some((archive, members)) = &self.archive else {
-            let path = self.path.join(name);
-            let metadata = path.metadata()?;
-            if !metadata.is_file() {
-                return Err(io::Error::other("it is not a regular file"));
-            }
-            return Ok(File::open(path)?.take(metadata.len()));
-        };
-        let (offset, size) = members.get(&normal(name)).ok_or(io::ErrorKind::NotFound)?;
-        let mut file = archive.try_clone()?;
-        file.seek(SeekFrom::Start(*offset))?;
-        Ok(file.take(*size))
-    }
-
     fn unreadable(&self, name: &Path) -> impl Fn(io::Error) -> Error {
         move |source| {
-            Error::malformed(
-                format!("{:?} in {}", name.to_string_lossy(), self.path.display()),
-                source,
-            )
-        }
-    }
-}
-
-fn members(archive: &File) -> io::Result<Members> {
-    let (mut members, mut links) = (Members::new(), Vec::new());
-    for member in tar::Archive::new(archive).entries_with_seek()? {
-        let member = member?;
-        let path = normal(&member.path()?);
-        match member.link_name()? {
-            // Docker stores a repeated layer as a link.
-            Some(target) if member.header().entry_type().is_symlink() => {
-                links.push((normal(&path.join("..").join(target)), path));
+            if Refusal::of(&source) == Some(Refusal::Link) {
+                tracing::debug!(?name, "refused a link in a layout");
+                return Error::LinkInLayout {
+                    path: self.path.into(),
+                    name: name.into(),
+                };
             }
-            Some(target) => links.push((normal(&target), path)),
-            None => drop(members.insert(path, (member.raw_file_position(), member.size()))),
+            Error::malformed(format!("{name:?} in {:?}", self.path), source)
         }
     }
-    for (target, path) in links {
-        members.extend(members.get(&target).map(|range| (path, *range)));
-    }
-    Ok(members)
-}
-
-fn normal(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut normal, part| {
-        match part {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => drop(normal.pop()),
-            _ => {}
-        }
-        normal
-    })
 }
 
 fn blob_path(digest: Digest) -> PathBuf {

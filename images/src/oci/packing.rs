@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use crate::{Error, Store, network};
 
@@ -34,19 +33,20 @@ impl Packing {
     }
 }
 
-/// The tar archive at `path`, in a nameless file of the store if it had to be decompressed.
-pub(super) fn plain_archive(store: &Store, path: &Path, what: &str) -> Result<File, Error> {
-    let file = File::open(path).map_err(Error::file("read", path))?;
-    let bar = network::bar(
-        "unpacking",
-        file.metadata().map_err(Error::file("read", path))?.len(),
-    );
-    let packed = BufReader::new(bar.wrap_read(&file));
+/// The tar archive in `file`; in a nameless file of the store if it had to be decompressed.
+pub(super) fn plain_archive(store: &Store, file: File, what: &str) -> Result<File, Error> {
     let malformed = |source| Error::malformed(what, source);
-    let plain: Box<dyn Read> = match Packing::of(&file) {
-        Packing::Plain => return Ok(file),
-        Packing::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
-        Packing::Zstd => Box::new(zstd::Decoder::with_buffer(packed).map_err(malformed)?),
+    let packing = Packing::of(&file);
+    if packing == Packing::Plain {
+        return Ok(file);
+    }
+    let size = file.metadata().map_err(malformed)?.len();
+    let bar = network::bar("unpacking", size);
+    let packed = BufReader::new(bar.wrap_read(&file));
+    let plain: Box<dyn Read> = if packing == Packing::Gzip {
+        Box::new(flate2::bufread::MultiGzDecoder::new(packed))
+    } else {
+        Box::new(zstd::Decoder::with_buffer(packed).map_err(malformed)?)
     };
     let mut writer = store.blob_writer()?;
     writer.copy(plain, &indicatif::ProgressBar::hidden(), malformed)?;

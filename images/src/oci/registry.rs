@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use docker_credential::DockerCredential;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use oci_client::client::{ClientConfig, ClientProtocol};
@@ -13,6 +12,7 @@ use oci_client::manifest::{
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 
+use super::login::stored_login;
 use super::manifest::{Document, MANIFEST_TYPE, MAX_INDEX_DEPTH, check_document_size};
 use super::{Config, Descriptor, Fetched, Manifest, parse};
 use crate::store::{BLOB, BLOBS};
@@ -27,12 +27,13 @@ const ACCEPTED: [&str; 4] = [
 const PARALLEL_LAYERS: usize = 3;
 
 pub(crate) fn pull(store: &Store, reference: &Reference) -> Result<Fetched, Error> {
+    let login = stored_login(reference, store.programs());
     network::block_on(async || {
-        let mut registry = Registry::new(store, reference, ClientProtocol::Https)?;
+        let mut registry = Registry::new(store, reference, &login, ClientProtocol::Https)?;
         let mut reached = registry.log_in().await;
         // Like Docker, take plain HTTP from this machine and from no other.
         if matches!(reached, Err(Error::Pull { .. })) && is_loopback(reference.registry()) {
-            registry = Registry::new(store, reference, ClientProtocol::Http)?;
+            registry = Registry::new(store, reference, &login, ClientProtocol::Http)?;
             reached = registry.log_in().await;
         }
         reached?;
@@ -44,13 +45,14 @@ struct Registry<'a> {
     store: &'a Store,
     reference: &'a Reference,
     client: Client,
-    login: RegistryAuth,
+    login: &'a RegistryAuth,
 }
 
 impl<'a> Registry<'a> {
     fn new(
         store: &'a Store,
         reference: &'a Reference,
+        login: &'a RegistryAuth,
         protocol: ClientProtocol,
     ) -> Result<Self, Error> {
         let client = Client::try_from(ClientConfig {
@@ -68,14 +70,14 @@ impl<'a> Registry<'a> {
             store,
             reference,
             client,
-            login: stored_login(reference),
+            login,
         })
     }
 
     async fn log_in(&self) -> Result<(), Error> {
         let token = self
             .client
-            .auth(self.reference, &self.login, RegistryOperation::Pull)
+            .auth(self.reference, self.login, RegistryOperation::Pull)
             .await;
         token.map(drop).map_err(|failure| self.explain(failure))
     }
@@ -105,7 +107,7 @@ impl<'a> Registry<'a> {
     async fn document(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
         let pulled = self
             .client
-            .pull_manifest_raw(reference, &self.login, &ACCEPTED)
+            .pull_manifest_raw(reference, self.login, &ACCEPTED)
             .await;
         let (bytes, _) = pulled.map_err(|failure| self.explain(failure))?;
         check_document_size(bytes.len() as u64)?;
@@ -204,7 +206,7 @@ impl<'a> Registry<'a> {
             ) => Error::UnknownImage { name },
             (Failure::AuthenticationFailure(_) | Failure::UnauthorizedError { .. }, _)
             | (_, Some(OciErrorCode::Denied | OciErrorCode::Unauthorized)) => {
-                let login = if self.login == RegistryAuth::Anonymous {
+                let login = if *self.login == RegistryAuth::Anonymous {
                     "access without a login"
                 } else {
                     "your login"
@@ -236,29 +238,6 @@ impl<'a> Registry<'a> {
                 },
             },
         }
-    }
-}
-
-/// What `docker login`, `podman login` or `skopeo login` stored, credential helpers included.
-fn stored_login(reference: &Reference) -> RegistryAuth {
-    // Docker files the default registry's login under the address of its first API.
-    let servers = [
-        reference.registry().to_owned(),
-        format!("https://{}/v1/", reference.resolve_registry()),
-    ];
-    let stored = servers.iter().find_map(|server| {
-        docker_credential::get_credential(server)
-            .or_else(|_| docker_credential::get_podman_credential(server))
-            .ok()
-    });
-    match stored {
-        Some(DockerCredential::UsernamePassword(user, password)) => {
-            RegistryAuth::Basic(user, password)
-        }
-        Some(DockerCredential::IdentityToken(token)) => {
-            RegistryAuth::Basic("<token>".into(), token)
-        }
-        None => RegistryAuth::Anonymous,
     }
 }
 

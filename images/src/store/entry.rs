@@ -46,6 +46,11 @@ impl Entry {
         self.seal.files.keys().map(String::as_str)
     }
 
+    pub(crate) fn open(&self, name: &str) -> Result<File, Error> {
+        let path = self.file(name);
+        File::open(&path).map_err(Error::file("read", &path))
+    }
+
     pub(crate) fn read(&self, name: &str) -> Result<Vec<u8>, Error> {
         let path = self.file(name);
         fs::read(&path).map_err(Error::file("read", &path))

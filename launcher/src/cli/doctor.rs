@@ -4,8 +4,9 @@ use doberman_host::{Dirs, Failure};
 use doberman_images::{BASE, Store};
 use doberman_session as session;
 use doberman_vm::jail::{self, Needs};
-use doberman_vm::{Vmm, host};
+use doberman_vm::{Kind, Vmm, host};
 use serde::Serialize;
+use serde_json::json;
 
 use super::Exit;
 use crate::printer;
@@ -56,88 +57,84 @@ impl Check {
     }
 }
 
+impl State {
+    fn if_absent(is_needed: bool) -> Self {
+        if is_needed {
+            Self::Missing
+        } else {
+            Self::Limited
+        }
+    }
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Limited => "limited",
+            Self::Missing => "MISSING",
+        }
+    }
+}
+
 pub fn run(args: &Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
-    let store = Store::open(&dirs.store(), crate::notices::printed())?;
-    let kvm = host::kvm();
-    let needed_if = |is_needed| {
-        if is_needed {
-            State::Missing
-        } else {
-            State::Limited
-        }
-    };
-    let (has_kvm, images) = (kvm.is_ok(), images(&store));
-    let has_images = images.is_ok();
-    let checks = [
-        Check::of(
-            "kvm",
-            State::Limited,
-            kvm.map(|()| "works".to_owned())
-                .map_err(|reason| Failure::of(&reason)),
-        ),
-        Check::of("firecracker", needed_if(has_kvm), firecracker(&store)),
-        Check::of(
-            "qemu",
-            needed_if(!has_kvm),
-            program(Vmm::installed_qemu(), "qemu-system-x86"),
-        ),
-        Check::of(
-            "jail",
-            State::Missing,
-            session::block_on(async { Ok(jail(has_kvm).await) })?,
-        ),
-        Check::of("images", State::Limited, images),
-        Check::of(
-            "mmdebstrap",
-            needed_if(!has_images),
-            program(host::find_program("mmdebstrap"), "mmdebstrap"),
-        ),
-        Check::of(
-            "git",
-            State::Limited,
-            program(host::find_program("git"), "git"),
-        ),
-        Check::of("disk", State::Limited, room(&dirs)),
-    ];
-    let is_ready = checks.iter().all(|check| check.state != State::Missing);
-    let backend = is_ready.then_some(if has_kvm { "firecracker" } else { "qemu" });
-    if args.json {
-        printer::json(
-            &serde_json::json!({ "ready": is_ready, "backend": backend, "checks": checks }),
-        );
+    let store = super::image::open_store(&dirs, &super::image::untrusted_here()?)?;
+    let kvm = host::kvm().map_err(|reason| Failure::of(&reason));
+    let kind = if kvm.is_ok() {
+        Kind::Firecracker
     } else {
-        let mut rows = Vec::new();
-        for check in &checks {
-            let state = match check.state {
-                State::Ok => "ok",
-                State::Limited => "limited",
-                State::Missing => "MISSING",
-            };
-            rows.push(vec![
-                check.name.to_owned(),
-                state.to_owned(),
-                check.detail.clone(),
-            ]);
-            rows.extend(
-                check
-                    .hint
-                    .iter()
-                    .map(|hint| vec![String::new(), String::new(), format!("hint: {hint}")]),
-            );
-        }
-        printer::table(&rows);
-        printer::data(match backend {
-            Some("qemu") => "\nSessions will run on QEMU, in software emulation.",
-            Some(_) => "\nSessions will run on Firecracker, with hardware isolation.",
-            None => "\nNo session can run until what is missing is fixed.",
-        });
+        Kind::Qemu
+    };
+    let checks = check_all(&dirs, &store, kvm)?;
+    let is_ready = checks.iter().all(|check| check.state != State::Missing);
+    let backend = is_ready.then_some(kind);
+    if args.json {
+        printer::json(&json!({ "ready": is_ready, "backend": backend, "checks": checks }));
+    } else {
+        print_table(&checks, backend);
     }
     Ok(if is_ready {
         Exit::SUCCESS
     } else {
         Exit::NEGATIVE
     })
+}
+
+fn check_all(dirs: &Dirs, store: &Store, kvm: Result<(), Failure>) -> miette::Result<Vec<Check>> {
+    let has_kvm = kvm.is_ok();
+    let programs = store.programs();
+    let qemu = program(Vmm::installed_qemu(programs), "qemu-system-x86");
+    let mmdebstrap = program(programs.find("mmdebstrap").ok(), "mmdebstrap");
+    let git = program(programs.find("git").ok(), "git");
+    let jail = session::block_on(async { Ok(jail(has_kvm).await) })?;
+    let images = images(store);
+    let has_images = images.is_ok();
+    Ok(vec![
+        Check::of("kvm", State::Limited, kvm.map(|()| "works".to_owned())),
+        Check::of("firecracker", State::if_absent(has_kvm), firecracker(store)),
+        Check::of("qemu", State::if_absent(!has_kvm), qemu),
+        Check::of("jail", State::Missing, jail),
+        Check::of("images", State::Limited, images),
+        Check::of("mmdebstrap", State::if_absent(!has_images), mmdebstrap),
+        Check::of("git", State::Limited, git),
+        Check::of("disk", State::Limited, room(dirs)),
+    ])
+}
+
+fn print_table(checks: &[Check], backend: Option<Kind>) {
+    let mut rows = Vec::new();
+    for check in checks {
+        let row = [check.name, check.state.label(), &check.detail];
+        rows.push(row.map(String::from).to_vec());
+        if let Some(hint) = &check.hint {
+            rows.push(vec![String::new(), String::new(), format!("hint: {hint}")]);
+        }
+    }
+    printer::table(&rows);
+    printer::data(match backend {
+        Some(Kind::Qemu) => "\nSessions will run on QEMU, in software emulation.",
+        Some(Kind::Firecracker) => "\nSessions will run on Firecracker, with hardware isolation.",
+        None => "\nNo session can run until what is missing is fixed.",
+    });
 }
 
 fn program(found: Option<std::path::PathBuf>, package: &str) -> Result<String, Failure> {
@@ -153,7 +150,9 @@ fn program(found: Option<std::path::PathBuf>, package: &str) -> Result<String, F
 }
 
 fn firecracker(store: &Store) -> Result<String, Failure> {
-    if let Some(given) = Vmm::given_firecracker().map_err(|error| Failure::of(&error))? {
+    if let Some(given) =
+        Vmm::given_firecracker(store.programs()).map_err(|error| Failure::of(&error))?
+    {
         return Ok(format!("{}, from DOBERMAN_FIRECRACKER", given.display()));
     }
     let pinned = store
@@ -181,13 +180,13 @@ fn images(store: &Store) -> Result<String, Failure> {
 }
 
 async fn jail(has_kvm: bool) -> Result<String, Failure> {
-    let findings = jail::probe::run(if has_kvm {
+    let needs = if has_kvm {
         Needs::Kvm
     } else {
         Needs::Emulation
-    })
-    .await
-    .map_err(|error| Failure::of(&error))?;
+    };
+    let findings = jail::probe::run(needs).await;
+    let findings = findings.map_err(|error| Failure::of(&error))?;
     match findings.iter().find(|(_, held)| !held) {
         None => Ok(format!("holds in all {} probes", findings.len())),
         Some((promise, _)) => Err(Failure::new(

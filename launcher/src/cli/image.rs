@@ -4,7 +4,7 @@ mod build;
 
 use std::path::PathBuf;
 
-use doberman_host::{Dirs, one_line};
+use doberman_host::{Dirs, PathError, Programs, Untrusted, one_line};
 use doberman_images::{BASE, Error, Listed, Origin, Store, Trim};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
@@ -60,8 +60,29 @@ enum Command {
     },
 }
 
+/// These commands take no workspace, but may be typed in a repository that has put itself on `PATH`.
+pub(super) fn untrusted_here() -> Result<Untrusted, PathError> {
+    let Ok(here) = std::env::current_dir() else {
+        return Ok(Untrusted::NOTHING);
+    };
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    let home = home.unwrap_or_else(|| "/".into());
+    // A repository at or above the home directory is the user's own.
+    let mut below_home = here.ancestors().take_while(|step| !home.starts_with(step));
+    if below_home.any(|step| step.join(".git").symlink_metadata().is_ok()) {
+        return Untrusted::around(&here);
+    }
+    Ok(Untrusted::NOTHING)
+}
+
+pub(super) fn open_store(dirs: &Dirs, untrusted: &Untrusted) -> Result<Store, Error> {
+    let store = Store::open(&dirs.store(), crate::notices::printed())?;
+    Ok(store.with_programs(Programs::outside(untrusted)))
+}
+
 pub fn run(args: Args) -> miette::Result<Exit> {
-    let store = Store::open(&Dirs::from_env()?.store(), crate::notices::printed())?;
+    let untrusted = untrusted_here()?;
+    let store = open_store(&Dirs::from_env()?, &untrusted)?;
     let is_list = matches!(args.command, Command::List);
     let is_new = matches!(
         args.command,
@@ -70,35 +91,18 @@ pub fn run(args: Args) -> miette::Result<Exit> {
     let images = match args.command {
         Command::Pull { reference } => vec![pull(&store, &reference)?],
         Command::Import { path, name, tag } => {
-            vec![
-                store.listed(
-                    &store
-                        .import_image(&path, tag.as_deref(), name.as_deref())?
-                        .name,
-                )?,
-            ]
+            let image = store.import_image(&path, &untrusted, tag.as_deref(), name.as_deref())?;
+            vec![store.listed(&image.name)?]
         }
         Command::Build(args) => vec![store.listed(&build::run(&store, &args)?)?],
         Command::List => store.list()?,
         Command::Update { names } => {
-            let updated = names
-                .iter()
-                .map(|name| update(&store, name))
-                .collect::<Result<_, _>>()?;
+            let updated = names.iter().map(|name| update(&store, name));
+            let updated = updated.collect::<Result<_, _>>()?;
             store.trim(Trim::NONE)?;
             updated
         }
-        Command::Rm { names } => {
-            // One wrong name removes nothing.
-            names
-                .iter()
-                .try_for_each(|name| store.listed(name).map(drop))?;
-            names
-                .iter()
-                .filter(|name| store.listed(name).is_ok())
-                .map(|name| store.unpin(name))
-                .collect::<Result<_, _>>()?
-        }
+        Command::Rm { names } => remove(&store, &names)?,
     };
     if args.json {
         printer::json(
@@ -152,6 +156,21 @@ fn update(store: &Store, name: &str) -> Result<Listed, Error> {
         None => {}
     }
     Ok(after)
+}
+
+fn remove(store: &Store, names: &[String]) -> Result<Vec<Listed>, Error> {
+    // One wrong name removes nothing.
+    for name in names {
+        store.listed(name)?;
+    }
+    let mut removed = Vec::new();
+    for name in names {
+        // An earlier name may have taken this one with it.
+        if store.listed(name).is_ok() {
+            removed.push(store.unpin(name)?);
+        }
+    }
+    Ok(removed)
 }
 
 fn list(images: &[Listed]) {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::sys;
@@ -76,17 +76,4 @@ pub fn counter_kilohertz() -> u128 {
     std::thread::sleep(Duration::from_millis(20));
     let (end, last) = reading();
     u128::from(last.wrapping_sub(first)) * 1_000_000 / (end - start).as_nanos()
-}
-
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH")?;
-    // A relative entry would find a program in the workspace.
-    let mut candidates = std::env::split_paths(&path).filter(|directory| directory.is_absolute());
-    candidates.find_map(|directory| {
-        directory
-            .join(name)
-            .canonicalize()
-            .ok()
-            .filter(|found| found.is_file())
-    })
 }

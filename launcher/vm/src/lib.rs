@@ -56,13 +56,18 @@ const VMM_ADDRESS_SPACE: u64 = 2 << 30;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
-    #[error("{} is not installed, and Firecracker cannot run here", qemu::PROGRAM)]
+    #[error(
+        "{} is not installed, and Firecracker cannot run here",
+        vmm::QEMU_PROGRAM
+    )]
     #[diagnostic(help(
         "install it with `sudo apt-get install qemu-system-x86`; see `doberman doctor`"
     ))]
     NoVmm(#[source] host::NoKvm),
-    #[error("{} is not installed", qemu::PROGRAM)]
-    #[diagnostic(help("install it with `sudo apt-get install qemu-system-x86`"))]
+    #[error("{} is not installed", vmm::QEMU_PROGRAM)]
+    #[diagnostic(help(
+        "install it with `sudo apt-get install qemu-system-x86`; one in the workspace is never used"
+    ))]
     NoQemu,
     #[error("Firecracker cannot run here")]
     NoKvm(
@@ -72,7 +77,7 @@ pub enum Error {
     ),
     #[error("DOBERMAN_FIRECRACKER names {}, which cannot be used", path.display())]
     #[diagnostic(help(
-        "give the path of a Firecracker binary, 1.12 or later, or unset it for the pinned release"
+        "give the path of a Firecracker binary, 1.12 or later and outside the workspace, or unset it for the pinned release"
     ))]
     NoFirecracker { path: PathBuf, source: io::Error },
     #[error("the profile asks for hardware isolation, but this run would be emulated")]

@@ -16,7 +16,6 @@ use tokio::net::UnixStream;
 use super::{DISKS, INITRD, KERNEL, MEMORY, Machine, Origin, STATE, host};
 use crate::jail::Jail;
 
-pub const PROGRAM: &str = "qemu-system-x86_64";
 /// The cache of translated code, in MiB.
 const TRANSLATION_CACHE: u32 = 256;
 const MAX_REPLY: u64 = 1 << 16;

@@ -1,15 +1,18 @@
 //! Which VMM a session gets.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
+use doberman_host::{ProgramError, Programs};
 use doberman_images::{Digest, Firecracker, Store};
 use doberman_profiles::Isolation;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, host, qemu};
+use super::{Error, host};
+
+pub const QEMU_PROGRAM: &str = "qemu-system-x86_64";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Backend {
@@ -55,6 +58,9 @@ pub struct Vmm {
     _lease: Option<Firecracker>,
 }
 
+/// What the store remembers of a VMM's binary: its digest and its version.
+type Identity = (Digest, String);
+
 impl Vmm {
     pub fn choose(backend: Backend, isolation: Isolation, store: &Store) -> Result<Self, Error> {
         let no_kvm = match (backend, host::kvm()) {
@@ -64,85 +70,52 @@ impl Vmm {
             (Backend::Auto, Err(reason)) => Some(reason),
         };
         if isolation == Isolation::Hardware {
+            tracing::debug!("refused emulation to a profile that asks for hardware");
             return Err(Error::Emulated);
         }
-        let program =
-            Self::installed_qemu().ok_or_else(|| no_kvm.map_or(Error::NoQemu, Error::NoVmm))?;
-        Self::identify(Kind::Qemu, program, None, store)
+        let Some(program) = Self::installed_qemu(store.programs()) else {
+            return Err(no_kvm.map_or(Error::NoQemu, Error::NoVmm));
+        };
+        Self::new(Kind::Qemu, program, None, store)
     }
 
-    pub fn installed_qemu() -> Option<PathBuf> {
-        host::find_program(qemu::PROGRAM)
+    /// Its real path, beside which its libraries and firmware are.
+    pub fn installed_qemu(programs: &Programs) -> Option<PathBuf> {
+        programs.find(QEMU_PROGRAM).ok()?.canonicalize().ok()
     }
 
-    /// The binary that the user has named in place of the pinned release.
-    pub fn given_firecracker() -> Result<Option<PathBuf>, Error> {
-        let given = std::env::var_os("DOBERMAN_FIRECRACKER")
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from);
-        given
-            .map(|path| {
-                path.canonicalize()
-                    .map_err(|source| Error::NoFirecracker { path, source })
-            })
-            .transpose()
+    /// The real path of the binary that the user has named in place of the pinned release.
+    pub fn given_firecracker(programs: &Programs) -> Result<Option<PathBuf>, Error> {
+        let given = std::env::var_os("DOBERMAN_FIRECRACKER").unwrap_or_default();
+        if given.is_empty() {
+            return Ok(None);
+        }
+        let path = PathBuf::from(given);
+        match trusted_program(&path, programs) {
+            Ok(program) => Ok(Some(program)),
+            Err(source) => {
+                tracing::debug!(?path, "refused DOBERMAN_FIRECRACKER");
+                Err(Error::NoFirecracker { path, source })
+            }
+        }
     }
 
     fn firecracker(store: &Store) -> Result<Self, Error> {
-        if let Some(program) = Self::given_firecracker()? {
-            return Self::identify(Kind::Firecracker, program, None, store);
+        if let Some(program) = Self::given_firecracker(store.programs())? {
+            return Self::new(Kind::Firecracker, program, None, store);
         }
         let pinned = store.firecracker()?;
-        Self::identify(Kind::Firecracker, pinned.path.clone(), Some(pinned), store)
+        Self::new(Kind::Firecracker, pinned.path.clone(), Some(pinned), store)
     }
 
-    /// Hashing and asking the program would slow every start, so the store remembers both until it changes.
-    fn identify(
+    fn new(
         kind: Kind,
         program: PathBuf,
         lease: Option<Firecracker>,
         store: &Store,
     ) -> Result<Self, Error> {
-        const FILE: &str = "identity";
-        let status = program.metadata()?;
-        let key = format!(
-            "{:?}",
-            (
-                &program,
-                status.ino(),
-                status.len(),
-                status.ctime(),
-                status.ctime_nsec()
-            )
-        );
-        let cache = store.cache("vmms");
-        let known = cache
-            .get(key.as_bytes())?
-            .and_then(|entry| serde_json::from_slice(&fs::read(entry.file(FILE)).ok()?).ok());
-        let (digest, version) = if let Some(known) = known {
-            known
-        } else {
-            let said = Command::new(&program)
-                .arg("--version")
-                .output()
-                .map(|output| output.stdout)
-                .unwrap_or_default();
-            let version = String::from_utf8_lossy(&said)
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .to_owned();
-            let (identity, draft) = (
-                (Digest::of(&fs::read(&program)?), version),
-                cache.draft(key.as_bytes())?,
-            );
-            draft.write(
-                FILE,
-                &serde_json::to_vec(&identity).map_err(std::io::Error::from)?,
-            )?;
-            draft.publish()?;
-            identity
-        };
+        let (digest, version) = identify(&program, store)?;
+        tracing::debug!(?program, ?version, "chose the VMM");
         Ok(Self {
             kind,
             program,
@@ -151,4 +124,55 @@ impl Vmm {
             _lease: lease,
         })
     }
+}
+
+/// `path` is a file's name even without a slash; it is never looked for on `PATH`.
+fn trusted_program(path: &Path, programs: &Programs) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(path)?;
+    match programs.find(&absolute.to_string_lossy()) {
+        Ok(found) => found.canonicalize(),
+        Err(ProgramError::Missing(_)) => Err(io::Error::other("no executable file is there")),
+        Err(refusal) => Err(io::Error::other(refusal)),
+    }
+}
+
+/// Hashing and asking the program would slow every start, so the store remembers both until it changes.
+fn identify(program: &Path, store: &Store) -> Result<Identity, Error> {
+    const FILE: &str = "identity";
+    let status = program.metadata()?;
+    let key = format!(
+        "({program:?}, {}, {}, {}, {})",
+        status.ino(),
+        status.len(),
+        status.ctime(),
+        status.ctime_nsec()
+    );
+    let cache = store.cache("vmms");
+    if let Some(entry) = cache.get(key.as_bytes())?
+        && let Ok(bytes) = fs::read(entry.file(FILE))
+        && let Ok(known) = serde_json::from_slice(&bytes)
+    {
+        return Ok(known);
+    }
+
+    let digest = Digest::of(&fs::read(program)?);
+    let identity = (digest, version(program, store.programs()));
+    let bytes = serde_json::to_vec(&identity).map_err(io::Error::from)?;
+    let draft = cache.draft(key.as_bytes())?;
+    draft.write(FILE, &bytes)?;
+    draft.publish()?;
+    Ok(identity)
+}
+
+/// Empty if the program does not say. As in the jail, no variable can make it load other code.
+fn version(program: &Path, programs: &Programs) -> String {
+    tracing::debug!(?program, "asking the VMM for its version");
+    let mut command = Command::new(program);
+    command.arg("--version").current_dir("/");
+    command.env_clear().env("PATH", programs.search_path());
+    let Ok(output) = command.output() else {
+        return String::new();
+    };
+    let said = String::from_utf8_lossy(&output.stdout);
+    said.lines().next().unwrap_or_default().to_owned()
 }
