@@ -16,6 +16,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_doberman");
+/// Beneath a data directory.
+const STORE: &str = "doberman/store/v1";
 
 pub struct User {
     root: TempDir,
@@ -156,19 +158,15 @@ impl User {
     /// The VMMs and watchdogs of this user's sessions.
     pub fn processes(&self) -> Vec<Pid> {
         let state = self.path("state");
-        let all = entries(Path::new("/proc")).into_iter();
-        let ours = all.filter(|process| {
+        let works_in_state = |process: &PathBuf| {
             fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(&state))
-        });
-        ours.filter_map(|process| {
-            process
-                .file_name()?
-                .to_str()?
-                .parse()
-                .ok()
-                .map(Pid::from_raw)
-        })
-        .collect()
+        };
+        entries(Path::new("/proc"))
+            .into_iter()
+            .filter(works_in_state)
+            .filter_map(|process| process.file_name()?.to_str()?.parse().ok())
+            .map(Pid::from_raw)
+            .collect()
     }
 
     /// The VMM of this user's one running session.
@@ -181,45 +179,38 @@ impl User {
 
     /// Copies the pinned kernel and `base` into a data directory that a test may damage.
     pub fn copy_store(&self, data: &Path) {
-        let shared = std::env::var_os("XDG_DATA_HOME").map_or_else(
-            || std::env::home_dir().unwrap().join(".local/share"),
-            Into::into,
-        );
-        let from = shared.join("doberman/store/v1");
-        let mut parts = Vec::new();
-        for file in entries(&from.join("pins")) {
-            let pin: Value =
-                serde_json::from_slice(&fs::read(&file).unwrap_or_default()).unwrap_or_default();
+        let shared = shared_data().join(STORE);
+        let copy = data.join(STORE);
+        fs::create_dir_all(&copy).unwrap();
+        let mut cp = self.program("cp");
+        cp.current_dir(&shared).args(["-a", "--parents"]);
+        for file in entries(&shared.join("pins")) {
+            // Another test may remove a pin of its own meanwhile.
+            let text = fs::read(&file).unwrap_or_default();
+            let pin: Value = serde_json::from_slice(&text).unwrap_or_default();
             if pin["name"] == "base" || pin["name"] == "kernel" {
-                let entry = |kept: &Value| {
-                    format!(
-                        "pinned/{}/{}",
-                        kept[0].as_str().unwrap(),
-                        &kept[1].as_str().unwrap()["sha256:".len()..]
-                    )
-                };
-                parts.extend(
-                    pin["keeps"]
-                        .as_array()
-                        .unwrap()
-                        .iter()
-                        .filter(|kept| kept[0] != "blobs")
-                        .map(entry),
-                );
-                parts.push(format!("pins/{}", file.file_name().unwrap().display()));
+                cp.arg(file.strip_prefix(&shared).unwrap());
+                cp.args(bootable_entries(&pin));
             }
         }
-        let store = data.join("doberman/store/v1");
-        fs::create_dir_all(&store).unwrap();
-        Ran::of(
-            self.program("cp")
-                .current_dir(from)
-                .args(["-a", "--parents"])
-                .args(parts)
-                .arg(store),
-        )
-        .success();
+        Ran::of(cp.arg(copy)).success();
     }
+}
+
+fn shared_data() -> PathBuf {
+    match std::env::var_os("XDG_DATA_HOME") {
+        Some(data) => data.into(),
+        None => std::env::home_dir().unwrap().join(".local/share"),
+    }
+}
+
+/// The folders of the store that a pin keeps, less the layers, which a run does not read.
+fn bootable_entries(pin: &Value) -> Vec<String> {
+    let kept: Vec<(String, String)> = serde_json::from_value(pin["keeps"].clone()).unwrap();
+    kept.iter()
+        .filter(|(kind, _)| kind != "blobs")
+        .map(|(kind, digest)| format!("pinned/{kind}/{}", digest.trim_start_matches("sha256:")))
+        .collect()
 }
 
 /// Starts the command with no signal ignored or blocked. It would inherit both: `nohup` ignores SIGHUP,
@@ -338,15 +329,11 @@ impl Ran {
     /// Asserts doberman's own failure: one error that holds `text`, and a hint.
     #[track_caller]
     pub fn refuses(self, text: &str) -> Self {
-        assert_eq!(
-            self.stderr
-                .lines()
-                .filter(|line| line.starts_with("error:"))
-                .count(),
-            1,
-            "{}",
-            self.stderr
-        );
+        let errors = self
+            .stderr
+            .lines()
+            .filter(|line| line.starts_with("error:"));
+        assert_eq!(errors.count(), 1, "{}", self.stderr);
         self.exits(125).says(text).says("hint:")
     }
 
@@ -414,11 +401,8 @@ impl Running {
     }
 
     pub fn signal(&self, signal: Signal) {
-        nix::sys::signal::kill(
-            nix::unistd::Pid::from_raw(self.child.id().cast_signed()),
-            signal,
-        )
-        .unwrap();
+        let pid = Pid::from_raw(self.child.id().cast_signed());
+        nix::sys::signal::kill(pid, signal).unwrap();
     }
 
     /// Closes stdin and waits for the end.

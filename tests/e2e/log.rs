@@ -27,7 +27,8 @@ fn story() -> Story {
     let path = user.path("state/doberman/sessions/20260101-000000-abcd/log.jsonl");
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     let key = Key::load_or_create(&user.path("state/doberman/key")).unwrap();
-    let (log, secret) = (Log::create(&path, &key).unwrap(), random(32));
+    let log = Log::create(&path, &key).unwrap();
+    let secret = random(32);
     let fingerprint = key.fingerprint(secret.as_bytes());
     let exec = |pid: u32, parent: u32, argv: &[&str]| json!({ "event": "exec", "argv": argv, "pid": pid, "parent": parent, "refused": false });
     let egress = |pid: u32, mut fields: serde_json::Value| {

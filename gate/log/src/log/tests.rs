@@ -16,10 +16,8 @@ struct Fixture {
 impl Fixture {
     fn new() -> (Self, Log) {
         let directory = tempfile::tempdir().unwrap();
-        let (path, key) = (
-            directory.path().join("log"),
-            Key::load_or_create(&directory.path().join("key")).unwrap(),
-        );
+        let path = directory.path().join("log");
+        let key = Key::load_or_create(&directory.path().join("key")).unwrap();
         let log = Log::create(&path, &key).unwrap();
         (
             Self {
@@ -187,10 +185,8 @@ fn a_flood_is_counted_and_pushes_out_no_verdict() {
 #[test]
 fn guest_text_is_scrubbed_and_bounded() {
     let (fixture, log) = Fixture::new();
-    let (known, unknown) = (
-        random::hex(16),
-        ["gh", "p_", "Zq", &random::hex(17)].concat(),
-    );
+    let known = random::hex(16);
+    let unknown = ["gh", "p_", "Zq", &random::hex(17)].concat();
     log.secrets().add([Secret::new("KEY", known.as_bytes())]);
     log.record(Event::read(format!("dir/{known}"), 2));
     log.record(exec(vec![

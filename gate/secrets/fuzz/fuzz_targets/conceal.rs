@@ -17,9 +17,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     ] {
         match INDEX.redact(&body) {
             Ok(Some(redacted)) => {
-                assert!(
-                    !holds_value(&redacted.body) && (is_json(&redacted.body) || !is_json(&body))
-                )
+                assert!(!holds_value(&redacted.body));
+                assert!(is_json(&redacted.body) || !is_json(&body));
             }
             Ok(None) => assert!(!holds_value(&body)),
             Err(_) => {}

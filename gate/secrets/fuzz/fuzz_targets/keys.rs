@@ -7,7 +7,8 @@ use doberman_secrets::{Index, Secret};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for start in [b"".as_slice(), b"openssh-key-v1\0"] {
-        let (label, body) = ("PRIVATE KEY-----", BASE64.encode(&[start, input].concat()));
+        let label = "PRIVATE KEY-----";
+        let body = BASE64.encode(&[start, input].concat());
         let secret = Secret::new(
             "KEY",
             format!("-----BEGIN {label}\n{body}\n-----END {label}").as_bytes(),
