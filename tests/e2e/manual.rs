@@ -1,20 +1,23 @@
-//! The manual's examples, run as they are written.
+//! The manual is true: its examples run as they are written, and the tests that it names exist.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
-use crate::harness::{Ran, User, in_repository, random, write};
+use crate::harness::{Ran, User, entries, in_repository, random, write};
 
 /// The shell example on a page that holds `text`.
 pub fn example(page: &str, text: &str) -> String {
-    let page = fs::read_to_string(in_repository(format!("docs/{page}.md"))).unwrap();
+    let page = read_page(page);
     let mut examples = page
         .split("```sh\n")
         .skip(1)
         .map(|rest| rest.split_once("```").unwrap().0);
-    examples
-        .find(|example| example.contains(text))
-        .unwrap()
-        .to_owned()
+    let example = examples.find(|example| example.contains(text));
+    example.unwrap().to_owned()
+}
+
+fn read_page(name: &str) -> String {
+    fs::read_to_string(in_repository(format!("docs/{name}.md"))).unwrap()
 }
 
 fn follow(user: &User, script: &str) -> Ran {
@@ -100,4 +103,83 @@ fn a_change_is_applied_only_after_a_yes_on_the_terminal() {
     assert_eq!(notes(), "broken\n");
     follow(&user, &on_terminal("y"));
     assert_eq!(notes(), "fixed\n");
+}
+
+/// Every test of the repository, as the parts of its file's path and then its function.
+fn all_tests() -> Vec<Vec<String>> {
+    let root = in_repository("");
+    let mut tests = Vec::new();
+    for file in rust_files(&root) {
+        let module = file.strip_prefix(&root).unwrap().with_extension("");
+        let module: Vec<String> = module
+            .iter()
+            .map(|part| part.display().to_string())
+            .collect();
+        for function in test_functions(&fs::read_to_string(&file).unwrap()) {
+            tests.push([module.clone(), vec![function]].concat());
+        }
+    }
+    tests
+}
+
+fn rust_files(directory: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for path in entries(directory) {
+        if path.extension() == Some("rs".as_ref()) {
+            files.push(path);
+        } else if !path.ends_with("target") && !path.ends_with(".git") {
+            files.extend(rust_files(&path));
+        }
+    }
+    files
+}
+
+fn test_functions(source: &str) -> Vec<String> {
+    let mut functions = Vec::new();
+    let mut is_marked = false;
+    for line in source.lines().map(str::trim) {
+        is_marked |= line == "#[test]" || line.starts_with("#[tokio::test");
+        let signature = line.trim_start_matches("async ").strip_prefix("fn ");
+        if is_marked && let Some(signature) = signature {
+            functions.push(signature.split_once('(').unwrap().0.to_owned());
+            is_marked = false;
+        }
+    }
+    functions
+}
+
+/// Whether `name`, as in `file::function`, is one of the tests. It may leave out parts of the path.
+fn is_test(name: &str, tests: &[Vec<String>]) -> bool {
+    // The inline module `tests` is no part of a file's path.
+    let wanted: Vec<&str> = name.split("::").filter(|part| *part != "tests").collect();
+    tests.iter().any(|test| {
+        let is_same_function = test.last().map(String::as_str) == wanted.last().copied();
+        let mut parts = test.iter().map(|part| part.replace('-', "_"));
+        is_same_function && wanted.iter().all(|step| parts.any(|part| part == *step))
+    })
+}
+
+#[test]
+fn every_test_that_the_threat_model_names_exists() {
+    let tests = all_tests();
+    let page = read_page("threat-model");
+    let in_backticks = page.split('`').skip(1).step_by(2);
+    let names: Vec<&str> = in_backticks
+        .filter(|code| looks_like_a_test(code))
+        .collect();
+    assert!(!names.is_empty());
+    let missing: Vec<_> = names.iter().filter(|name| !is_test(name, &tests)).collect();
+    assert!(missing.is_empty(), "{missing:#?}");
+
+    assert!(is_test("manual::a_refusal_becomes_a_profile", &tests));
+    assert!(!is_test("harness::a_refusal_becomes_a_profile", &tests));
+    assert!(!is_test("manual::follow", &tests));
+}
+
+/// Not a type's method, and not an IPv6 address.
+fn looks_like_a_test(code: &str) -> bool {
+    let Some((file, function)) = code.rsplit_once("::") else {
+        return false;
+    };
+    function.contains('_') && !file.contains(char::is_uppercase)
 }
