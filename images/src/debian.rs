@@ -6,10 +6,8 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
-use doberman_host::Programs;
-use indicatif::{ProgressBar, ProgressFinish};
+use doberman_host::{Notice, Programs};
 
 use crate::store::{BlobWriter, Draft};
 use crate::{Error, Store};
@@ -106,7 +104,7 @@ impl Store {
         let stderr = child.stderr.take().expect("it is piped");
         let (copied, log) = std::thread::scope(|scope| {
             let log = scope.spawn(|| self.follow(what, stderr));
-            let copied = archive.copy(stdout, &ProgressBar::hidden(), &failed);
+            let copied = archive.copy(stdout, &failed);
             (copied, log.join().unwrap_or_default())
         });
         let status = child.wait().map_err(&failed)?;
@@ -122,10 +120,8 @@ impl Store {
         Ok(archive)
     }
 
-    /// Shows mmdebstrap's steps, and returns the end of its output.
+    /// Tells of mmdebstrap's steps, and returns the end of its output.
     fn follow(&self, what: &str, log: impl Read) -> String {
-        let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-        spinner.enable_steady_tick(Duration::from_millis(120));
         let mut last = VecDeque::new();
         for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
             let line = without_logins(&String::from_utf8_lossy(&line));
@@ -133,16 +129,14 @@ impl Store {
                 .strip_prefix("I: ")
                 .and_then(|step| step.strip_suffix("..."))
             {
-                if spinner.is_hidden() {
-                    self.note(format!("{what}: {step}"));
-                }
-                spinner.set_message(format!("{what}: {}", step.escape_debug()));
+                self.notices().send(Notice::Step(format!("{what}: {step}")));
             }
             if last.len() == LOG_LINES {
                 last.pop_front();
             }
             last.push_back(line.chars().take(LOG_COLUMNS).collect::<String>());
         }
+        self.notices().send(Notice::Finished);
         Vec::from(last).join("\n")
     }
 }

@@ -46,10 +46,7 @@ pub enum Error {
     },
     #[error("{what} is larger than the limit of {limit}")]
     #[diagnostic(help("use a smaller image, and bring large data in with a profile's [[mount]]"))]
-    TooLarge {
-        what: String,
-        limit: indicatif::HumanBytes,
-    },
+    TooLarge { what: String, limit: String },
     #[error("cannot download {what}")]
     #[diagnostic(help(
         "nothing partial was stored; check the network, HTTPS_PROXY and SSL_CERT_FILE, then try again"

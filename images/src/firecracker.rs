@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::progress::Progress;
 use crate::store::{Origin, Pin};
 use crate::{Digest, Entry, Error, Store, network};
 
@@ -78,6 +79,7 @@ impl Store {
 
     async fn download(&self, url: &str, digest: Digest) -> Result<fs::File, Error> {
         let failed = |source: reqwest::Error| Error::download(url, source.without_url());
+        tracing::debug!(url, "downloading Firecracker");
         let client = reqwest::Client::builder()
             .user_agent(network::USER_AGENT)
             .connect_timeout(network::CONNECT_TIMEOUT)
@@ -86,11 +88,12 @@ impl Store {
         let mut response = response
             .and_then(reqwest::Response::error_for_status)
             .map_err(failed)?;
-        let bar = network::bar("Firecracker", response.content_length().unwrap_or(0));
+        let size = response.content_length().unwrap_or(0);
+        let progress = Progress::start(self.notices(), "Firecracker", size);
         let mut writer = self.blob_writer()?;
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             writer.write(&chunk)?;
-            bar.set_position(writer.size());
+            progress.advance(chunk.len() as u64);
             if writer.size() > MAX_ARCHIVE_BYTES {
                 return Err(Error::download(
                     url,

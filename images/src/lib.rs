@@ -12,6 +12,7 @@ mod image;
 mod kernel;
 mod network;
 mod oci;
+mod progress;
 mod store;
 
 pub use digest::Digest;

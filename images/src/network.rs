@@ -1,8 +1,6 @@
-//! What every download shares: a runtime, deadlines and a progress bar.
+//! What every download shares: a runtime and deadlines.
 
 use std::time::Duration;
-
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::Error;
 
@@ -35,15 +33,4 @@ pub(crate) fn block_on<T: Send>(
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
-}
-
-/// A bar of bytes on stderr, shown only on a terminal, and cleared when it is dropped.
-pub(crate) fn bar(label: &str, size: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template(
-        "{msg:22} {wide_bar} {bytes:>10} of {total_bytes:10} {eta:>4}",
-    );
-    let bar =
-        ProgressBar::new(size).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    bar.with_message(label.to_owned())
-        .with_finish(ProgressFinish::AndClear)
 }

@@ -51,8 +51,7 @@ pub(crate) struct Lock {
 }
 
 impl Store {
-    /// Opens the store in `root`, creating it for this user alone. `notices` is told of slow work, a
-    /// line at a time; progress bars go to stderr when that is a terminal.
+    /// Opens the store in `root`, creating it for this user alone. `notices` is told of slow work.
     pub fn open(root: &Path, notices: Notices) -> Result<Self, Error> {
         let root = std::path::absolute(root)
             .map_err(Error::file("find", root))?

@@ -96,9 +96,7 @@ impl Store {
         let mut config: Config = oci::parse(&config, "the image's configuration")?;
         config.set_env(env);
         let mut writer = self.blob_writer()?;
-        writer.copy(layer, &indicatif::ProgressBar::hidden(), |source| {
-            Error::malformed("the new layer", source)
-        })?;
+        writer.copy(layer, |source| Error::malformed("the new layer", source))?;
         self.assemble(
             name,
             Origin::Build,

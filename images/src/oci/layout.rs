@@ -9,7 +9,8 @@ use serde::Deserialize;
 use super::files::Files;
 use super::manifest::{Choice, Document, Index, MAX_INDEX_DEPTH, check_document_size};
 use super::{Descriptor, Fetched, Manifest, parse};
-use crate::{Digest, Entry, Error, Store, network};
+use crate::progress::Progress;
+use crate::{Digest, Entry, Error, Store};
 
 const OCI_INDEX: &str = "index.json";
 const DOCKER_MANIFEST: &str = "manifest.json";
@@ -173,8 +174,8 @@ impl Layout<'_> {
         let file = self.files.read(name).map_err(self.unreadable(name))?;
         let mut writer = self.store.blob_writer()?;
         writer.limit(described.map_or(file.limit(), |blob| blob.size))?;
-        let bar = network::bar("importing", file.limit());
-        writer.copy(file, &bar, self.unreadable(name))?;
+        let progress = Progress::start(self.store.notices(), "importing", file.limit());
+        writer.copy(progress.counting(file), self.unreadable(name))?;
         if let Some(blob) = described {
             writer.expect(blob.digest, &format!("blob {}", blob.digest))?;
         }

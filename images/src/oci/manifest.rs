@@ -115,7 +115,7 @@ pub(super) fn check_document_size(size: u64) -> Result<(), Error> {
         let what = "the image's manifest or configuration".into();
         return Err(Error::TooLarge {
             what,
-            limit: indicatif::HumanBytes(MAX_DOCUMENT_BYTES),
+            limit: format!("{} MiB", MAX_DOCUMENT_BYTES >> 20),
         });
     }
     Ok(())

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
 
-use crate::{Error, Store, network};
+use crate::progress::Progress;
+use crate::{Error, Store};
 
 /// A layer's compression, known by its first bytes since media types are often wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,14 +42,14 @@ pub(super) fn plain_archive(store: &Store, file: File, what: &str) -> Result<Fil
         return Ok(file);
     }
     let size = file.metadata().map_err(malformed)?.len();
-    let bar = network::bar("unpacking", size);
-    let packed = BufReader::new(bar.wrap_read(&file));
+    let progress = Progress::start(store.notices(), "unpacking", size);
+    let packed = BufReader::new(progress.counting(&file));
     let plain: Box<dyn Read> = if packing == Packing::Gzip {
         Box::new(flate2::bufread::MultiGzDecoder::new(packed))
     } else {
         Box::new(zstd::Decoder::with_buffer(packed).map_err(malformed)?)
     };
     let mut writer = store.blob_writer()?;
-    writer.copy(plain, &indicatif::ProgressBar::hidden(), malformed)?;
+    writer.copy(plain, malformed)?;
     writer.into_file()
 }

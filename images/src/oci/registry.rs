@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use indicatif::ProgressBar;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::{DigestError, OciDistributionError as Failure, OciErrorCode};
 use oci_client::manifest::{
@@ -15,6 +14,7 @@ use oci_client::{Client, Reference, RegistryOperation};
 use super::login::stored_login;
 use super::manifest::{Document, MANIFEST_TYPE, MAX_INDEX_DEPTH, check_document_size};
 use super::{Config, Descriptor, Fetched, Manifest, parse};
+use crate::progress::Progress;
 use crate::store::{BLOB, BLOBS};
 use crate::{Digest, Entry, Error, Store, network};
 
@@ -125,15 +125,12 @@ impl<'a> Registry<'a> {
     }
 
     async fn blobs(&self, manifest: &Manifest) -> Result<Vec<Entry>, Error> {
-        let bar = network::bar(
-            "downloading",
-            manifest
-                .blobs()
-                .fold(0, |sum, blob| blob.size.saturating_add(sum)),
-        );
-        let config = self.blob(&manifest.config, &bar).await?;
+        let sizes = manifest.blobs().map(|blob| blob.size);
+        let total = sizes.fold(0, u64::saturating_add);
+        let progress = Progress::start(self.store.notices(), "downloading", total);
+        let config = self.blob(&manifest.config, &progress).await?;
         parse::<Config>(&config.read(BLOB)?, "the image's configuration")?.check_platform()?;
-        let layers = stream::iter(&manifest.layers).map(|layer| self.blob(layer, &bar));
+        let layers = stream::iter(&manifest.layers).map(|layer| self.blob(layer, &progress));
         let mut blobs: Vec<_> = layers
             .buffer_unordered(PARALLEL_LAYERS)
             .try_collect()
@@ -142,9 +139,9 @@ impl<'a> Registry<'a> {
         Ok(blobs)
     }
 
-    async fn blob(&self, blob: &Descriptor, bar: &ProgressBar) -> Result<Entry, Error> {
+    async fn blob(&self, blob: &Descriptor, progress: &Progress<'_>) -> Result<Entry, Error> {
         if let Some(stored) = self.store.pinned_if_intact(BLOBS, blob.digest)? {
-            bar.inc(blob.size);
+            progress.advance(blob.size);
             return Ok(stored);
         }
         let what = format!("blob {}", blob.digest);
@@ -160,7 +157,7 @@ impl<'a> Registry<'a> {
             match chunk {
                 Ok(chunk) => {
                     writer.write(&chunk)?;
-                    bar.inc(chunk.len() as u64);
+                    progress.advance(chunk.len() as u64);
                 }
                 Err(error)
                     if error

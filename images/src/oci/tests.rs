@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use doberman_host::{Notice, Notices};
 use tar::EntryType;
 
 use crate::disk::{Kind, Tree};
@@ -32,7 +33,7 @@ fn layer(members: &str) -> Vec<u8> {
 
 fn flatten(layers: &[Vec<u8>]) -> Result<Tree, Error> {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path(), doberman_host::Notices::to(drop)).unwrap();
+    let store = Store::open(folder.path(), Notices::to(drop)).unwrap();
     super::flatten(
         &store,
         &layers
@@ -127,4 +128,21 @@ fn gnu_tars_sparse_files_and_long_names_with_newlines_are_read() {
         other => panic!("{other:?}"),
     };
     assert_eq!((size("sparse"), size(&name)), ((1 << 20) + 4, 6));
+}
+
+#[test]
+fn unpacking_tells_how_far_it_is_and_that_it_is_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let (sender, told) = std::sync::mpsc::channel();
+    let notices = Notices::to(move |notice| sender.send(notice).unwrap());
+    let store = Store::open(folder.path(), notices).unwrap();
+    let packed = zstd::encode_all(&layer("a")[..], 0).unwrap();
+    super::flatten(&store, &[store.put_blob(&packed).unwrap()]).unwrap();
+    let complete = Notice::Progress {
+        label: "unpacking",
+        done_bytes: packed.len() as u64,
+        total_bytes: packed.len() as u64,
+    };
+    let told: Vec<_> = told.try_iter().collect();
+    assert!(told.ends_with(&[complete, Notice::Finished]), "{told:?}");
 }

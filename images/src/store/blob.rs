@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 
-use indicatif::{HumanBytes, ProgressBar};
 use sha2::{Digest as _, Sha256};
 
 use super::{Draft, Entry, Store};
@@ -13,7 +12,9 @@ use crate::{Digest, Error};
 pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const BLOB: &str = "blob";
 /// No layer is larger, packed or unpacked, so an endless stream cannot fill the disk.
-const MAX_BYTES: u64 = 64 << 30;
+const MAX_GIBIBYTES: u64 = 64;
+const MAX_BYTES: u64 = MAX_GIBIBYTES << 30;
+const COPY_BYTES: usize = 256 << 10;
 
 /// A blob on its way into the store.
 pub(crate) struct BlobWriter {
@@ -50,7 +51,7 @@ fn check(size: u64, limit: u64) -> Result<(), Error> {
         _ if size <= limit => Ok(()),
         MAX_BYTES => Err(Error::TooLarge {
             what: "a layer".into(),
-            limit: HumanBytes(limit),
+            limit: format!("{MAX_GIBIBYTES} GiB"),
         }),
         _ => Err(Error::malformed(
             "a blob",
@@ -80,17 +81,13 @@ impl BlobWriter {
     pub fn copy(
         &mut self,
         mut source: impl Read,
-        bar: &ProgressBar,
         unreadable: impl Fn(io::Error) -> Error,
     ) -> Result<(), Error> {
-        let mut buffer = vec![0; 256 << 10];
+        let mut buffer = vec![0; COPY_BYTES];
         loop {
             match source.read(&mut buffer) {
                 Ok(0) => return Ok(()),
-                Ok(length) => {
-                    self.write(&buffer[..length])?;
-                    bar.inc(length as u64);
-                }
+                Ok(length) => self.write(&buffer[..length])?,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(unreadable(error)),
             }

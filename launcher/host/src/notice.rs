@@ -9,6 +9,16 @@ pub enum Notice {
     Note(String),
     /// Something went wrong, and the work goes on.
     Warning(String),
+    /// How far slow work has come. It replaces the last such notice.
+    Progress {
+        label: &'static str,
+        done_bytes: u64,
+        total_bytes: u64,
+    },
+    /// The step that slow work of unknown length has reached.
+    Step(String),
+    /// The work of the last `Progress` or `Step` is over, whether or not it succeeded.
+    Finished,
 }
 
 /// Where notices go. Clones share the receiver.
@@ -20,12 +30,16 @@ impl Notices {
         Self(Arc::new(receiver))
     }
 
+    pub fn send(&self, notice: Notice) {
+        (self.0)(notice);
+    }
+
     pub fn note(&self, message: impl Display) {
-        (self.0)(Notice::Note(message.to_string()));
+        self.send(Notice::Note(message.to_string()));
     }
 
     pub fn warn(&self, message: impl Display) {
-        (self.0)(Notice::Warning(message.to_string()));
+        self.send(Notice::Warning(message.to_string()));
     }
 }
 
