@@ -7,7 +7,10 @@ use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::Error;
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+#[error("{0:?} is not a SHA-256 digest")]
+#[diagnostic(help("a digest is `sha256:` and 64 hexadecimal digits"))]
+pub struct BadDigest(String);
 
 /// Prints and parses as `sha256:` and 64 hexadecimal digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,23 +33,22 @@ impl Digest {
 }
 
 impl FromStr for Digest {
-    type Err = Error;
+    type Err = BadDigest;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let bytes = text
-            .strip_prefix("sha256:")
-            .and_then(|hex| HEXLOWER_PERMISSIVE.decode(hex.as_bytes()).ok());
-        bytes
-            .and_then(|bytes| bytes.try_into().ok())
-            .map(Self)
-            .ok_or_else(|| Error::BadDigest { text: text.into() })
+    fn from_str(text: &str) -> Result<Self, BadDigest> {
+        let bad = || BadDigest(text.into());
+        let hex = text.strip_prefix("sha256:").ok_or_else(bad)?;
+        let bytes = HEXLOWER_PERMISSIVE
+            .decode(hex.as_bytes())
+            .map_err(|_| bad())?;
+        bytes.try_into().map(Self).map_err(|_| bad())
     }
 }
 
 impl TryFrom<String> for Digest {
-    type Error = Error;
+    type Error = BadDigest;
 
-    fn try_from(text: String) -> Result<Self, Error> {
+    fn try_from(text: String) -> Result<Self, BadDigest> {
         text.parse()
     }
 }

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{Digest, disk};
+use crate::digest::{BadDigest, Digest};
+use crate::disk;
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -32,9 +33,9 @@ pub enum Error {
     #[error("the pin {path:?} is corrupt, or comes from a newer doberman")]
     #[diagnostic(help("upgrade doberman, or delete that file to pin afresh"))]
     Pin { path: PathBuf },
-    #[error("{text:?} is not a SHA-256 digest")]
-    #[diagnostic(help("a digest is `sha256:` and 64 hexadecimal digits"))]
-    BadDigest { text: String },
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    BadDigest(#[from] BadDigest),
     #[error("{what} has the wrong digest: expected {expected}, got {actual}")]
     #[diagnostic(help(
         "nothing of it was stored; try again, and distrust the source if this repeats"
@@ -161,6 +162,19 @@ impl Error {
             what: what.into(),
             source: source.into(),
         }
+    }
+
+    /// Refuses `what` unless it has the digest that was expected of it.
+    pub(crate) fn check_digest(what: &str, expected: Digest, actual: Digest) -> Result<(), Self> {
+        if expected == actual {
+            return Ok(());
+        }
+        tracing::debug!(?what, %expected, %actual, "refused a wrong digest");
+        Err(Self::WrongDigest {
+            what: what.into(),
+            expected,
+            actual,
+        })
     }
 
     pub(crate) fn download(what: impl Into<String>, source: impl Into<Cause>) -> Self {

@@ -6,8 +6,9 @@ mod make;
 use std::path::PathBuf;
 
 pub use catalog::Listed;
+use oci_spec::image::ImageManifest;
 
-use crate::oci::{self, Config, Manifest};
+use crate::oci::{self, config, document, manifest};
 use crate::store::{BLOB, BLOBS, Origin, Pin};
 use crate::{Digest, Entry, Error, Store};
 
@@ -122,7 +123,7 @@ impl Store {
             digest: pin.digest,
             disk: entry.file(ROOT),
             disk_digest: entry.digest(ROOT)?,
-            env: oci::parse::<Config>(&entry.read(CONFIG)?, "the image's configuration")?.env(),
+            env: config::env(&document::parse_config(&entry.read(CONFIG)?)?),
             manifest,
             _entry: entry,
         })
@@ -134,19 +135,20 @@ impl Store {
         name: &str,
         origin: Origin,
         digest: Digest,
-        manifest: &[u8],
+        manifest_bytes: &[u8],
     ) -> Result<Image, Error> {
-        let (_manifest, manifest_digest) = (self.put_blob(manifest)?, Digest::of(manifest));
+        // Both are held until the pin keeps them.
+        let _manifest = self.put_blob(manifest_bytes)?;
+        let manifest_digest = Digest::of(manifest_bytes);
         let _disk = self.root_disk(name, manifest_digest)?;
-        let manifest: Manifest = oci::parse(manifest, "the manifest")?;
-        let blobs = manifest
-            .blobs()
-            .map(|blob| blob.digest)
-            .chain([manifest_digest]);
-        let keeps = blobs
-            .map(|blob| (BLOBS.into(), blob))
-            .chain([(DISKS.into(), manifest_digest)]);
-        let mut pin = Pin::new(name, origin, digest, keeps.collect());
+
+        let mut keeps = Vec::new();
+        for blob in manifest::blobs(&document::parse_manifest(manifest_bytes)?) {
+            keeps.push((BLOBS.into(), manifest::digest(blob)?));
+        }
+        keeps.push((BLOBS.into(), manifest_digest));
+        keeps.push((DISKS.into(), manifest_digest));
+        let mut pin = Pin::new(name, origin, digest, keeps);
         pin.manifest = Some(manifest_digest);
         self.set_pin(&pin)?;
         self.note(format!("pinned {name} at {digest}"));
@@ -159,32 +161,37 @@ impl Store {
         if let Some(entry) = self.pinned_if_intact(DISKS, manifest)? {
             return Ok(entry);
         }
-        let (_, config, layers) = self.parts(name, manifest)?;
-        oci::parse::<Config>(&config, "the image's configuration")?.check_platform()?;
+        let parts = self.parts(name, manifest)?;
+        config::check_platform(&document::parse_config(&parts.config)?)?;
         self.note(format!("writing the disk of {name}"));
         let draft = self.draft()?;
-        draft.write(CONFIG, &config)?;
-        oci::flatten(self, &layers)?.write(&draft.file(ROOT))?;
+        draft.write(CONFIG, &parts.config)?;
+        oci::flatten(self, &parts.layers)?.write(&draft.file(ROOT))?;
         draft.pin(DISKS, manifest, None)
     }
 
-    /// A stored manifest, with its configuration and layers.
-    fn parts(
-        &self,
-        name: &str,
-        manifest: Digest,
-    ) -> Result<(Manifest, Vec<u8>, Vec<Entry>), Error> {
+    fn parts(&self, name: &str, manifest_digest: Digest) -> Result<Parts, Error> {
         let blob = |digest| {
-            self.pinned_if_intact(BLOBS, digest)?
-                .ok_or_else(|| Error::Incomplete { name: name.into() })
+            let stored = self.pinned_if_intact(BLOBS, digest)?;
+            stored.ok_or_else(|| Error::Incomplete { name: name.into() })
         };
-        let manifest: Manifest = oci::parse(&blob(manifest)?.read(BLOB)?, "the manifest")?;
-        let config = blob(manifest.config.digest)?.read(BLOB)?;
-        let layers = manifest
-            .layers
-            .iter()
-            .map(|layer| blob(layer.digest))
-            .collect::<Result<_, _>>()?;
-        Ok((manifest, config, layers))
+        let manifest = document::parse_manifest(&blob(manifest_digest)?.read(BLOB)?)?;
+        let config = blob(manifest::digest(manifest.config())?)?.read(BLOB)?;
+        let mut layers = Vec::new();
+        for layer in manifest.layers() {
+            layers.push(blob(manifest::digest(layer)?)?);
+        }
+        Ok(Parts {
+            manifest,
+            config,
+            layers,
+        })
     }
+}
+
+/// A stored manifest, with its configuration and layers.
+struct Parts {
+    manifest: ImageManifest,
+    config: Vec<u8>,
+    layers: Vec<Entry>,
 }

@@ -15,7 +15,7 @@ mod oci;
 mod progress;
 mod store;
 
-pub use digest::Digest;
+pub use digest::{BadDigest, Digest};
 pub use error::Error;
 pub use firecracker::Firecracker;
 pub use image::{BASE, Image, Listed};

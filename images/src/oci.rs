@@ -1,11 +1,13 @@
 //! OCI and Docker images: their documents, where they come from, and how their layers add up.
 
 mod archive;
+pub(crate) mod config;
+pub(crate) mod document;
 mod files;
 mod flatten;
 mod layout;
 mod login;
-mod manifest;
+pub(crate) mod manifest;
 mod packing;
 mod registry;
 #[cfg(test)]
@@ -13,11 +15,12 @@ mod tests;
 
 pub(crate) use flatten::flatten;
 pub(crate) use layout::import;
-pub(crate) use manifest::{Config, Descriptor, Manifest, parse};
 use oci_client::Reference;
 pub(crate) use registry::pull;
 
-use crate::{Digest, Entry, Error};
+use crate::digest::Digest;
+use crate::error::Error;
+use crate::store::Entry;
 
 /// An image whose configuration and layers are in the store, and which no pin keeps yet.
 pub(crate) struct Fetched {
@@ -32,8 +35,4 @@ pub(crate) fn reference(name: &str) -> Result<Reference, Error> {
         name: name.into(),
         source,
     })
-}
-
-fn too_deep() -> Error {
-    Error::malformed("the index", "indexes are nested too deeply")
 }

@@ -4,10 +4,11 @@ use std::io::Read;
 use std::path::Path;
 
 use doberman_host::Untrusted;
+use oci_spec::image::{Descriptor, ImageConfiguration};
 
 use super::{BASE, Image};
 use crate::debian::Variant;
-use crate::oci::{self, Config, Descriptor, Manifest};
+use crate::oci::{self, config, document, manifest};
 use crate::store::{BLOB, Origin};
 use crate::{Digest, Entry, Error, Store};
 
@@ -30,7 +31,7 @@ const RESERVED: [&str; 3] = [BASE, crate::kernel::KERNEL, "firecracker"];
 
 /// Layers that are in the store and held there, but that no pin keeps yet.
 struct Layers {
-    config: Config,
+    config: ImageConfiguration,
     described: Vec<Descriptor>,
     held: Vec<Entry>,
 }
@@ -92,9 +93,9 @@ impl Store {
         env: &[(String, String)],
     ) -> Result<Image, Error> {
         Image::check_name(name)?;
-        let (manifest, config, held) = self.parts(&from.name, from.manifest)?;
-        let mut config: Config = oci::parse(&config, "the image's configuration")?;
-        config.set_env(env);
+        let parts = self.parts(&from.name, from.manifest)?;
+        let mut config = document::parse_config(&parts.config)?;
+        config::set_env(&mut config, env);
         let mut writer = self.blob_writer()?;
         writer.copy(layer, |source| Error::malformed("the new layer", source))?;
         self.assemble(
@@ -102,8 +103,8 @@ impl Store {
             Origin::Build,
             Layers {
                 config,
-                described: manifest.layers,
-                held,
+                described: parts.manifest.layers().clone(),
+                held: parts.layers,
             },
             writer.finish()?,
         )
@@ -128,8 +129,8 @@ impl Store {
         let layer = self
             .bootstrap(&format!("the image {name}"), variant, &packages)?
             .finish()?;
-        let mut config = Config::new(&BASE_ENV);
-        config.set_env(env);
+        let mut config = config::new(&BASE_ENV);
+        config::set_env(&mut config, env);
         self.assemble(
             name,
             origin,
@@ -149,11 +150,11 @@ impl Store {
         mut layers: Layers,
         top: Entry,
     ) -> Result<Image, Error> {
-        layers.described.push(Descriptor::layer(&top)?);
-        layers.config.add_layer(top.digest(BLOB)?);
-        let config = layers.config.encode();
+        layers.described.push(manifest::describe_layer(&top)?);
+        config::add_layer(&mut layers.config, top.digest(BLOB)?);
+        let config = document::encode(&layers.config);
         layers.held.extend([top, self.put_blob(&config)?]);
-        let manifest = Manifest::encode(&config, &layers.described);
+        let manifest = document::encode(&manifest::new(&config, layers.described));
         self.pin_image(name, origin, Digest::of(&manifest), &manifest)
     }
 }

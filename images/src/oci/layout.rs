@@ -4,12 +4,14 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use doberman_host::{Refusal, Untrusted};
+use oci_spec::image::{Descriptor, MediaType};
 use serde::Deserialize;
 
 use super::files::Files;
-use super::manifest::{Choice, Document, Index, MAX_INDEX_DEPTH, check_document_size};
-use super::{Descriptor, Fetched, Manifest, parse};
+use super::manifest::{self, MAX_INDEX_DEPTH, Target};
+use super::{Fetched, document};
 use crate::progress::Progress;
+use crate::store::BlobWriter;
 use crate::{Digest, Entry, Error, Store};
 
 const OCI_INDEX: &str = "index.json";
@@ -55,52 +57,38 @@ struct Saved {
 
 impl Layout<'_> {
     fn oci(&self, tag: Option<&str>) -> Result<(Fetched, Option<String>), Error> {
-        let tags = |choice: &Choice| -> Vec<String> {
-            TAG_ANNOTATIONS
-                .iter()
-                .filter_map(|key| choice.annotations.as_ref()?.get(*key).cloned())
-                .collect()
-        };
-        let listed: Index = parse(&self.document(Path::new(OCI_INDEX))?, OCI_INDEX)?;
-        let index = Index {
-            manifests: self.select(listed.manifests, tags, tag)?,
-        };
-        let chosen = index.choose()?;
-        let mut next = chosen.digest;
+        let index = document::parse_index(&self.document(Path::new(OCI_INDEX))?)?;
+        let tagged = self.select(index.manifests().clone(), annotated_tags, tag)?;
+        let chosen = manifest::choose(&tagged)?;
+        let fetched = self.follow(manifest::digest(chosen)?)?;
+        Ok((fetched, annotated_tags(chosen).into_iter().next()))
+    }
+
+    /// Copies the image that `digest` leads to, through any indexes.
+    fn follow(&self, digest: Digest) -> Result<Fetched, Error> {
+        let mut next = digest;
         for _ in 0..MAX_INDEX_DEPTH {
             let bytes = self.document(&blob_path(next))?;
-            if Digest::of(&bytes) != next {
-                return Err(Error::WrongDigest {
-                    what: "the manifest".into(),
-                    expected: next,
-                    actual: Digest::of(&bytes),
-                });
-            }
-            match Document::parse(&bytes)? {
-                Document::Index(inner) => next = inner,
-                Document::Manifest(manifest) => {
-                    let blobs = manifest
-                        .blobs()
-                        .map(|blob| self.copy(&blob_path(blob.digest), Some(blob)));
-                    let fetched = Fetched {
-                        digest: chosen.digest,
-                        _blobs: blobs.collect::<Result<_, _>>()?,
+            Error::check_digest("the manifest", next, Digest::of(&bytes))?;
+            match Target::parse(&bytes)? {
+                Target::Index { chosen } => next = chosen,
+                Target::Manifest(found) => {
+                    let blobs = manifest::blobs(&found).map(|blob| self.copy_blob(blob));
+                    return Ok(Fetched {
+                        digest,
                         manifest: bytes,
-                    };
-                    return Ok((fetched, tags(chosen).into_iter().next()));
+                        _blobs: blobs.collect::<Result<_, _>>()?,
+                    });
                 }
             }
         }
-        Err(super::too_deep())
+        Err(manifest::too_deep())
     }
 
     fn docker(&self, tag: Option<&str>) -> Result<(Fetched, Option<String>), Error> {
-        let tags = |saved: &Saved| saved.repo_tags.clone().unwrap_or_default();
-        let images = self.select(
-            parse(&self.document(Path::new(DOCKER_MANIFEST))?, DOCKER_MANIFEST)?,
-            tags,
-            tag,
-        )?;
+        let listed = serde_json::from_slice(&self.document(Path::new(DOCKER_MANIFEST))?);
+        let listed = listed.map_err(|source| Error::malformed(DOCKER_MANIFEST, source))?;
+        let images = self.select(listed, Saved::tags, tag)?;
         let [saved] = &images[..] else {
             return Err(Error::WhichImage {
                 path: self.path.into(),
@@ -108,39 +96,25 @@ impl Layout<'_> {
             });
         };
         let config = self.document(&saved.config)?;
-        let mut blobs = saved
-            .layers
-            .iter()
-            .map(|layer| self.copy(layer, None))
-            .collect::<Result<Vec<_>, _>>()?;
-        let layers = blobs
-            .iter()
-            .map(Descriptor::layer)
-            .collect::<Result<Vec<_>, _>>()?;
-        // Here only the configuration has digests, and they are those of the uncompressed layers.
-        for (layer, expected) in layers
-            .iter()
-            .zip(parse::<super::Config>(&config, "the configuration")?.layers())
-        {
-            if !layer.media_type.contains('+') && layer.digest != expected {
-                return Err(Error::WrongDigest {
-                    what: "a layer".into(),
-                    expected,
-                    actual: layer.digest,
-                });
-            }
+        let mut blobs = Vec::new();
+        let mut layers = Vec::new();
+        for name in &saved.layers {
+            let blob = self.copy(name, None)?.finish()?;
+            layers.push(manifest::describe_layer(&blob)?);
+            blobs.push(blob);
         }
+        check_plain_layers(&layers, &config)?;
         blobs.push(self.store.put_blob(&config)?);
-        let manifest = Manifest::encode(&config, &layers);
-        Document::parse(&manifest)?;
-        Ok((
-            Fetched {
-                digest: Digest::of(&manifest),
-                manifest,
-                _blobs: blobs,
-            },
-            tags(saved).into_iter().next(),
-        ))
+
+        let made = manifest::new(&config, layers);
+        manifest::check_limits(&made)?;
+        let bytes = document::encode(&made);
+        let fetched = Fetched {
+            digest: Digest::of(&bytes),
+            manifest: bytes,
+            _blobs: blobs,
+        };
+        Ok((fetched, saved.tags().into_iter().next()))
     }
 
     /// Those of `all` that have the wanted tag, or all of them if their tags agree.
@@ -163,23 +137,27 @@ impl Layout<'_> {
 
     fn document(&self, name: &Path) -> Result<Vec<u8>, Error> {
         let mut file = self.files.read(name).map_err(self.unreadable(name))?;
-        check_document_size(file.limit())?;
+        document::check_size(file.limit())?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)
             .map_err(self.unreadable(name))?;
         Ok(bytes)
     }
 
-    fn copy(&self, name: &Path, described: Option<&Descriptor>) -> Result<Entry, Error> {
+    fn copy_blob(&self, blob: &Descriptor) -> Result<Entry, Error> {
+        let digest = manifest::digest(blob)?;
+        let writer = self.copy(&blob_path(digest), Some(blob.size()))?;
+        writer.expect(digest, &format!("blob {digest}"))?;
+        writer.finish()
+    }
+
+    fn copy(&self, name: &Path, stated_size: Option<u64>) -> Result<BlobWriter, Error> {
         let file = self.files.read(name).map_err(self.unreadable(name))?;
         let mut writer = self.store.blob_writer()?;
-        writer.limit(described.map_or(file.limit(), |blob| blob.size))?;
+        writer.limit(stated_size.unwrap_or(file.limit()))?;
         let progress = Progress::start(self.store.notices(), "importing", file.limit());
         writer.copy(progress.counting(file), self.unreadable(name))?;
-        if let Some(blob) = described {
-            writer.expect(blob.digest, &format!("blob {}", blob.digest))?;
-        }
-        writer.finish()
+        Ok(writer)
     }
 
     fn unreadable(&self, name: &Path) -> impl Fn(io::Error) -> Error {
@@ -194,6 +172,33 @@ impl Layout<'_> {
             Error::malformed(format!("{name:?} in {:?}", self.path), source)
         }
     }
+}
+
+impl Saved {
+    fn tags(&self) -> Vec<String> {
+        self.repo_tags.clone().unwrap_or_default()
+    }
+}
+
+fn annotated_tags(manifest: &Descriptor) -> Vec<String> {
+    let Some(annotations) = manifest.annotations() else {
+        return Vec::new();
+    };
+    let tags = TAG_ANNOTATIONS
+        .iter()
+        .filter_map(|key| annotations.get(*key));
+    tags.cloned().collect()
+}
+
+/// In Docker's archive only the configuration has digests, and they are those of uncompressed layers.
+fn check_plain_layers(layers: &[Descriptor], config: &[u8]) -> Result<(), Error> {
+    let config = document::parse_config(config)?;
+    for (layer, expected) in layers.iter().zip(config.rootfs().diff_ids()) {
+        if *layer.media_type() == MediaType::ImageLayer {
+            Error::check_digest("a layer", expected.parse()?, manifest::digest(layer)?)?;
+        }
+    }
+    Ok(())
 }
 
 fn blob_path(digest: Digest) -> PathBuf {

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
 
+use oci_spec::image::MediaType;
+
 use crate::progress::Progress;
 use crate::{Error, Store};
 
@@ -25,11 +27,11 @@ impl Packing {
         }
     }
 
-    pub fn suffix(self) -> &'static str {
+    pub fn media_type(self) -> MediaType {
         match self {
-            Self::Plain => "",
-            Self::Gzip => "+gzip",
-            Self::Zstd => "+zstd",
+            Self::Plain => MediaType::ImageLayer,
+            Self::Gzip => MediaType::ImageLayerGzip,
+            Self::Zstd => MediaType::ImageLayerZstd,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Pulls an image from a registry. Every byte is checked against its digest before it is stored.
 
+use std::io;
 use std::net::IpAddr;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -7,24 +8,28 @@ use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::{DigestError, OciDistributionError as Failure, OciErrorCode};
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
+    OCI_IMAGE_MEDIA_TYPE,
 };
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
+use oci_spec::image::{Descriptor, ImageManifest};
 
 use super::login::stored_login;
-use super::manifest::{Document, MANIFEST_TYPE, MAX_INDEX_DEPTH, check_document_size};
-use super::{Config, Descriptor, Fetched, Manifest, parse};
+use super::manifest::{self, MAX_INDEX_DEPTH, Target};
+use super::{Fetched, config, document};
+use crate::error::Cause;
 use crate::progress::Progress;
 use crate::store::{BLOB, BLOBS};
 use crate::{Digest, Entry, Error, Store, network};
 
 const ACCEPTED: [&str; 4] = [
-    MANIFEST_TYPE,
+    OCI_IMAGE_MEDIA_TYPE,
     OCI_IMAGE_INDEX_MEDIA_TYPE,
     IMAGE_MANIFEST_MEDIA_TYPE,
     IMAGE_MANIFEST_LIST_MEDIA_TYPE,
 ];
 const PARALLEL_LAYERS: usize = 3;
+const NOT_FOUND: u16 = 404;
 
 pub(crate) fn pull(store: &Store, reference: &Reference) -> Result<Fetched, Error> {
     let login = stored_login(reference, store.programs());
@@ -75,6 +80,7 @@ impl<'a> Registry<'a> {
     }
 
     async fn log_in(&self) -> Result<(), Error> {
+        tracing::debug!(registry = ?self.reference.registry(), "logging in");
         let token = self
             .client
             .auth(self.reference, self.login, RegistryOperation::Pull)
@@ -86,156 +92,153 @@ impl<'a> Registry<'a> {
         let mut bytes = self.document(self.reference).await?;
         let digest = Digest::of(&bytes);
         for _ in 0..MAX_INDEX_DEPTH {
-            match Document::parse(&bytes)? {
-                Document::Index(next) => {
-                    bytes = self
-                        .document(&self.reference.clone_with_digest(next.into()))
-                        .await?;
+            match Target::parse(&bytes)? {
+                Target::Index { chosen } => {
+                    let next = self.reference.clone_with_digest(chosen.into());
+                    bytes = self.document(&next).await?;
                 }
-                Document::Manifest(manifest) => {
+                Target::Manifest(found) => {
                     return Ok(Fetched {
                         digest,
-                        _blobs: self.blobs(&manifest).await?,
                         manifest: bytes,
+                        _blobs: self.blobs(&found).await?,
                     });
                 }
             }
         }
-        Err(super::too_deep())
+        Err(manifest::too_deep())
     }
 
     async fn document(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
-        let pulled = self
+        tracing::debug!(reference = ?reference.whole(), "fetching a manifest");
+        let pull = self
             .client
-            .pull_manifest_raw(reference, self.login, &ACCEPTED)
-            .await;
-        let (bytes, _) = pulled.map_err(|failure| self.explain(failure))?;
-        check_document_size(bytes.len() as u64)?;
-        match (
-            reference.digest().map(str::parse).transpose()?,
-            Digest::of(&bytes),
-        ) {
-            (Some(expected), actual) if expected != actual => Err(Error::WrongDigest {
-                what: "the manifest".into(),
-                expected,
-                actual,
-            }),
-            _ => Ok(bytes.into()),
+            .pull_manifest_raw(reference, self.login, &ACCEPTED);
+        let (bytes, _) = pull.await.map_err(|failure| self.explain(failure))?;
+        document::check_size(bytes.len() as u64)?;
+        if let Some(expected) = reference.digest() {
+            Error::check_digest("the manifest", expected.parse()?, Digest::of(&bytes))?;
         }
+        Ok(bytes.into())
     }
 
-    async fn blobs(&self, manifest: &Manifest) -> Result<Vec<Entry>, Error> {
-        let sizes = manifest.blobs().map(|blob| blob.size);
+    async fn blobs(&self, image: &ImageManifest) -> Result<Vec<Entry>, Error> {
+        let sizes = manifest::blobs(image).map(Descriptor::size);
         let total = sizes.fold(0, u64::saturating_add);
         let progress = Progress::start(self.store.notices(), "downloading", total);
-        let config = self.blob(&manifest.config, &progress).await?;
-        parse::<Config>(&config.read(BLOB)?, "the image's configuration")?.check_platform()?;
-        let layers = stream::iter(&manifest.layers).map(|layer| self.blob(layer, &progress));
-        let mut blobs: Vec<_> = layers
-            .buffer_unordered(PARALLEL_LAYERS)
-            .try_collect()
-            .await?;
-        blobs.push(config);
+        // An image for another platform is refused before its layers are fetched.
+        let config_blob = self.blob(image.config(), &progress).await?;
+        config::check_platform(&document::parse_config(&config_blob.read(BLOB)?)?)?;
+
+        let layers = stream::iter(image.layers()).map(|layer| self.blob(layer, &progress));
+        let layers = layers.buffer_unordered(PARALLEL_LAYERS);
+        let mut blobs: Vec<_> = layers.try_collect().await?;
+        blobs.push(config_blob);
         Ok(blobs)
     }
 
     async fn blob(&self, blob: &Descriptor, progress: &Progress<'_>) -> Result<Entry, Error> {
-        if let Some(stored) = self.store.pinned_if_intact(BLOBS, blob.digest)? {
-            progress.advance(blob.size);
+        let digest = manifest::digest(blob)?;
+        if let Some(stored) = self.store.pinned_if_intact(BLOBS, digest)? {
+            progress.advance(blob.size());
             return Ok(stored);
         }
-        let what = format!("blob {}", blob.digest);
+        tracing::debug!(%digest, bytes = blob.size(), "fetching a blob");
+        let what = format!("blob {digest}");
         let mut writer = self.store.blob_writer()?;
-        writer.limit(blob.size)?;
-        // Only the digest is passed on: a descriptor's `urls` could send us anywhere.
-        let chunks = self
-            .client
-            .pull_blob_stream(self.reference, blob.digest.to_string().as_str())
-            .await;
-        let mut chunks = chunks.map_err(|failure| self.explain(failure))?.stream;
+        writer.limit(blob.size())?;
+        let name = digest.to_string();
+        let pull = self.client.pull_blob_stream(self.reference, name.as_str());
+        let mut chunks = pull.await.map_err(|failure| self.explain(failure))?.stream;
         while let Some(chunk) = chunks.next().await {
-            match chunk {
-                Ok(chunk) => {
-                    writer.write(&chunk)?;
-                    progress.advance(chunk.len() as u64);
-                }
-                Err(error)
-                    if error
-                        .get_ref()
-                        .is_some_and(<dyn std::error::Error + Send + Sync>::is::<DigestError>) =>
-                {
-                    break;
-                }
+            let chunk = match chunk {
+                Ok(chunk) => chunk,
+                // The check below says the same, with both digests.
+                Err(error) if is_wrong_digest(&error) => break,
                 // A redirect's URL may be signed, so the library's own error is not shown.
                 Err(_) => {
-                    let source = format!(
-                        "the download of {what} was cut after {} bytes",
-                        writer.size()
-                    );
-                    return Err(Error::Pull {
-                        name: self.reference.whole(),
-                        source: source.into(),
-                    });
+                    let size = writer.size();
+                    let why = format!("the download of {what} was cut after {size} bytes");
+                    return Err(self.failed(why));
                 }
-            }
+            };
+            writer.write(&chunk)?;
+            progress.advance(chunk.len() as u64);
         }
-        writer.expect(blob.digest, &what)?;
+        writer.expect(digest, &what)?;
+        tracing::debug!(%digest, "fetched a blob");
         writer.finish()
     }
 
     fn explain(&self, failure: Failure) -> Error {
         let name = self.reference.whole();
-        let code = match &failure {
-            Failure::RegistryError { envelope, .. } => {
-                envelope.errors.first().map(|error| &error.code)
-            }
-            _ => None,
-        };
-        match (&failure, code) {
-            (Failure::ServerError { code: 404, .. }, _)
-            | (
-                _,
-                Some(
-                    OciErrorCode::ManifestUnknown
-                    | OciErrorCode::NameUnknown
-                    | OciErrorCode::NotFound,
-                ),
-            ) => Error::UnknownImage { name },
-            (Failure::AuthenticationFailure(_) | Failure::UnauthorizedError { .. }, _)
-            | (_, Some(OciErrorCode::Denied | OciErrorCode::Unauthorized)) => {
-                let login = if *self.login == RegistryAuth::Anonymous {
-                    "access without a login"
-                } else {
-                    "your login"
-                };
-                Error::Login {
-                    name,
-                    registry: self.reference.registry().into(),
-                    login,
+        if is_unknown_image(&failure) {
+            return Error::UnknownImage { name };
+        }
+        if is_refused_login(&failure) {
+            let login = match self.login {
+                RegistryAuth::Anonymous => "access without a login",
+                _ => "your login",
+            };
+            return Error::Login {
+                name,
+                registry: self.reference.registry().into(),
+                login,
+            };
+        }
+        match failure {
+            Failure::DigestError(DigestError::VerificationError { expected, actual }) => {
+                match (expected.parse(), actual.parse()) {
+                    (Ok(expected), Ok(actual)) => Error::WrongDigest {
+                        what: name,
+                        expected,
+                        actual,
+                    },
+                    (Err(error), _) | (_, Err(error)) => Error::BadDigest(error),
                 }
             }
-            _ => match failure {
-                Failure::DigestError(DigestError::VerificationError { expected, actual }) => {
-                    match (expected.parse(), actual.parse()) {
-                        (Ok(expected), Ok(actual)) => Error::WrongDigest {
-                            what: name,
-                            expected,
-                            actual,
-                        },
-                        (Err(error), _) | (_, Err(error)) => error,
-                    }
-                }
-                Failure::RequestError(error) => Error::Pull {
-                    name,
-                    source: error.without_url().into(),
-                },
-                other => Error::Pull {
-                    name,
-                    source: other.into(),
-                },
-            },
+            Failure::RequestError(error) => self.failed(error.without_url()),
+            other => self.failed(other),
         }
     }
+
+    fn failed(&self, source: impl Into<Cause>) -> Error {
+        Error::Pull {
+            name: self.reference.whole(),
+            source: source.into(),
+        }
+    }
+}
+
+fn error_code(failure: &Failure) -> Option<&OciErrorCode> {
+    let Failure::RegistryError { envelope, .. } = failure else {
+        return None;
+    };
+    Some(&envelope.errors.first()?.code)
+}
+
+fn is_unknown_image(failure: &Failure) -> bool {
+    use OciErrorCode::{ManifestUnknown, NameUnknown, NotFound};
+    match failure {
+        Failure::ServerError { code, .. } => *code == NOT_FOUND,
+        other => matches!(
+            error_code(other),
+            Some(ManifestUnknown | NameUnknown | NotFound)
+        ),
+    }
+}
+
+fn is_refused_login(failure: &Failure) -> bool {
+    use OciErrorCode::{Denied, Unauthorized};
+    match failure {
+        Failure::AuthenticationFailure(_) | Failure::UnauthorizedError { .. } => true,
+        other => matches!(error_code(other), Some(Denied | Unauthorized)),
+    }
+}
+
+fn is_wrong_digest(error: &io::Error) -> bool {
+    let cause = error.get_ref();
+    cause.is_some_and(<dyn std::error::Error + Send + Sync>::is::<DigestError>)
 }
 
 fn is_loopback(registry: &str) -> bool {

@@ -1,10 +1,14 @@
-//! Layers that no well-behaved tool writes. Ordinary ones are compared with umoci end to end.
+//! Layers and documents that no well-behaved tool writes. Ordinary ones are compared with umoci end to end.
 
 use std::path::Path;
 
 use doberman_host::{Notice, Notices};
+use serde_json::json;
 use tar::EntryType;
 
+use super::manifest::{self, Target};
+use super::{config, document};
+use crate::digest::Digest;
 use crate::disk::{Kind, Tree};
 use crate::{Error, Store};
 
@@ -145,4 +149,101 @@ fn unpacking_tells_how_far_it_is_and_that_it_is_over() {
     };
     let told: Vec<_> = told.try_iter().collect();
     assert!(told.ends_with(&[complete, Notice::Finished]), "{told:?}");
+}
+
+#[test]
+fn a_sloppy_index_leads_to_the_least_demanding_manifest_for_this_platform() {
+    let digests = [b"a", b"b", b"c", b"d"].map(|bytes| Digest::of(bytes));
+    let platform = |architecture, variant| json!({ "os": "linux", "architecture": architecture, "variant": variant, "features": 1 });
+    let manifests = [
+        json!({ "digest": digests[0], "annotations": null }),
+        json!({ "digest": digests[1], "platform": platform("arm64", None) }),
+        json!({ "digest": digests[2], "platform": platform("amd64", Some("v3")) }),
+        json!({ "digest": digests[3], "platform": platform("amd64", None) }),
+    ];
+    let chosen = |listed: &[serde_json::Value]| {
+        let index = json!({ "manifests": listed }).to_string();
+        match Target::parse(index.as_bytes())? {
+            Target::Index { chosen } => Ok(chosen),
+            Target::Manifest(_) => panic!("it is an index"),
+        }
+    };
+    assert_eq!(chosen(&manifests).unwrap(), digests[3]);
+    assert_eq!(chosen(&manifests[..2]).unwrap(), digests[0]);
+    assert!(matches!(
+        chosen(&manifests[1..2]),
+        Err(Error::Platform { .. })
+    ));
+}
+
+#[test]
+fn a_manifest_needs_only_digests_and_sizes() {
+    let digest = Digest::of(b"a");
+    let shouted = format!("sha256:{}", digest.hex().to_uppercase());
+    let docker = "application/vnd.docker.image.rootfs.diff.tar.gzip";
+    let sloppy = json!({
+        "config": { "digest": shouted, "size": 1 },
+        "layers": [{ "mediaType": docker, "digest": digest, "size": 1, "annotations": { "a": 1 } }],
+    });
+    let parsed = document::parse_manifest(sloppy.to_string().as_bytes()).unwrap();
+    let blobs = manifest::blobs(&parsed).map(|blob| manifest::digest(blob).unwrap());
+    assert_eq!(blobs.collect::<Vec<_>>(), [digest, digest]);
+
+    let config = json!({ "digest": digest, "size": 1 });
+    for broken in [
+        json!([]),
+        json!({ "config": config }),
+        json!({ "config": config, "layers": [7] }),
+        json!({ "config": config, "layers": [{ "digest": digest }] }),
+        json!({ "config": config, "layers": [{ "digest": "sha256:../a", "size": 1 }] }),
+    ] {
+        let parsed = Target::parse(broken.to_string().as_bytes());
+        assert!(matches!(parsed, Err(Error::Malformed { .. })), "{broken}");
+    }
+}
+
+#[test]
+fn a_configuration_is_not_refused_for_what_is_never_used() {
+    let sloppy = json!({
+        "os": "linux",
+        "architecture": "amd64",
+        "created": 0,
+        "config": { "Cmd": "sh", "Labels": { "a": null }, "Env": ["A=1", null, "B", "=2", "C=\0"] },
+    });
+    let parsed = document::parse_config(sloppy.to_string().as_bytes()).unwrap();
+    config::check_platform(&parsed).unwrap();
+    assert_eq!(config::env(&parsed), [("A".into(), "1".into())]);
+
+    let bare = document::parse_config(br#"{"config":null}"#).unwrap();
+    assert!(config::check_platform(&bare).is_err());
+}
+
+/// Profiles pin the digests of these bytes.
+#[test]
+fn the_documents_of_a_made_image_never_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path(), Notices::to(drop)).unwrap();
+    let layer = Digest::of(b"layer");
+    let mut made = config::new(&["B=1", "A=2"]);
+    config::add_layer(&mut made, layer);
+    let config = String::from_utf8(document::encode(&made)).unwrap();
+    let expected = [
+        r#"{"architecture":"amd64","config":{"Env":["B=1","A=2"]},"os":"linux","#,
+        r#""rootfs":{"diff_ids":["LAYER"],"type":"layers"}}"#,
+    ];
+    assert_eq!(
+        config,
+        expected.concat().replace("LAYER", &layer.to_string())
+    );
+
+    let described = manifest::describe_layer(&store.put_blob(b"layer").unwrap()).unwrap();
+    let made = document::encode(&manifest::new(b"{}", vec![described]));
+    let expected = [
+        r#"{"config":{"digest":"CONFIG","mediaType":"application/vnd.oci.image.config.v1+json","size":2},"#,
+        r#""layers":[{"digest":"LAYER","mediaType":"application/vnd.oci.image.layer.v1.tar","size":5}],"#,
+        r#""mediaType":"application/vnd.oci.image.manifest.v1+json","schemaVersion":2}"#,
+    ];
+    let expected = expected.concat().replace("LAYER", &layer.to_string());
+    let expected = expected.replace("CONFIG", &Digest::of(b"{}").to_string());
+    assert_eq!(String::from_utf8(made).unwrap(), expected);
 }

@@ -103,14 +103,7 @@ impl BlobWriter {
     }
 
     pub fn expect(&self, expected: Digest, what: &str) -> Result<(), Error> {
-        match self.digest() {
-            actual if actual == expected => Ok(()),
-            actual => Err(Error::WrongDigest {
-                what: what.into(),
-                expected,
-                actual,
-            }),
-        }
+        Error::check_digest(what, expected, self.digest())
     }
 
     pub fn finish(self) -> Result<Entry, Error> {

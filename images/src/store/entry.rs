@@ -58,11 +58,8 @@ impl Entry {
 
     /// The SHA-256 of a pinned entry's file.
     pub(crate) fn digest(&self, name: &str) -> Result<Digest, Error> {
-        self.seal
-            .files
-            .get(name)
-            .map_or("", |file| &file.checksum)
-            .parse()
+        let checksum = self.seal.files.get(name).map_or("", |file| &file.checksum);
+        Ok(checksum.parse()?)
     }
 }
 

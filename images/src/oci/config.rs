@@ -1,0 +1,62 @@
+//! What doberman uses of an image's configuration: its platform, its `Env` and its layers.
+
+use oci_spec::image::{Arch, Config, ImageConfiguration, Os};
+
+use super::manifest::{is_supported, wrong_platform};
+use crate::digest::Digest;
+use crate::error::Error;
+
+/// The configuration of an image with no layers yet.
+pub(crate) fn new(env: &[&str]) -> ImageConfiguration {
+    let mut config = ImageConfiguration::default();
+    config.set_os(Os::Linux);
+    config.set_architecture(Arch::Amd64);
+    config.set_history(None);
+    replace_env(&mut config, env.iter().map(ToString::to_string).collect());
+    config
+}
+
+pub(crate) fn check_platform(config: &ImageConfiguration) -> Result<(), Error> {
+    let os = config.os();
+    let architecture = config.architecture();
+    if !is_supported(os, architecture) {
+        return Err(wrong_platform(&format!("{os}/{architecture}")));
+    }
+    Ok(())
+}
+
+/// In order, without those that no process could be given.
+pub(crate) fn env(config: &ImageConfiguration) -> Vec<(String, String)> {
+    let variables = config.config().as_ref().and_then(|it| it.env().as_ref());
+    let mut pairs = Vec::new();
+    for variable in variables.into_iter().flatten() {
+        if let Some((name, value)) = variable.split_once('=')
+            && !name.is_empty()
+            && !variable.contains('\0')
+        {
+            pairs.push((name.to_owned(), value.to_owned()));
+        }
+    }
+    pairs
+}
+
+pub(crate) fn set_env(config: &mut ImageConfiguration, changes: &[(String, String)]) {
+    let mut pairs = env(config);
+    for (changed, value) in changes {
+        pairs.retain(|(name, _)| name != changed);
+        pairs.push((changed.clone(), value.clone()));
+    }
+    let variables = pairs.iter().map(|(name, value)| format!("{name}={value}"));
+    replace_env(config, variables.collect());
+}
+
+/// Records one more layer, by the digest of its uncompressed archive.
+pub(crate) fn add_layer(config: &mut ImageConfiguration, digest: Digest) {
+    config.rootfs_mut().diff_ids_mut().push(digest.to_string());
+}
+
+fn replace_env(config: &mut ImageConfiguration, variables: Vec<String>) {
+    let mut process = Config::default();
+    process.set_env(Some(variables));
+    config.set_config(Some(process));
+}
