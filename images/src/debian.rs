@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 
 use doberman_host::{Notice, Programs};
 
-use crate::store::{BlobWriter, Draft};
-use crate::{Error, Store};
+use crate::error::Error;
+use crate::store::{BlobWriter, Draft, Store};
 
 /// The guest agent is tested against this release's kernel, so `stable` is not followed by name.
 const SUITE: &str = "trixie";

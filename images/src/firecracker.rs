@@ -5,9 +5,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::digest::Digest;
+use crate::error::Error;
+use crate::network;
 use crate::progress::Progress;
-use crate::store::{Origin, Pin};
-use crate::{Digest, Entry, Error, Store, network};
+use crate::store::{Entry, Origin, Pin, Store};
 
 const VERSION: &str = "v1.16.1";
 const ARCHIVE_DIGEST: &str =
@@ -196,7 +198,7 @@ mod tests {
 
         let url = serve_once(200, release.len(), &release);
         drop(store.firecracker_from(&url, digest).unwrap());
-        store.trim(crate::Trim::ALL).unwrap();
+        store.trim(crate::store::Trim::ALL).unwrap();
         let stored = store.firecracker_from(&url, digest).unwrap();
         assert_eq!(stored.digest, Digest::of(b"binary"));
         assert_eq!(

@@ -8,9 +8,10 @@ use std::path::PathBuf;
 pub use catalog::Listed;
 use oci_spec::image::ImageManifest;
 
+use crate::digest::Digest;
+use crate::error::Error;
 use crate::oci::{self, config, document, manifest};
-use crate::store::{BLOB, BLOBS, Origin, Pin};
-use crate::{Digest, Entry, Error, Store};
+use crate::store::{BLOB, BLOBS, Entry, Origin, Pin, Store};
 
 /// The built-in image's name.
 pub const BASE: &str = "base";

@@ -7,8 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::debian::Variant;
-use crate::store::{Origin, Pin};
-use crate::{Digest, Entry, Error, Store};
+use crate::digest::Digest;
+use crate::error::Error;
+use crate::store::{Entry, Origin, Pin, Store};
 
 /// The name of the pin, and of the entry's kind.
 pub(crate) const KERNEL: &str = "kernel";

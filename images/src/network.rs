@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Error;
+use crate::error::Error;
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The longest silence in the middle of a response.

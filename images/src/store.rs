@@ -13,8 +13,8 @@
 mod blob;
 mod cache;
 mod entry;
+mod inventory;
 mod pin;
-mod seal;
 #[cfg(test)]
 mod tests;
 mod trim;
@@ -33,7 +33,8 @@ pub use trim::{Trim, Trimmed};
 
 use doberman_host::{Notices, Programs, Untrusted};
 
-use crate::{Digest, Error};
+use crate::digest::Digest;
+use crate::error::Error;
 
 /// A handle to the store. Any number of processes may share one directory.
 #[derive(Debug, Clone)]
@@ -97,10 +98,12 @@ impl Store {
     }
 
     fn wait_for_lock(&self, what: &str) -> Result<Lock, Error> {
+        tracing::debug!(?what, "taking a lock in the store");
         loop {
             if let Some(lock) =
                 self.lock_with(what, |file| file.lock().map_err(TryLockError::Error))?
             {
+                tracing::debug!(?what, "took the lock");
                 return Ok(lock);
             }
         }
@@ -145,6 +148,7 @@ fn lease(path: &Path) -> Result<Option<File>, Error> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(Error::file("open", path))?,
         };
+        tracing::debug!(?path, "leasing a directory of the store");
         directory.lock_shared().map_err(Error::file("lock", path))?;
         if is_at(&directory, path) {
             return Ok(Some(directory));

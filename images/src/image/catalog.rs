@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::BASE;
+use crate::digest::Digest;
+use crate::error::Error;
 use crate::kernel::KERNEL;
-use crate::store::{Origin, Pin};
-use crate::{Digest, Error, Store, Trim, oci};
+use crate::oci;
+use crate::store::{Origin, Pin, Store, Trim};
 
 /// A pinned image, kernel or VMM.
 #[derive(Debug, Clone)]

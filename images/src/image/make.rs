@@ -8,9 +8,10 @@ use oci_spec::image::{Descriptor, ImageConfiguration};
 
 use super::{BASE, Image};
 use crate::debian::Variant;
+use crate::digest::Digest;
+use crate::error::Error;
 use crate::oci::{self, config, document, manifest};
-use crate::store::{BLOB, Origin};
-use crate::{Digest, Entry, Error, Store};
+use crate::store::{BLOB, Entry, Origin, Store};
 
 const BASE_PACKAGES: [&str; 9] = [
     "bash",

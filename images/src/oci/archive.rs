@@ -78,7 +78,8 @@ pub(super) fn read(
 
 /// The pax records among the extension headers that start at `position`.
 fn records_at(archive: &File, mut position: u64) -> Result<Records, Cause> {
-    let (mut records, mut header) = (Records::new(), Header::new_old());
+    let mut records = Records::new();
+    let mut header = Header::new_old();
     while archive
         .read_exact_at(header.as_mut_bytes(), position)
         .is_ok()

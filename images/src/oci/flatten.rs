@@ -12,9 +12,8 @@ use std::sync::Arc;
 use super::archive::{self, Body, Member};
 use super::packing::plain_archive;
 use crate::disk::{Content, Kind, Meta, NodeId, Tree};
-use crate::error::Cause;
-use crate::store::BLOB;
-use crate::{Entry, Error, Store};
+use crate::error::{Cause, Error};
+use crate::store::{BLOB, Entry, Store};
 
 /// Bounds the tree's memory at about 2 GiB.
 const MAX_NODES: usize = 4_000_000;
@@ -29,6 +28,7 @@ pub(crate) fn flatten(store: &Store, layers: &[Entry]) -> Result<Tree, Error> {
     let mut root = Root::default();
     for layer in layers {
         let what = format!("layer {}", layer.digest(BLOB)?);
+        tracing::debug!(what, "reading a layer");
         let archive = plain_archive(store, layer.open(BLOB)?, &what)?;
         root.fresh.clear();
         archive::read(&Arc::new(archive), |member| root.add(member))
@@ -118,7 +118,9 @@ impl Root {
                 .map(|step| step.as_os_str().to_owned())
                 .collect::<Vec<_>>()
         };
-        let (mut pending, mut trail, mut links) = (steps(path), Vec::new(), 0);
+        let mut pending = steps(path);
+        let mut trail = Vec::new();
+        let mut links = 0;
         while let Some(step) = pending.pop() {
             let here = trail.last().copied().unwrap_or(Tree::ROOT);
             match Path::new(&step).components().next() {

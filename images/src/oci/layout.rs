@@ -10,9 +10,10 @@ use serde::Deserialize;
 use super::files::Files;
 use super::manifest::{self, MAX_INDEX_DEPTH, Target};
 use super::{Fetched, document};
+use crate::digest::Digest;
+use crate::error::Error;
 use crate::progress::Progress;
-use crate::store::BlobWriter;
-use crate::{Digest, Entry, Error, Store};
+use crate::store::{BlobWriter, Entry, Store};
 
 const OCI_INDEX: &str = "index.json";
 const DOCKER_MANIFEST: &str = "manifest.json";

@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 
 use oci_spec::image::MediaType;
 
+use crate::error::Error;
 use crate::progress::Progress;
-use crate::{Error, Store};
+use crate::store::Store;
 
 /// A layer's compression, known by its first bytes since media types are often wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -17,10 +17,11 @@ use oci_spec::image::{Descriptor, ImageManifest};
 use super::login::stored_login;
 use super::manifest::{self, MAX_INDEX_DEPTH, Target};
 use super::{Fetched, config, document};
-use crate::error::Cause;
+use crate::digest::Digest;
+use crate::error::{Cause, Error};
+use crate::network;
 use crate::progress::Progress;
-use crate::store::{BLOB, BLOBS};
-use crate::{Digest, Entry, Error, Store, network};
+use crate::store::{BLOB, BLOBS, Entry, Store};
 
 const ACCEPTED: [&str; 4] = [
     OCI_IMAGE_MEDIA_TYPE,

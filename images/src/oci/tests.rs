@@ -10,7 +10,8 @@ use super::manifest::{self, Target};
 use super::{config, document};
 use crate::digest::Digest;
 use crate::disk::{Kind, Tree};
-use crate::{Error, Store};
+use crate::error::Error;
+use crate::store::Store;
 
 /// A layer from words: `dir/`, `file`, `symlink->target` or `hardlink=target`.
 fn layer(members: &str) -> Vec<u8> {

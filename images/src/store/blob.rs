@@ -6,7 +6,8 @@ use std::io::{self, Read, Write};
 use sha2::{Digest as _, Sha256};
 
 use super::{Draft, Entry, Store};
-use crate::{Digest, Error};
+use crate::digest::Digest;
+use crate::error::Error;
 
 /// The kind of a blob's entry, and the name of its file.
 pub(crate) const BLOBS: &str = "blobs";

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::entry::Found;
-use super::seal::Class;
+use super::inventory::Class;
 use super::{Draft, Entry, Lock, Store};
-use crate::{Digest, Error};
+use crate::digest::Digest;
+use crate::error::Error;
 
 /// One kind of cached thing. A key is any bytes that tell one of them from all others.
 #[derive(Debug, Clone)]

@@ -5,16 +5,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::seal::{Class, Seal};
+use super::inventory::{Class, Inventory};
 use super::{Lock, Store, create_private, is_at, lease};
-use crate::{Digest, Error};
+use crate::digest::Digest;
+use crate::error::Error;
 
 /// A verified directory of read-only files, which stays for as long as this value does.
 #[derive(Debug)]
 pub struct Entry {
     store: Store,
     directory: PathBuf,
-    seal: Seal,
+    inventory: Inventory,
     lease: File,
 }
 
@@ -43,7 +44,7 @@ impl Entry {
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.seal.files.keys().map(String::as_str)
+        self.inventory.files.keys().map(String::as_str)
     }
 
     pub(crate) fn open(&self, name: &str) -> Result<File, Error> {
@@ -58,7 +59,11 @@ impl Entry {
 
     /// The SHA-256 of a pinned entry's file.
     pub(crate) fn digest(&self, name: &str) -> Result<Digest, Error> {
-        let checksum = self.seal.files.get(name).map_or("", |file| &file.checksum);
+        let checksum = self
+            .inventory
+            .files
+            .get(name)
+            .map_or("", |file| &file.checksum);
         Ok(checksum.parse()?)
     }
 }
@@ -105,7 +110,7 @@ impl Draft {
         class: Class,
         only_file: Option<Digest>,
     ) -> Result<Entry, Error> {
-        let seal = Seal::create(self.directory(), class, only_file)?;
+        let inventory = Inventory::create(self.directory(), class, only_file)?;
         create_private(target.parent().unwrap_or(target))?;
         if class == Class::Pinned {
             self.lease.sync_all().map_err(Error::file("sync", target))?;
@@ -115,7 +120,7 @@ impl Draft {
         Ok(Entry {
             store: self.store,
             directory: target.into(),
-            seal,
+            inventory,
             lease: self.lease,
         })
     }
@@ -183,20 +188,22 @@ impl Store {
         let Some(lease) = lease(directory)? else {
             return Ok(Found::Nothing);
         };
-        match Seal::verify(directory, class)? {
-            Ok(seal) => {
+        match Inventory::verify(directory, class)? {
+            Ok(inventory) => {
                 // The directory's time is that of its last use, which only orders trimming.
                 let _ = lease.set_modified(SystemTime::now());
                 Ok(Found::Intact(Entry {
                     store: self.clone(),
                     directory: directory.into(),
-                    seal,
+                    inventory,
                     lease,
                 }))
             }
-            Err(path) => self
-                .discard(directory, &lease)
-                .map(|()| Found::Damaged(path)),
+            Err(path) => {
+                tracing::debug!(?path, "discarding a damaged entry");
+                self.discard(directory, &lease)?;
+                Ok(Found::Damaged(path))
+            }
         }
     }
 

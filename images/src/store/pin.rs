@@ -8,7 +8,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::{Digest, Error};
+use crate::digest::Digest;
+use crate::error::Error;
 
 const VERSION: u32 = 1;
 
@@ -70,7 +71,8 @@ impl Store {
 
     /// The caller holds the entries that the pin keeps until this returns.
     pub(crate) fn set_pin(&self, pin: &Pin) -> Result<(), Error> {
-        let (draft, path) = (self.draft()?, self.pin_path(&pin.name));
+        let draft = self.draft()?;
+        let path = self.pin_path(&pin.name);
         let save = || {
             let mut file = fs::File::create(draft.file("pin"))?;
             file.write_all(&serde_json::to_vec_pretty(pin)?)?;

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use super::{Store, is_at, list};
-use crate::Error;
+use crate::error::Error;
 
 /// How much of the caches to keep.
 #[derive(Debug, Clone, Copy)]
@@ -83,7 +83,7 @@ impl Store {
     }
 
     /// The space that one pinned entry takes.
-    pub(crate) fn pinned_size(&self, kind: &str, digest: crate::Digest) -> u64 {
+    pub(crate) fn pinned_size(&self, kind: &str, digest: crate::digest::Digest) -> u64 {
         size(&self.pinned_path(kind, digest))
     }
 

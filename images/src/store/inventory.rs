@@ -1,6 +1,6 @@
 //! The record by which an entry's files are known to be unchanged.
 //!
-//! A file is hashed again only when its `stat` differs from the recorded one. Sealing dates each
+//! A file is hashed again only when its `stat` differs from the recorded one. Taking it dates each
 //! file at the epoch, so a later write shows even within one tick of the clock.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,8 @@ use nix::unistd::{Whence, lseek};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::{Digest, Error};
+use crate::digest::Digest;
+use crate::error::Error;
 
 const RECORD: &str = ".seal.json";
 const VERSION: u32 = 1;
@@ -31,15 +32,15 @@ pub(super) enum Class {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Seal {
+pub(super) struct Inventory {
     version: u32,
     /// The boot in which a cached entry was last checked.
     boot: Option<String>,
-    pub files: BTreeMap<String, Sealed>,
+    pub files: BTreeMap<String, Recorded>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Sealed {
+pub(super) struct Recorded {
     pub checksum: String,
     stat: Stat,
 }
@@ -54,25 +55,21 @@ struct Stat {
 
 impl Stat {
     fn of(file: &Metadata) -> Self {
-        let (modified, changed) = (
-            (file.mtime(), file.mtime_nsec()),
-            (file.ctime(), file.ctime_nsec()),
-        );
         Self {
             size: file.len(),
             inode: file.ino(),
-            modified,
-            changed,
+            modified: (file.mtime(), file.mtime_nsec()),
+            changed: (file.ctime(), file.ctime_nsec()),
         }
     }
 }
 
-impl Seal {
+impl Inventory {
     /// Makes the files in `directory` read-only and records them. `known` spares hashing the only file.
     pub fn create(directory: &Path, class: Class, known: Option<Digest>) -> Result<Self, Error> {
         let mut files = BTreeMap::new();
         for path in super::list(directory)? {
-            let seal = || {
+            let record = || {
                 let file = File::open(&path)?;
                 // A jailed VMM may run as another user; the store's directory keeps the files private.
                 let mode = if file.metadata()?.mode() & 0o100 == 0 {
@@ -87,7 +84,7 @@ impl Seal {
                 }
                 let checksum = known
                     .map_or_else(|| checksum(&file, class), |digest| Ok(digest.to_string()))?;
-                Ok(Sealed {
+                Ok(Recorded {
                     checksum,
                     stat: Stat::of(&file.metadata()?),
                 })
@@ -97,49 +94,52 @@ impl Seal {
                 .unwrap_or_default()
                 .to_string_lossy()
                 .into_owned();
-            files.insert(name, seal().map_err(Error::file("store", &path))?);
+            files.insert(name, record().map_err(Error::file("store", &path))?);
         }
-        let seal = Self {
+        let inventory = Self {
             version: VERSION,
             boot: boot(class),
             files,
         };
-        seal.save(directory, class)
+        inventory
+            .save(directory, class)
             .map_err(Error::file("write in", directory))?;
-        Ok(seal)
+        Ok(inventory)
     }
 
-    /// The seal of an intact directory, or the path of its first damaged file.
+    /// The inventory of an intact directory, or the path of its first damaged file.
     pub fn verify(directory: &Path, class: Class) -> Result<Result<Self, PathBuf>, Error> {
         let record = directory.join(RECORD);
         let parsed = present(fs::read(&record), &record)?
             .and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
-        let Some(mut seal) = parsed.filter(|seal| seal.version == VERSION) else {
+        let Some(mut inventory) = parsed.filter(|inventory| inventory.version == VERSION) else {
             return Ok(Err(record));
         };
         let boot = boot(class);
         let mut rehashed = false;
-        for (name, sealed) in &mut seal.files {
+        for (name, recorded) in &mut inventory.files {
             let path = directory.join(name);
             let Some(stat) = present(fs::metadata(&path), &path)?.as_ref().map(Stat::of) else {
                 return Ok(Err(path));
             };
-            if stat != sealed.stat || boot != seal.boot {
+            if stat != recorded.stat || boot != inventory.boot {
+                tracing::debug!(?path, "hashing a stored file again");
                 let hash = || File::open(&path).and_then(|file| checksum(&file, class));
-                if stat.size != sealed.stat.size
-                    || hash().map_err(Error::file("read", &path))? != sealed.checksum
+                if stat.size != recorded.stat.size
+                    || hash().map_err(Error::file("read", &path))? != recorded.checksum
                 {
                     return Ok(Err(path));
                 }
-                (sealed.stat, rehashed) = (stat, true);
+                recorded.stat = stat;
+                rehashed = true;
             }
         }
         if rehashed {
-            seal.boot = boot;
+            inventory.boot = boot;
             // Failing to save costs only another hash.
-            let _ = seal.save(directory, class);
+            let _ = inventory.save(directory, class);
         }
-        Ok(Ok(seal))
+        Ok(Ok(inventory))
     }
 
     fn save(&self, directory: &Path, class: Class) -> io::Result<()> {
