@@ -22,8 +22,9 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use super::{DISKS, INITRD, KERNEL, MEMORY, Origin, STATE, Size};
+use crate::agent::await_greeting;
 use crate::jail::Access;
+use crate::machine::{DISKS, INITRD, KERNEL, MEMORY, Origin, STATE, Size};
 
 const API: &str = "api";
 const VSOCK: &str = "vsock";
@@ -175,7 +176,7 @@ impl Firecracker {
             .await?;
         // "OK <port>"; a refusal closes the socket.
         while channel.read_u8().await? != b'\n' {}
-        super::await_greeting(&mut channel).await?;
+        await_greeting(&mut channel).await?;
         Ok(channel)
     }
 

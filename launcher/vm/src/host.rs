@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use crate::sys;
 
+pub(crate) const QEMU_PROGRAM: &str = "qemu-system-x86_64";
+
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum NoKvm {
     #[error("this processor offers no hardware virtualization")]

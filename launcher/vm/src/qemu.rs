@@ -13,8 +13,10 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::{DISKS, INITRD, KERNEL, MEMORY, Machine, Origin, STATE, host};
+use crate::agent::await_greeting;
+use crate::host;
 use crate::jail::Jail;
+use crate::machine::{DISKS, INITRD, KERNEL, MEMORY, Machine, Origin, STATE};
 
 /// The cache of translated code, in MiB.
 const TRANSLATION_CACHE: u32 = 256;
@@ -146,7 +148,7 @@ impl Qemu {
             // The agent's greeting went to the launcher that took the snapshot.
             self.execute("cont", json!({})).await?;
         } else {
-            super::await_greeting(&mut channel).await?;
+            await_greeting(&mut channel).await?;
         }
         Ok(channel)
     }

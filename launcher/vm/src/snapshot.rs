@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use doberman_images::{Entry, Store};
 
-use super::{
-    AGENT_SHA256, Disks, Driver, Error, KERNEL_ARGUMENTS, MEMORY, Machine, Origin, STATE, Vm, host,
-    within,
-};
+use crate::agent::AGENT_SHA256;
+use crate::error::Error;
+use crate::host;
+use crate::machine::{Disks, KERNEL_ARGUMENTS, MEMORY, Machine, Origin, STATE};
+use crate::timeout::within;
+use crate::vm::{Driver, Vm};
 
 /// Changes whenever the devices that a VMM is given do.
 const FORMAT: u32 = 2;

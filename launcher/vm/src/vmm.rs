@@ -10,9 +10,8 @@ use doberman_images::{Digest, Firecracker, Store};
 use doberman_profiles::Isolation;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, host};
-
-pub const QEMU_PROGRAM: &str = "qemu-system-x86_64";
+use crate::error::Error;
+use crate::host::{self, QEMU_PROGRAM};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Backend {

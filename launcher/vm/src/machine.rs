@@ -1,0 +1,78 @@
+//! What a VM is made of, whichever VMM runs it.
+
+use std::path::Path;
+
+use doberman_images::{Image, Kernel};
+use doberman_profiles::Limits;
+
+use crate::jail::Access;
+use crate::vmm::Vmm;
+
+// The names of a VMM's files, in its directory and in a snapshot.
+pub const KERNEL: &str = "kernel";
+pub const INITRD: &str = "initrd";
+pub const MEMORY: &str = "memory";
+pub const STATE: &str = "state";
+/// In the order in which the guest names them, from `vda`.
+pub const DISKS: [(&str, Access); 4] = [
+    ("image", Access::Read),
+    ("base", Access::Read),
+    ("delta", Access::Read),
+    ("scratch", Access::Write),
+];
+
+/// A guest whose kernel fails resets at once, which ends its VMM.
+pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet reboot=t panic=-1 oops=panic cryptomgr.notests \
+    transparent_hugepage=madvise rcupdate.rcu_expedited=1 audit=0 nowatchdog";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub cpus: u32,
+    pub mebibytes: u64,
+}
+
+impl Size {
+    /// The workload gets all that the profile says; the kernel and the agent get theirs on top.
+    pub fn for_limits(limits: &Limits) -> Self {
+        let workload = limits.memory.mebibytes();
+        Self {
+            cpus: limits.cpus,
+            mebibytes: (workload + workload / 32 + 160).next_multiple_of(2),
+        }
+    }
+}
+
+/// All that a snapshot depends on.
+pub struct Machine {
+    pub vmm: Vmm,
+    pub kernel: Kernel,
+    pub image: Image,
+    pub size: Size,
+}
+
+/// A session's disks.
+pub struct Disks<'a> {
+    pub base: &'a Path,
+    /// With one layer, the base again: the machine always has the same devices.
+    pub delta: &'a Path,
+    pub scratch: &'a Path,
+}
+
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Boot,
+    /// Boot, in order to save a snapshot in this directory.
+    BootToSave(&'a Path),
+    Snapshot(&'a Path),
+}
+
+impl Origin<'_> {
+    pub(crate) fn kernel_arguments(self) -> String {
+        let purpose = if matches!(self, Self::BootToSave(_)) {
+            " DOBERMAN_SNAPSHOT=1"
+        } else {
+            ""
+        };
+        format!("{KERNEL_ARGUMENTS}{purpose}")
+    }
+}
