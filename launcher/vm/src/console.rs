@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::thread::JoinHandle;
 
 const KEPT_BYTES: usize = 16 << 10;
+const READ_BYTES: usize = 4 << 10;
 const SHOWN_LINES: usize = 25;
 
 pub struct Console(JoinHandle<VecDeque<u8>>);
@@ -15,17 +16,16 @@ impl Console {
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (mut reader, writer) = std::os::unix::net::UnixStream::pair()?;
         let keep = move || {
-            let (mut kept, mut buffer) = (VecDeque::new(), [0; 4096]);
+            let mut kept = VecDeque::new();
+            let mut buffer = [0; READ_BYTES];
             while let Ok(length @ 1..) = reader.read(&mut buffer) {
                 kept.extend(buffer.iter().take(length));
                 kept.drain(..kept.len().saturating_sub(KEPT_BYTES));
             }
             kept
         };
-        Ok((
-            Self(std::thread::Builder::new().spawn(keep)?),
-            writer.into(),
-        ))
+        let reading = std::thread::Builder::new().spawn(keep)?;
+        Ok((Self(reading), writer.into()))
     }
 
     /// The last lines, indented. The VMM must have ended.

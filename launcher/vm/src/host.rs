@@ -46,7 +46,7 @@ pub fn kvm() -> Result<(), NoKvm> {
 }
 
 /// The first processor's model, microcode and features.
-pub fn processor() -> String {
+pub(crate) fn processor() -> String {
     const STABLE: [&str; 6] = [
         "vendor_id",
         "cpu family",
@@ -66,16 +66,36 @@ pub fn processor() -> String {
 }
 
 /// An emulated guest reads the host's counter, and is too slow to measure its rate itself.
-pub fn counter_kilohertz() -> u128 {
-    // Of several readings, the quickest is the one that no other process interrupted.
-    let reading = || {
-        let readings = (0..5).map(|_| (Instant::now(), sys::time_stamp_counter(), Instant::now()));
+pub(crate) fn counter_kilohertz() -> u128 {
+    const INTERVAL: Duration = Duration::from_millis(20);
+    const NANOSECONDS_PER_MILLISECOND: u128 = 1_000_000;
+    let first = CounterReading::best();
+    std::thread::sleep(INTERVAL);
+    let last = CounterReading::best();
+    let ticks = u128::from(last.ticks.wrapping_sub(first.ticks));
+    ticks * NANOSECONDS_PER_MILLISECOND / (last.time - first.time).as_nanos()
+}
+
+struct CounterReading {
+    time: Instant,
+    ticks: u64,
+    took: Duration,
+}
+
+impl CounterReading {
+    fn take() -> Self {
+        let time = Instant::now();
+        let ticks = sys::time_stamp_counter();
+        let took = time.elapsed();
+        Self { time, ticks, took }
+    }
+
+    /// Of several readings, the quickest is the one that no other process interrupted.
+    fn best() -> Self {
+        const READINGS: usize = 5;
+        let readings = std::iter::repeat_with(Self::take).take(READINGS);
         readings
-            .min_by_key(|(before, _, after)| *after - *before)
-            .map_or((Instant::now(), 0), |(time, count, _)| (time, count))
-    };
-    let (start, first) = reading();
-    std::thread::sleep(Duration::from_millis(20));
-    let (end, last) = reading();
-    u128::from(last.wrapping_sub(first)) * 1_000_000 / (end - start).as_nanos()
+            .min_by_key(|reading| reading.took)
+            .unwrap_or_else(Self::take)
+    }
 }

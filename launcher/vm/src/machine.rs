@@ -25,6 +25,12 @@ pub const DISKS: [(&str, Access); 4] = [
 pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet reboot=t panic=-1 oops=panic cryptomgr.notests \
     transparent_hugepage=madvise rcupdate.rcu_expedited=1 audit=0 nowatchdog";
 
+/// What the guest's kernel and the agent use, whatever the machine's size.
+const SYSTEM_MEBIBYTES: u64 = 160;
+/// The kernel's records of its pages take up to one byte in this many.
+const MEMORY_PER_BOOKKEEPING: u64 = 32;
+const HUGE_PAGE_MEBIBYTES: u64 = 2;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
     pub cpus: u32,
@@ -35,10 +41,15 @@ impl Size {
     /// The workload gets all that the profile says; the kernel and the agent get theirs on top.
     pub fn for_limits(limits: &Limits) -> Self {
         let workload = limits.memory.mebibytes();
+        let needed = workload + workload / MEMORY_PER_BOOKKEEPING + SYSTEM_MEBIBYTES;
         Self {
             cpus: limits.cpus,
-            mebibytes: (workload + workload / 32 + 160).next_multiple_of(2),
+            mebibytes: needed.next_multiple_of(HUGE_PAGE_MEBIBYTES),
         }
+    }
+
+    pub(crate) fn memory_bytes(self) -> u64 {
+        self.mebibytes << 20
     }
 }
 
@@ -58,7 +69,8 @@ pub struct Disks<'a> {
     pub scratch: &'a Path,
 }
 
-#[derive(Clone, Copy)]
+/// How a VM comes to life.
+#[derive(Clone, Copy, Debug)]
 pub enum Origin<'a> {
     Boot,
     /// Boot, in order to save a snapshot in this directory.
@@ -68,11 +80,9 @@ pub enum Origin<'a> {
 
 impl Origin<'_> {
     pub(crate) fn kernel_arguments(self) -> String {
-        let purpose = if matches!(self, Self::BootToSave(_)) {
-            " DOBERMAN_SNAPSHOT=1"
-        } else {
-            ""
-        };
-        format!("{KERNEL_ARGUMENTS}{purpose}")
+        match self {
+            Self::BootToSave(_) => format!("{KERNEL_ARGUMENTS} DOBERMAN_SNAPSHOT=1"),
+            Self::Boot | Self::Snapshot(_) => KERNEL_ARGUMENTS.to_owned(),
+        }
     }
 }

@@ -6,18 +6,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use doberman_images::{Entry, Store};
+use nix::unistd::Uid;
 
 use crate::agent::AGENT_SHA256;
 use crate::error::Error;
 use crate::host;
 use crate::machine::{Disks, KERNEL_ARGUMENTS, MEMORY, Machine, Origin, STATE};
 use crate::timeout::within;
-use crate::vm::{Driver, Vm};
+use crate::vm::Vm;
 
 /// Changes whenever the devices that a VMM is given do.
 const FORMAT: u32 = 2;
 /// A restored guest remembers its disks' sizes, so they start larger than any that it will get.
 const BLANK_DISK: u64 = 1 << 40;
+/// The VMM may run as another user. The session's folder keeps the file private.
+const READABLE_BY_ALL: u32 = 0o644;
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 /// The machine's snapshot, made now if there is none. `directory` is for the VM that makes it.
@@ -27,61 +30,65 @@ pub async fn snapshot(
     directory: &Path,
     limit: Duration,
 ) -> Result<Entry, Error> {
-    let (cache, key) = (store.cache("snapshots"), key(machine));
+    let cache = store.cache("snapshots");
+    let key = key(machine);
+    tracing::debug!("looking for a snapshot, or for the right to make it");
+    // Waiting for the lock would block the runtime, and with it the session's signals.
     let draft = loop {
-        let draft = match cache.get(key.as_bytes())? {
-            Some(entry) => return Ok(entry),
-            None => cache.try_draft(key.as_bytes())?,
-        };
-        match draft {
-            Some(draft) => break draft,
-            None => tokio::time::sleep(LOCK_RETRY).await,
+        if let Some(entry) = cache.get(key.as_bytes())? {
+            tracing::debug!("found a snapshot");
+            return Ok(entry);
         }
+        if let Some(draft) = cache.try_draft(key.as_bytes())? {
+            break draft;
+        }
+        tokio::time::sleep(LOCK_RETRY).await;
     };
+    // Another launcher may have finished one between those two calls.
     if let Some(entry) = cache.get(key.as_bytes())? {
         return Ok(entry);
     }
 
-    store
-        .notices()
-        .note("booting once to save a snapshot; later runs start from it");
-    let blank = directory.with_extension("blank");
-    let file = File::create(&blank)?;
-    file.set_len(BLANK_DISK)?;
-    file.set_permissions(Permissions::from_mode(0o644))?;
-    let origin = Origin::BootToSave(draft.directory());
-    let mut vm = Vm::spawn(
-        machine,
-        &Disks {
-            base: &blank,
-            delta: &blank,
-            scratch: &blank,
-        },
-        origin,
-        directory,
-    )?;
-    let channel = match within(limit, vm.connect(origin)).await {
-        Ok(channel) => channel,
-        Err(cause) => return Err(vm.fail(&cause).await),
-    };
-    let saved = match &mut vm.driver {
-        Driver::Qemu(qemu) => within(limit, qemu.save(draft.directory())).await,
-        Driver::Firecracker(firecracker) => within(limit, firecracker.save()).await,
-    };
-    vm.destroy().await?;
-    drop(channel);
-    saved?;
+    let notices = store.notices();
+    notices.note("booting once to save a snapshot; later runs start from it");
+    boot_and_save(machine, draft.directory(), directory, limit).await?;
     // They were the VMM's to write; a later VMM may get the same user id.
     for name in [MEMORY, STATE] {
-        chown(
-            draft.file(name),
-            Some(nix::unistd::Uid::effective().as_raw()),
-            None,
-        )?;
+        chown(draft.file(name), Some(Uid::effective().as_raw()), None)?;
     }
+    tracing::debug!("storing the snapshot");
     Ok(draft.publish()?)
 }
 
+async fn boot_and_save(
+    machine: &Machine,
+    snapshot: &Path,
+    directory: &Path,
+    limit: Duration,
+) -> Result<(), Error> {
+    let blank = directory.with_extension("blank");
+    let file = File::create(&blank)?;
+    file.set_len(BLANK_DISK)?;
+    file.set_permissions(Permissions::from_mode(READABLE_BY_ALL))?;
+    let disks = Disks {
+        base: &blank,
+        delta: &blank,
+        scratch: &blank,
+    };
+
+    let origin = Origin::BootToSave(snapshot);
+    let mut vm = Vm::spawn(machine, &disks, origin, directory)?;
+    // The channel stays open until the end, so that the saved agent has not seen it close.
+    let _channel = match within(limit, vm.connect(origin)).await {
+        Ok(channel) => channel,
+        Err(cause) => return Err(vm.fail(&cause).await),
+    };
+    let saved = within(limit, vm.save(snapshot)).await;
+    vm.destroy().await?;
+    Ok(saved?)
+}
+
+/// All that a snapshot depends on.
 fn key(machine: &Machine) -> String {
     let Machine {
         vmm,

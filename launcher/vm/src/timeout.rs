@@ -27,13 +27,10 @@ pub async fn within<T>(
     limit: Duration,
     step: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
-    let silent = || {
-        io::Error::new(
-            io::ErrorKind::TimedOut,
-            format!("it did not answer within {}", TimeLimit::new(limit)),
-        )
-    };
-    tokio::time::timeout(limit, step)
-        .await
-        .map_err(|_| silent())?
+    if let Ok(outcome) = tokio::time::timeout(limit, step).await {
+        return outcome;
+    }
+    tracing::debug!(?limit, "gave up on a step of the guest's start");
+    let silence = format!("it did not answer within {}", TimeLimit::new(limit));
+    Err(io::Error::new(io::ErrorKind::TimedOut, silence))
 }

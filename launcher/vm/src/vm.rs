@@ -1,9 +1,11 @@
 //! A running VMM, from its start in the jail to its end.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use doberman_host::causes;
+use nix::unistd::Pid;
 use tokio::net::UnixStream;
 
 use crate::agent::AGENT;
@@ -17,8 +19,10 @@ use crate::vmm::Kind;
 
 /// The VMM's own code, threads and buffers, beyond the guest's memory.
 const VMM_ADDRESS_SPACE: u64 = 2 << 30;
+/// Each processor has a thread, with a stack and buffers.
+const ADDRESS_SPACE_PER_CPU: u64 = 16 << 20;
 
-pub(crate) enum Driver {
+enum Driver {
     Qemu(Qemu),
     Firecracker(Firecracker),
 }
@@ -27,7 +31,7 @@ pub(crate) enum Driver {
 pub struct Vm {
     process: tokio::process::Child,
     console: Console,
-    pub(crate) driver: Driver,
+    driver: Driver,
     pub jail: jail::Effective,
 }
 
@@ -39,70 +43,34 @@ impl Vm {
         origin: Origin<'_>,
         directory: &Path,
     ) -> Result<Self, Error> {
-        let memory = machine.size.mebibytes << 20;
-        let largest_file = if matches!(origin, Origin::BootToSave(_)) {
-            memory
-        } else {
-            disks.scratch.metadata()?.len()
+        tracing::debug!(vmm = machine.vmm.kind.name(), ?origin, size = ?machine.size, "preparing a VM");
+        let needs = match machine.vmm.kind {
+            Kind::Qemu => Needs::Emulation,
+            Kind::Firecracker => Needs::Kvm,
         };
-        // Each processor has a thread and a stack.
-        let address_space = memory + VMM_ADDRESS_SPACE + (u64::from(machine.size.cpus) << 24);
-        let needs = if machine.vmm.kind == Kind::Qemu {
-            Needs::Emulation
-        } else {
-            Needs::Kvm
-        };
-        let mut jail = Jail::new(
-            directory.to_owned(),
-            needs,
-            ResourceLimits {
-                address_space,
-                file_size: largest_file,
-            },
-        )?;
-
+        let limits = resource_limits(machine, disks, origin)?;
+        let mut jail = Jail::new(directory.to_owned(), needs, limits)?;
         jail.grant(KERNEL, &machine.kernel.path, Access::Read)?;
-        for ((name, access), path) in
-            DISKS
-                .into_iter()
-                .zip([&machine.image.disk, disks.base, disks.delta, disks.scratch])
-        {
-            jail.grant(name, path, access)?;
-        }
-        let initrd = match origin {
-            Origin::Boot => directory.with_extension(INITRD),
-            Origin::BootToSave(snapshot) | Origin::Snapshot(snapshot) => snapshot.join(INITRD),
-        };
-        if !matches!(origin, Origin::Snapshot(_)) {
-            machine.kernel.write_initramfs(AGENT, &initrd)?;
-        }
-        jail.grant(INITRD, &initrd, Access::Read)?;
+        grant_disks(&mut jail, machine, disks)?;
         match origin {
-            Origin::Boot => {}
-            Origin::BootToSave(snapshot) => {
-                std::fs::File::create(snapshot.join(MEMORY))?.set_len(memory)?;
-                std::fs::File::create(snapshot.join(STATE))?;
-                [MEMORY, STATE]
-                    .iter()
-                    .try_for_each(|name| jail.grant(name, &snapshot.join(name), Access::Write))?;
+            Origin::Boot => {
+                grant_new_initrd(&mut jail, machine, &directory.with_extension(INITRD))?
             }
-            Origin::Snapshot(snapshot) => {
-                [MEMORY, STATE]
-                    .iter()
-                    .try_for_each(|name| jail.grant(name, &snapshot.join(name), Access::Read))?;
-                if needs == Needs::Emulation {
-                    jail.grant_template(&snapshot.join(MEMORY))?;
-                }
-            }
+            Origin::BootToSave(snapshot) => grant_blank_snapshot(&mut jail, machine, snapshot)?,
+            Origin::Snapshot(snapshot) => grant_snapshot(&mut jail, machine, snapshot)?,
         }
 
         let (console, console_end) = Console::new()?;
         let (driver, arguments) = match machine.vmm.kind {
-            Kind::Qemu => Qemu::prepare(&mut jail, machine, origin, &console_end)
-                .map(|(qemu, arguments)| (Driver::Qemu(qemu), arguments)),
-            Kind::Firecracker => Firecracker::prepare(directory, machine.size)
-                .map(|(api, arguments)| (Driver::Firecracker(api), arguments)),
-        }?;
+            Kind::Qemu => {
+                let (qemu, arguments) = Qemu::prepare(&mut jail, machine, origin, &console_end)?;
+                (Driver::Qemu(qemu), arguments)
+            }
+            Kind::Firecracker => {
+                let (firecracker, arguments) = Firecracker::prepare(directory, machine.size)?;
+                (Driver::Firecracker(firecracker), arguments)
+            }
+        };
         let (process, jail) = jail.spawn(&machine.vmm.program, &arguments, console_end)?;
         Ok(Self {
             process,
@@ -126,25 +94,90 @@ impl Vm {
         }
     }
 
-    pub fn pid(&self) -> Option<nix::unistd::Pid> {
-        self.process
-            .id()
-            .map(|pid| nix::unistd::Pid::from_raw(pid.cast_signed()))
+    /// Stops a VM that was booted to be saved, and completes the files in `snapshot`.
+    pub(crate) async fn save(&mut self, snapshot: &Path) -> io::Result<()> {
+        tracing::debug!("saving the VM");
+        match &mut self.driver {
+            Driver::Qemu(qemu) => qemu.save(snapshot).await,
+            Driver::Firecracker(firecracker) => firecracker.save().await,
+        }
+    }
+
+    /// None once the VMM is known to have ended.
+    pub fn pid(&self) -> Option<Pid> {
+        let id = self.process.id()?;
+        Some(Pid::from_raw(id.cast_signed()))
     }
 
     /// Kills the VMM and waits until it is gone. Returns the last lines of its console.
     pub async fn destroy(mut self) -> io::Result<String> {
-        if self.process.id().is_some() {
+        if let Some(pid) = self.pid() {
+            tracing::debug!(%pid, "killing the VMM");
             self.process.kill().await?;
         }
+        tracing::debug!("the VMM is gone");
         Ok(self.console.last_lines())
     }
 
     /// Destroys a VM that did not come up, and says why it did not.
     pub async fn fail(self, cause: &(dyn std::error::Error + Sync)) -> Error {
         let cause = causes(cause);
-        self.destroy()
-            .await
-            .map_or_else(Error::Files, |console| Error::Boot { cause, console })
+        match self.destroy().await {
+            Ok(console) => Error::Boot { cause, console },
+            Err(error) => Error::Files(error),
+        }
     }
+}
+
+fn resource_limits(
+    machine: &Machine,
+    disks: &Disks<'_>,
+    origin: Origin<'_>,
+) -> io::Result<ResourceLimits> {
+    let memory = machine.size.memory_bytes();
+    let threads = u64::from(machine.size.cpus) * ADDRESS_SPACE_PER_CPU;
+    // The largest file that it writes.
+    let file_size = match origin {
+        Origin::BootToSave(_) => memory,
+        Origin::Boot | Origin::Snapshot(_) => disks.scratch.metadata()?.len(),
+    };
+    Ok(ResourceLimits {
+        address_space: memory + VMM_ADDRESS_SPACE + threads,
+        file_size,
+    })
+}
+
+fn grant_disks(jail: &mut Jail, machine: &Machine, disks: &Disks<'_>) -> Result<(), Error> {
+    let paths = [&machine.image.disk, disks.base, disks.delta, disks.scratch];
+    for ((name, access), path) in DISKS.into_iter().zip(paths) {
+        jail.grant(name, path, access)?;
+    }
+    Ok(())
+}
+
+fn grant_new_initrd(jail: &mut Jail, machine: &Machine, path: &Path) -> Result<(), Error> {
+    machine.kernel.write_initramfs(AGENT, path)?;
+    Ok(jail.grant(INITRD, path, Access::Read)?)
+}
+
+/// The VMM can make no file, so those that it is to fill are made for it.
+fn grant_blank_snapshot(jail: &mut Jail, machine: &Machine, snapshot: &Path) -> Result<(), Error> {
+    grant_new_initrd(jail, machine, &snapshot.join(INITRD))?;
+    File::create(snapshot.join(MEMORY))?.set_len(machine.size.memory_bytes())?;
+    File::create(snapshot.join(STATE))?;
+    for name in [MEMORY, STATE] {
+        jail.grant(name, &snapshot.join(name), Access::Write)?;
+    }
+    Ok(())
+}
+
+/// Other sessions start from the same files, so none may be written.
+fn grant_snapshot(jail: &mut Jail, machine: &Machine, snapshot: &Path) -> Result<(), Error> {
+    for name in [INITRD, MEMORY, STATE] {
+        jail.grant(name, &snapshot.join(name), Access::Read)?;
+    }
+    if machine.vmm.kind == Kind::Qemu {
+        jail.grant_template(&snapshot.join(MEMORY))?;
+    }
+    Ok(())
 }
