@@ -27,6 +27,7 @@ fn core_verify_finds_every_boundary_holding() {
         ])
         .success()
         .json();
+    crate::release::assert_verify_keeps_its_fields(&report);
     let checks = report["checks"].as_array().unwrap();
     assert!(checks.iter().all(|check| check["holds"] == true));
     for area in [

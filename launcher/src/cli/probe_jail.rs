@@ -1,5 +1,6 @@
 //! The hidden command that `doctor` and `verify` start inside a VMM's jail.
 
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use doberman_vm::jail::probe::{self, Targets};
@@ -20,7 +21,7 @@ pub fn run(args: Args) {
         thread: args.thread,
     };
     // Whoever started the probe takes anything but its findings for a failure.
-    match probe::attempt(&targets) {
+    match probe::attempt(&targets, std::io::stdout().as_fd()) {
         Ok(findings) => printer::json(&findings),
         Err(error) => printer::warning(error),
     }

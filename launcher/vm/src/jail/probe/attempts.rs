@@ -52,8 +52,8 @@ pub type Findings = Vec<(String, bool)>;
 /// The ways to do one forbidden thing: each system call by name, and what came of it.
 pub type Attempts = Vec<(&'static str, Result<(), Errno>)>;
 
-/// Stdout must be a socket, as a VMM's is.
-pub fn attempt(targets: &Targets) -> io::Result<Findings> {
+/// `console` is the socket that the probe has inherited, as a VMM does.
+pub fn attempt(targets: &Targets, console: BorrowedFd<'_>) -> io::Result<Findings> {
     let mut findings = Findings::new();
     let mut record = |promise: &str, held| findings.push((promise.to_owned(), held));
 
@@ -89,7 +89,7 @@ pub fn attempt(targets: &Targets) -> io::Result<Findings> {
     let thread = Pid::from_raw(targets.thread);
     let attempts = signal(launcher, thread);
     record("cannot signal the launcher", all_refused(&attempts));
-    let attempts = arrange_signals(io::stdout().as_fd(), launcher, thread)?;
+    let attempts = arrange_signals(console, launcher, thread)?;
     record(
         "cannot make the kernel send signals",
         all_refused(&attempts),
