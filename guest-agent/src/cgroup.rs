@@ -6,6 +6,7 @@ use std::time::Duration;
 use doberman_protocol::Limits;
 
 use crate::error::{Context, Result};
+use crate::tree::make_directory;
 
 /// The cgroup as `/proc/<pid>/cgroup` names it.
 pub const NAME: &str = "/workload";
@@ -15,7 +16,7 @@ const MOUNT: &str = "/sys/fs/cgroup";
 pub fn create() -> Result<File> {
     fs::write(format!("{MOUNT}/cgroup.subtree_control"), "+memory +pids")
         .context("enable cgroup controllers")?;
-    crate::mounts::directory(format!("{MOUNT}{NAME}"))?;
+    make_directory(format!("{MOUNT}{NAME}"))?;
     OpenOptions::new()
         .write(true)
         .open(path("cgroup.procs"))

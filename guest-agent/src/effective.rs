@@ -8,6 +8,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::cgroup;
 use crate::error::{Context, Result};
+use crate::procfs::field;
 use crate::sandbox::{SCRATCH, Sandbox};
 use crate::spawner::Spawner;
 use crate::stdio::Descriptor;
@@ -76,14 +77,6 @@ pub async fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective
             .count() as u64
             - 1,
     })
-}
-
-/// A value in a file of `name: value` lines.
-pub fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
-        .map(str::trim)
 }
 
 /// The status and cgroup of a process that was started as any job is.

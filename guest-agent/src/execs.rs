@@ -16,8 +16,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use crate::reports::Reports;
-use crate::sys;
 use crate::tree::Tree;
+use crate::{procfs, sys};
 
 /// What a refused exec fails with. Unlike `EACCES`, it ends a search through `PATH`.
 pub const REFUSED: i32 = libc::EPERM;
@@ -75,7 +75,7 @@ fn inspect(call: &libc::seccomp_notif, rules: &Rules) -> Option<Report> {
     let path = PathBuf::from(OsString::from_vec(memory.string(path, PAGE)));
     let program = locate(call.pid, directory, &path, &rules.root)?;
     let status = std::fs::read_to_string(format!("/proc/{}/status", call.pid)).unwrap_or_default();
-    let id = |name| crate::effective::field(&status, name).and_then(|id| id.parse().ok());
+    let id = |name| procfs::field(&status, name).and_then(|id| id.parse().ok());
     let refused = rules
         .commands
         .as_ref()

@@ -16,6 +16,7 @@ mod job;
 mod layer;
 mod mounts;
 mod network;
+mod procfs;
 mod reads;
 mod reaper;
 mod relay;

@@ -9,7 +9,7 @@ use nix::mount::MsFlags;
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 
 use crate::error::{Context, Result};
-use crate::tree::Tree;
+use crate::tree::{Tree, make_directory};
 
 /// The image, under a layer in memory that takes mount points and the session's settings.
 pub const ROOT: &str = "/sandbox";
@@ -63,8 +63,8 @@ pub fn start_kernel() -> Result<()> {
 pub fn start_root() -> Result<()> {
     mount("ext4", "/dev/vda", "/image", READ_ONLY, "")?;
     mount("tmpfs", "settings", "/settings", PLAIN, "mode=755")?;
-    directory("/settings/upper")?;
-    directory("/settings/work")?;
+    make_directory("/settings/upper")?;
+    make_directory("/settings/work")?;
     mount(
         "overlay",
         "root",
@@ -127,7 +127,7 @@ pub fn mount(
     flags: MsFlags,
     options: &str,
 ) -> Result<()> {
-    directory(&target)?;
+    make_directory(&target)?;
     nix::mount::mount(
         Some(source),
         target.as_ref(),
@@ -164,14 +164,4 @@ pub fn make_read_only(target: impl AsRef<Path>) -> Result<()> {
     );
     nix::mount::mount(None::<&str>, target, None::<&str>, flags, None::<&str>)
         .context(format_args!("make {} read-only", target.display()))
-}
-
-pub fn directory(path: impl AsRef<Path>) -> Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
-    let path = path.as_ref();
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o755)
-        .create(path)
-        .context(format_args!("make {}", path.display()))
 }

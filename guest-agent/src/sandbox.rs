@@ -13,7 +13,7 @@ use doberman_protocol::{
 use crate::error::{Context, Result};
 use crate::mounts::{self, INERT, PLAIN, READ_ONLY, ROOT, bind, bind_read_only, mount};
 use crate::network::{AGENT_ADDRESS, HOSTNAME};
-use crate::tree::Tree;
+use crate::tree::{Tree, make_directory};
 
 /// The scratch disk; see [`doberman_protocol::SCRATCH_DIRECTORIES`].
 pub const SCRATCH: &str = "/scratch";
@@ -80,7 +80,7 @@ impl Sandbox {
         match lower.as_slice() {
             // Nothing will be written, not even a shell filled, and an overlay slows every lookup.
             [only] if !setup.writable && setup.sealed.is_empty() => {
-                mounts::directory(TREE).and_then(|()| bind(only, TREE))?
+                make_directory(TREE).and_then(|()| bind(only, TREE))?
             }
             _ => overlay(TREE, &lower.join(":"), SCRATCH, "redirect_dir=on")?,
         }
@@ -152,8 +152,8 @@ fn writable_root(image: &Tree) -> Result<&'static str> {
             &fs::read(Tree::at("/image").resolve(name)?).unwrap_or_default(),
         )?;
     }
-    mounts::directory(ROOT_CHANGES)?;
-    mounts::directory(format!("{SCRATCH}/root/work"))?;
+    make_directory(ROOT_CHANGES)?;
+    make_directory(format!("{SCRATCH}/root/work"))?;
     overlay(
         WRITABLE_ROOT,
         ROOT,

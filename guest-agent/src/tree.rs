@@ -4,7 +4,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Context, Result};
@@ -50,7 +50,7 @@ impl Tree {
     /// The directory at `path`, made if it is missing.
     pub fn directory(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
         let resolved = self.resolve(path)?;
-        crate::mounts::directory(&resolved)?;
+        make_directory(&resolved)?;
         Ok(resolved)
     }
 
@@ -58,7 +58,7 @@ impl Tree {
     pub fn write(&self, path: &str, content: &[u8]) -> Result<PathBuf> {
         let resolved = self.resolve(path)?;
         if let Some(parent) = resolved.parent() {
-            crate::mounts::directory(parent)?;
+            make_directory(parent)?;
         }
         let file = OpenOptions::new()
             .write(true)
@@ -82,6 +82,16 @@ impl Tree {
         self.write(path, &[&old, separator, line.as_bytes(), b"\n"].concat())
             .map(drop)
     }
+}
+
+/// Makes a directory that everyone may enter, and its parents, at a path as the agent sees it.
+pub fn make_directory(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(path)
+        .context(format_args!("make {}", path.display()))
 }
 
 #[cfg(test)]
