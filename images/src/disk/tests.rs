@@ -212,6 +212,28 @@ fn a_host_file_that_changed_or_became_a_link_is_refused() {
 }
 
 #[test]
+fn a_file_beneath_a_directory_is_reached_through_no_link() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("real")).unwrap();
+    fs::write(folder.path().join("real/file"), "12345").unwrap();
+    std::os::unix::fs::symlink("real", folder.path().join("link")).unwrap();
+    let directory = Arc::new(doberman_host::Directory::open_trusted(folder.path()).unwrap());
+    let write = |name: &str, size| {
+        let content = Content::Beneath {
+            directory: directory.clone(),
+            name: name.into(),
+            size,
+        };
+        let mut tree = Tree::new();
+        tree.insert(Path::new("file"), Kind::File(content), PLAIN)?;
+        tree.write(&folder.path().join("disk"))
+    };
+    assert!(write("real/file", 5).is_ok());
+    assert!(matches!(write("real/file", 4), Err(Error::Changed { .. })));
+    assert!(matches!(write("link/file", 5), Err(Error::Source { .. })));
+}
+
+#[test]
 fn what_ext4_cannot_hold_is_refused() {
     let mut tree = Tree::new();
     let file = tree.insert(Path::new("file"), bytes(b""), PLAIN).unwrap();
