@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Ran, User, random};
+use crate::harness::{BINARY, Ran, User, random};
 
 /// Every file's name, kind, executable bit and content.
 const STATE: &str = "find . -name .git -prune -o ! -type d -printf '%p %y %l\\n' -type f -exec cksum {} + \\
@@ -307,4 +307,104 @@ fn apply_refuses_bad_input() {
     host(&user, "echo 'not a patch' > junk");
     user.doberman(&["apply", "junk"])
         .refuses("damaged at line 1");
+}
+
+/// Plants a hook wherever the output directory turns out to be a `.git`.
+const PLANT: &str = "cd /workspace/output; mkdir -p hooks sub/hooks
+    echo planted | tee hooks/pre-commit sub/hooks/pre-commit tracked .envrc report";
+
+fn planted(user: &User, directory: &str) -> String {
+    let script = format!(
+        "cd {directory}; {{ grep -rlx planted . || true; }} | cut -c3- | LC_ALL=C sort | paste -sd' '"
+    );
+    host(user, &script)
+}
+
+#[test]
+fn an_output_directory_that_the_workspace_links_elsewhere_is_refused() {
+    let user = User::new();
+    host(
+        &user,
+        "mkdir real; ln -s real mine; cd repo; git init -q; ln -s .git out; git add .; git commit -qm one",
+    );
+    for output in ["repo/out", "repo/out/hooks"] {
+        user.run(&["--output", output], PLANT)
+            .refuses("a link in the workspace");
+    }
+    let mut running = user.spawn(&["--output", "mine"], &format!("{PLANT}; read"));
+    assert_eq!(running.line(), "planted");
+    let session = user.session();
+    let id = session.file_name().unwrap().to_str().unwrap();
+    user.doberman(&["cp", id, "/workspace/output/hooks", "repo/out"])
+        .refuses("a link in the workspace");
+    running.send("");
+    running.finish().success();
+
+    assert_eq!(planted(&user, "repo"), "\n");
+    assert!(user.path("real/hooks/pre-commit").is_file());
+}
+
+#[test]
+fn an_output_directory_in_the_workspace_gets_around_no_review() {
+    let user = User::new();
+    host(
+        &user,
+        "echo canary > canary; cd repo; git init -q; mkdir out; cd out; echo mine > tracked; ln -s ../.git sub
+         for name in changes.patch commits.bundle receipt.json; do ln -s ../../canary $name; done
+         git add .; git commit -qm one",
+    );
+    user.run(&["--profile", "test", "--output", "repo/out"], PLANT)
+        .success()
+        .says("tracked: set aside")
+        .says(".envrc: set aside")
+        .says("sub/hooks/pre-commit: refused");
+    assert_eq!(planted(&user, "repo"), "out/hooks/pre-commit out/report\n");
+    assert_eq!(host(&user, "cat canary"), "canary\n");
+}
+
+#[test]
+fn apply_follows_the_users_links_and_none_of_a_workspace() {
+    let user = User::new();
+    host(
+        &user,
+        "mkdir victim copy; ln -s out my-out; ln -s copy my-copy
+         git init -q other; ln -s ../victim other/to; ln -s ../out other/from
+         cd repo; ln -s ../victim to; ln -s ../out from; mkdir linked piped
+         ln -s ../../out/changes.patch linked/changes.patch; mkfifo piped/changes.patch",
+    );
+    user.run(
+        &["--profile", "test", "--output", "out"],
+        "echo planted > new",
+    )
+    .success();
+
+    for arguments in [
+        &["apply", "--to", "repo/to"][..],
+        &["apply", "out", "--to", "repo/to"],
+        &["apply", "repo/from"],
+        &["apply", "repo/linked"],
+    ] {
+        user.doberman(arguments).refuses("a link in the workspace");
+    }
+    for arguments in [["apply", "--to", "to"], ["apply", "--check", "from"]] {
+        Ran::of(user.command(arguments).current_dir(user.path("other")))
+            .refuses("a link in the workspace");
+    }
+    for pipe in ["repo/piped", "repo/piped/changes.patch"] {
+        user.doberman(&["apply", pipe])
+            .refuses("not a regular file");
+    }
+    host(&user, "mv repo moved; ln -s victim repo");
+    user.doberman(&["apply"])
+        .refuses("now leads through a link");
+    assert_eq!(planted(&user, "victim"), "\n");
+
+    user.doberman(&["apply", "my-out", "--to", "my-copy"])
+        .success();
+    assert_eq!(planted(&user, "copy"), "new\n");
+    host(
+        &user,
+        &format!("cat out/changes.patch | {BINARY} apply /dev/stdin --to moved"),
+    );
+    assert_eq!(planted(&user, "moved"), "new\n");
 }

@@ -1,237 +1,288 @@
 //! Plain files out of the guest: the artifacts at a session's end, and what `doberman cp` names.
+//!
+//! The files are first chosen from listings. Then each is downloaded, scanned and put in its place.
 
-use std::ffi::OsStr;
-use std::io;
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use doberman_host::Directory;
 use doberman_profiles::FilePattern;
 use doberman_protocol::export::{Area, Kind, Scope};
-use doberman_secrets::{Matcher, Refusal};
+use doberman_protocol::{OUTPUT, SOURCE};
+use doberman_secrets::Index;
 
-use super::landing::{Draft, Landing};
-use super::names::{has_control_character, is_git_directory};
-use super::remote::{Received, Remote};
-use super::tally::Reason;
-use super::{Error, Exporter, RESERVED, area_path};
+use super::destination::{Destination, EXECUTABLE_FILE, PLAIN_FILE, scrub};
+use super::draft::Draft;
+use super::error::Error;
+use super::exported::Reason;
+use super::names;
+use super::patch::Mode;
+use super::scan::Scan;
+use super::stream::{ExportStream, Items, Received, child_path, next_batch};
+use super::surroundings::{Surroundings, enters_workspace};
+use crate::capture::Capture;
 
 const SETUID_OR_SETGID: u32 = 0o6000;
 
 /// What to take, and from where.
-pub struct Selection<'a> {
-    pub area: Area,
+pub struct Selection {
+    area: Area,
     /// The directory in the area whose content goes to the top of the output directory.
-    pub top: &'a Path,
+    top: PathBuf,
     /// Only this name in it, which must exist.
-    pub only: Option<&'a OsStr>,
+    only: Option<OsString>,
 }
 
-struct Picker<'a> {
-    selection: &'a Selection<'a>,
-    patterns: &'a [FilePattern],
-    /// The workspace's place in the output directory, if it is in there.
-    workspace: Option<PathBuf>,
-    /// Each file's path in the area with its size, and its mode.
-    files: Vec<(PathBuf, u64)>,
-    modes: Vec<u32>,
-}
+impl Selection {
+    pub fn all_output() -> Self {
+        Self {
+            area: Area::Output,
+            top: PathBuf::new(),
+            only: None,
+        }
+    }
 
-pub async fn pull(
-    exporter: &Exporter<'_>,
-    selection: &Selection<'_>,
-    remote: &mut Remote,
-    landing: &mut Landing<'_>,
-) -> Result<(), Error> {
-    let everything = [FilePattern::everything()];
-    let output = exporter
-        .output
-        .path()
-        .canonicalize()
-        .map_err(Error::writing(exporter.output.path()))?;
-    let mut picker = Picker {
-        selection,
-        patterns: if selection.area == Area::Output {
-            &exporter.profile.output.artifacts
-        } else {
-            &everything
-        },
-        workspace: exporter
-            .workspace
-            .directory
-            .strip_prefix(output)
-            .ok()
-            .map(Path::to_owned),
-        files: Vec::new(),
-        modes: Vec::new(),
-    };
-    remote.enter(selection.area);
-    picker.pick(remote, landing).await?;
-
-    let mut current = None;
-    remote
-        .read(&picker.files, |position, received| {
-            let path = &picker.files[position].0;
-            let mut download = current
-                .take()
-                .map_or_else(|| Download::start(path, landing), Ok)?;
-            let outcome = match received {
-                Received::Chunk(chunk) => {
-                    download.write(chunk)?;
-                    current = Some(download);
-                    None
-                }
-                Received::End => {
-                    download.finish(picker.name_of(path), picker.modes[position], landing)?
-                }
-                Received::Unavailable => Some(Reason::Unreadable),
+    /// The path is absolute in the guest, or relative to its workspace.
+    pub fn of_path(path: &Path) -> Result<Self, Error> {
+        let path: PathBuf = Path::new(SOURCE).join(path).components().collect();
+        for area in [Area::Source, Area::Output] {
+            let Ok(inside) = path.strip_prefix(area_path(area)) else {
+                continue;
             };
-            outcome.inspect(|reason| landing.withhold(area_path(selection.area), path, reason));
-            Ok(())
-        })
-        .await
-}
-
-impl Picker<'_> {
-    async fn pick(&mut self, remote: &mut Remote, landing: &mut Landing<'_>) -> Result<(), Error> {
-        let area = area_path(self.selection.area);
-        let mut only = self.selection.only;
-        let mut level = vec![(self.selection.top.to_owned(), Scope::All)];
-        while !level.is_empty() {
-            let listings = remote.list(&level).await?;
-            for ((directory, _), mut listing) in
-                std::mem::take(&mut level).into_iter().zip(listings)
-            {
-                if let Some(name) = only.take() {
-                    let missing = || Error::NotFound {
-                        path: Path::new(area).join(&directory).join(name),
-                    };
-                    listing = Some(
-                        [listing
-                            .and_then(|mut items| items.remove_entry(name))
-                            .ok_or_else(missing)?]
-                        .into(),
-                    );
-                }
-                let Some(items) = listing else {
-                    landing.withhold(area, &directory, &Reason::Unlisted);
-                    continue;
-                };
-                for (name, kind) in items {
-                    let path = directory.join(name);
-                    if !self.wants(&path, &kind) {
-                        continue;
-                    }
-                    match (self.objection(&path, &kind), kind) {
-                        (Some(reason), _) => landing.withhold(area, &path, &reason),
-                        (None, Kind::File { mode, size, .. }) if landing.reserve(size) => {
-                            self.files.push((path, size));
-                            self.modes
-                                .push(if mode & 0o100 == 0 { 0o644 } else { 0o755 });
-                        }
-                        (None, Kind::File { .. }) => {
-                            landing.withhold(area, &path, &Reason::OverLimit)
-                        }
-                        (None, _) => level.push((path, Scope::All)),
-                    }
-                }
+            if inside.as_os_str().is_empty() || names::is_plain(inside) {
+                return Ok(Self {
+                    area,
+                    top: inside.parent().unwrap_or(inside).to_owned(),
+                    only: inside.file_name().map(OsStr::to_owned),
+                });
             }
         }
-        Ok(())
+        Err(Error::NotFound { path })
     }
 
-    fn wants(&self, path: &Path, kind: &Kind) -> bool {
-        let is_directory = matches!(kind, Kind::Directory(_));
-        *kind != Kind::Gone
-            && self.patterns.iter().any(|pattern| {
-                pattern.matches(path) || is_directory && pattern.may_match_inside(path)
-            })
+    /// What a path in the area is called in the output directory.
+    fn name_of<'path>(&self, path: &'path Path) -> &'path Path {
+        path.strip_prefix(&self.top).unwrap_or(path)
     }
 
-    fn objection(&self, path: &Path, kind: &Kind) -> Option<Reason> {
-        let (name, last) = (self.name_of(path), path.file_name().unwrap_or_default());
-        Some(match kind {
-            _ if has_control_character(last) => Reason::ControlCharacter,
-            _ if is_git_directory(last) => Reason::GitDirectory,
-            _ if RESERVED
-                .iter()
-                .any(|reserved| name.as_os_str().eq_ignore_ascii_case(reserved)) =>
-            {
-                Reason::Reserved
-            }
-            _ if self
-                .workspace
-                .as_ref()
-                .is_some_and(|workspace| name.starts_with(workspace)) =>
-            {
-                Reason::InWorkspace
-            }
-            Kind::Symlink(_) => Reason::Symlink,
-            Kind::Special | Kind::Gone => Reason::Special,
-            Kind::File { shell: Some(_), .. } => Reason::Unopened,
-            Kind::File { mode, .. } if mode & SETUID_OR_SETGID != 0 => Reason::Privileged,
-            Kind::File { .. } | Kind::Directory(_) => return None,
-        })
-    }
-
-    fn name_of<'p>(&self, path: &'p Path) -> &'p Path {
-        path.strip_prefix(self.selection.top).unwrap_or(path)
-    }
-}
-
-/// A file on its way in, and what its scan has found so far.
-struct Download {
-    draft: Draft,
-    scan: Result<Option<Matcher>, Refusal>,
-}
-
-impl Download {
-    fn start(path: &Path, landing: &Landing) -> Result<Self, Error> {
-        let matcher = (!landing.secrets.is_empty()).then(|| Matcher::new(landing.secrets.clone()));
-        let scan = landing
-            .scan(path.as_os_str().as_encoded_bytes())
-            .map(|()| matcher);
-        Ok(Self {
-            draft: landing.draft()?,
-            scan,
-        })
-    }
-
-    fn write(&mut self, chunk: &[u8]) -> Result<(), Error> {
-        if let Ok(Some(matcher)) = &mut self.scan
-            && let Err(refusal) = matcher.feed(chunk)
-        {
-            self.scan = Err(refusal);
-        }
-        self.draft.write(chunk)
-    }
-
-    /// Lands the file, or says why it did not reach the output directory.
-    fn finish(
-        self,
-        name: &Path,
-        mode: u32,
-        landing: &mut Landing,
-    ) -> Result<Option<Reason>, Error> {
-        let landed = match self
-            .scan
-            .and_then(|matcher| matcher.map(|mut matcher| matcher.finish()).transpose())
-        {
-            Ok(_) => landing.publish(self.draft, name, mode).map(|()| None),
-            Err(refusal) => landing
-                .set_aside(self.draft, name)
-                .map(|()| Some(Reason::Secret(refusal))),
+    /// Keeps, of the top directory's listing, what was asked for.
+    fn narrow(&self, listing: Option<Items>) -> Result<Option<Items>, Error> {
+        let Some(name) = &self.only else {
+            return Ok(listing);
         };
-        match landed {
-            Ok(reason) => Ok(reason),
-            Err(error) if is_about_the_name(&error) => Ok(Some(Reason::Unwritable(error))),
-            Err(source) => Err(Error::Write {
-                path: landing.scrub(name).into(),
-                source,
+        match listing.and_then(|mut items| items.remove_entry(name)) {
+            Some(item) => Ok(Some(Items::from([item]))),
+            None => Err(Error::NotFound {
+                path: Path::new(area_path(self.area)).join(&self.top).join(name),
             }),
         }
     }
 }
 
-/// Whether other files may still land after this error.
+fn area_path(area: Area) -> &'static str {
+    match area {
+        Area::Source => SOURCE,
+        Area::Output => OUTPUT,
+    }
+}
+
+/// A file that was chosen.
+struct Artifact {
+    /// In its area.
+    path: PathBuf,
+    size: u64,
+    mode: Mode,
+}
+
+/// A file on its way in.
+struct Download<'a> {
+    draft: Draft,
+    scan: Scan<'a>,
+}
+
+pub struct Artifacts<'a, 'output> {
+    pub selection: &'a Selection,
+    /// Which files of the guest's output area may leave.
+    pub patterns: &'a [FilePattern],
+    pub workspace: &'a Capture,
+    pub secrets: &'a Arc<Index>,
+    pub output: &'a Directory,
+    pub destination: &'a mut Destination<'output>,
+}
+
+impl<'a> Artifacts<'a, '_> {
+    pub async fn pull(mut self, stream: &mut ExportStream) -> Result<(), Error> {
+        tracing::debug!(area = ?self.selection.area, "choosing files");
+        stream.enter(self.selection.area);
+        let chosen = self.choose(stream).await?;
+        if chosen.is_empty() {
+            return Ok(());
+        }
+
+        tracing::debug!(files = chosen.len(), "downloading files");
+        let session = self.destination.session().path();
+        let mut surroundings = Surroundings::of(self.output, self.workspace, session)?;
+        let wanted: Vec<_> = chosen
+            .iter()
+            .map(|artifact| (artifact.path.as_path(), artifact.size))
+            .collect();
+        let mut arriving = None;
+        let take = |position: usize, received: Received| {
+            let artifact = &chosen[position];
+            let mut download = match arriving.take() {
+                Some(download) => download,
+                None => self.start(artifact)?,
+            };
+            match received {
+                Received::Chunk(chunk) => {
+                    download.scan.feed(chunk);
+                    let written = download.draft.write_all(chunk);
+                    written.map_err(|source| self.destination.draft_failed(source))?;
+                    arriving = Some(download);
+                }
+                Received::End => self.finish(artifact, download, &mut surroundings)?,
+                Received::Unavailable => self.withhold(&artifact.path, &Reason::Unreadable),
+            }
+            Ok(())
+        };
+        stream.read(&wanted, take).await
+    }
+
+    fn withhold(&mut self, path: &Path, reason: &Reason) {
+        let area = area_path(self.selection.area);
+        self.destination.withhold(area, path, reason);
+    }
+
+    async fn choose(&mut self, stream: &mut ExportStream) -> Result<Vec<Artifact>, Error> {
+        let mut chosen = Vec::new();
+        let mut queue = VecDeque::from([self.selection.top.clone()]);
+        while !queue.is_empty() {
+            let batch = next_batch(&mut queue);
+            let wanted: Vec<_> = batch
+                .iter()
+                .map(|directory| (directory.as_path(), Scope::All))
+                .collect();
+            let listings = stream.list(&wanted).await?;
+            for (directory, mut listing) in batch.iter().zip(listings) {
+                if *directory == self.selection.top {
+                    listing = self.selection.narrow(listing)?;
+                }
+                let Some(items) = listing else {
+                    self.withhold(directory, &Reason::Unlisted);
+                    continue;
+                };
+                for (name, kind) in items {
+                    let path = child_path(directory, &name);
+                    if !self.is_wanted(&path, &kind) {
+                        continue;
+                    }
+                    match (self.admit(&path, &kind), kind) {
+                        (Err(reason), _) => self.withhold(&path, &reason),
+                        (Ok(()), Kind::File { mode, size, .. }) => {
+                            let mode = Mode::of_permissions(mode);
+                            chosen.push(Artifact { path, size, mode });
+                        }
+                        (Ok(()), _) => queue.push_back(path),
+                    }
+                }
+            }
+        }
+        Ok(chosen)
+    }
+
+    fn is_wanted(&self, path: &Path, kind: &Kind) -> bool {
+        let mut patterns = self.patterns.iter();
+        match kind {
+            Kind::Gone => false,
+            _ if self.selection.area == Area::Source => true,
+            Kind::Directory(_) => {
+                patterns.any(|pattern| pattern.matches(path) || pattern.may_match_inside(path))
+            }
+            _ => patterns.any(|pattern| pattern.matches(path)),
+        }
+    }
+
+    /// Lets only directories and plain files pass, and takes room for the files.
+    fn admit(&mut self, path: &Path, kind: &Kind) -> Result<(), Reason> {
+        let name = self.selection.name_of(path);
+        self.check_name(name)?;
+        match kind {
+            Kind::Directory(_) => Ok(()),
+            Kind::Symlink(_) => Err(Reason::Symlink),
+            Kind::Special | Kind::Gone => Err(Reason::Special),
+            Kind::File { shell: Some(_), .. } => Err(Reason::Unopened),
+            Kind::File { mode, .. } if mode & SETUID_OR_SETGID != 0 => Err(Reason::Privileged),
+            Kind::File { size, .. } => self.destination.reserve_file(name, *size),
+        }
+    }
+
+    /// The directories above `name` have passed this check already.
+    fn check_name(&self, name: &Path) -> Result<(), Reason> {
+        let last = name.file_name().unwrap_or_default();
+        if names::has_control_character(last) {
+            return Err(Reason::ControlCharacter);
+        }
+        if names::is_dot_git(last) {
+            return Err(Reason::GitDirectory);
+        }
+        if names::is_reserved(name) {
+            return Err(Reason::Reserved);
+        }
+        if enters_workspace(self.output, name, self.workspace) {
+            return Err(Reason::InWorkspace);
+        }
+        Ok(())
+    }
+
+    fn start(&self, artifact: &Artifact) -> Result<Download<'a>, Error> {
+        let mut scan = Scan::new(self.secrets);
+        scan.check(artifact.path.as_os_str().as_bytes());
+        match self.destination.draft() {
+            Ok(draft) => Ok(Download { draft, scan }),
+            Err(source) => Err(self.destination.draft_failed(source)),
+        }
+    }
+
+    /// Publishes the file, or sets it aside.
+    fn finish(
+        &mut self,
+        artifact: &Artifact,
+        download: Download,
+        surroundings: &mut Surroundings,
+    ) -> Result<(), Error> {
+        let name = self.selection.name_of(&artifact.path);
+        let objection = match download.scan.finish() {
+            Ok(()) => surroundings.check(name).err(),
+            Err(refusal) => Some(Reason::Secret(refusal)),
+        };
+        let permissions = match artifact.mode {
+            Mode::Executable => EXECUTABLE_FILE,
+            _ => PLAIN_FILE,
+        };
+        let placed = match objection {
+            None => self.destination.publish(download.draft, name, permissions),
+            Some(_) => self.destination.set_aside(download.draft, name),
+        };
+        let withheld = match placed {
+            Ok(()) => objection,
+            Err(error) if is_about_the_name(&error) => Some(Reason::Unwritable(error)),
+            Err(source) => {
+                let path = scrub(self.secrets, name).into();
+                return Err(Error::Write { path, source });
+            }
+        };
+        if let Some(reason) = withheld {
+            self.withhold(&artifact.path, &reason);
+        }
+        Ok(())
+    }
+}
+
+/// Whether other files may still be written after this error. A link in the way is invalid input.
 fn is_about_the_name(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidFilename, InvalidInput, IsADirectory, NotADirectory};
     matches!(

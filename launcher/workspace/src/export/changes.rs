@@ -1,22 +1,23 @@
 //! Finds the paths at which the guest's workspace may differ from what was captured.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::{OsStr, OsString};
+use std::collections::{HashMap, VecDeque};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use doberman_profiles::Profile;
 use doberman_protocol::SOURCE;
 use doberman_protocol::export::{Area, Kind, Scope};
 
-use super::landing::Landing;
-use super::names::is_git_directory;
-use super::remote::{Listed, Remote};
-use super::tally::Reason;
-use super::{Error, Exporter};
-use crate::capture::{Ignores, Original, Was};
+use super::destination::Destination;
+use super::error::Error;
+use super::exported::Reason;
+use super::ignore_rules::{self, Author, Compiler, Rules};
+use super::names::is_dot_git;
+use super::stream::{ExportStream, Items, Received, child_path, next_batch};
+use crate::capture::{Capture, Ignores, Original, Was};
 
 const IGNORE_FILE: &str = ".gitignore";
-/// What the guest's own ignore files may add up to. Past it they are passed over, and more comes back.
-const MAX_IGNORE_BYTES: u64 = 1 << 20;
+const DOT_GIT: &str = ".git";
 
 /// A file or link that was there, is there, or both.
 pub struct Touched<'a> {
@@ -25,241 +26,268 @@ pub struct Touched<'a> {
     pub now: Option<Kind>,
 }
 
+#[derive(Default)]
 pub struct Changes<'a> {
-    exporter: &'a Exporter<'a>,
+    /// In the order of their paths.
     pub touched: Vec<Touched<'a>>,
     /// Whether anything was written to the repository's object store.
     pub has_new_objects: bool,
-    ignore_bytes_left: u64,
 }
 
-struct Directory {
+/// A directory of the guest's that is yet to be compared.
+struct Pending {
     path: PathBuf,
     scope: Scope,
-    ignores: Ignores,
+    rules: Rules,
     is_ignored: bool,
 }
 
-impl<'a> Changes<'a> {
-    pub async fn find(
-        exporter: &'a Exporter<'a>,
-        remote: &mut Remote,
-        landing: &mut Landing<'_>,
-    ) -> Result<Self, Error> {
-        let mut changes = Self {
-            exporter,
-            touched: Vec::new(),
-            has_new_objects: false,
-            ignore_bytes_left: MAX_IGNORE_BYTES,
-        };
-        remote.enter(Area::Source);
-        let mut level = vec![Directory {
-            path: PathBuf::new(),
-            scope: Scope::Touched,
-            ignores: Ignores::default(),
-            is_ignored: false,
-        }];
-        while !level.is_empty() {
-            let wanted: Vec<_> = level
-                .iter()
-                .map(|directory| (directory.path.clone(), directory.scope))
-                .collect();
-            let listings = remote.list(&wanted).await?;
-            let mut ignore_files = changes.read_ignore_files(&level, &listings, remote).await?;
-            for (mut directory, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
-                let Some(mut items) = listing else {
-                    landing.withhold(SOURCE, &directory.path, &Reason::Unlisted);
-                    continue;
-                };
-                if directory.path.as_os_str().is_empty()
-                    && let Some(Kind::Directory(scope)) = items.remove(OsStr::new(".git"))
-                {
-                    changes.look_into_git(scope, remote, landing).await?;
-                }
-                if !items.is_empty() || directory.scope == Scope::All {
-                    let ignore_file = ignore_files.remove(&directory.path);
-                    changes.add_ignores(&mut directory, &items, ignore_file)?;
-                    changes.compare(&directory, items, &mut level, landing);
-                }
+struct Walk<'a, 'walk, 'output> {
+    profile: &'a Profile,
+    workspace: &'a Capture,
+    stream: &'walk mut ExportStream,
+    destination: &'walk mut Destination<'output>,
+    queue: VecDeque<Pending>,
+    compiler: Compiler,
+    ignore_bytes_left: u64,
+    changes: Changes<'a>,
+}
+
+pub async fn find<'a>(
+    profile: &'a Profile,
+    workspace: &'a Capture,
+    stream: &mut ExportStream,
+    destination: &mut Destination<'_>,
+) -> Result<Changes<'a>, Error> {
+    tracing::debug!("looking for changes to the workspace");
+    stream.enter(Area::Source);
+    let top = Pending {
+        path: PathBuf::new(),
+        scope: Scope::Touched,
+        rules: Rules::Outer(Ignores::default()),
+        is_ignored: false,
+    };
+    let mut walk = Walk {
+        profile,
+        workspace,
+        stream,
+        destination,
+        queue: VecDeque::from([top]),
+        compiler: Compiler::default(),
+        ignore_bytes_left: ignore_rules::MAX_TOTAL_BYTES,
+        changes: Changes::default(),
+    };
+    while !walk.queue.is_empty() {
+        walk.compare_next_batch().await?;
+    }
+    let mut changes = walk.changes;
+    changes
+        .touched
+        .sort_unstable_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
+    Ok(changes)
+}
+
+impl<'a> Walk<'a, '_, '_> {
+    async fn compare_next_batch(&mut self) -> Result<(), Error> {
+        let batch = next_batch(&mut self.queue);
+        let wanted: Vec<_> = batch
+            .iter()
+            .map(|directory| (directory.path.as_path(), directory.scope))
+            .collect();
+        let listings = self.stream.list(&wanted).await?;
+        let mut ignore_files = self.read_ignore_files(&batch, &listings).await?;
+
+        for (mut directory, listing) in batch.into_iter().zip(listings) {
+            let Some(mut items) = listing else {
+                self.withhold(&directory.path, &Reason::Unlisted);
+                continue;
+            };
+            let is_top = directory.path.as_os_str().is_empty();
+            if is_top && let Some(Kind::Directory(scope)) = items.remove(OsStr::new(DOT_GIT)) {
+                self.look_into_git(scope).await?;
             }
+            if items.is_empty() && directory.scope == Scope::Touched {
+                continue;
+            }
+            let ignore_file = ignore_files.remove(&directory.path);
+            self.add_rules(&mut directory, &items, ignore_file)?;
+            self.compare_directory(&directory, items);
         }
-        changes
-            .touched
-            .sort_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
-        Ok(changes)
+        Ok(())
     }
 
+    fn withhold(&mut self, path: &Path, reason: &Reason) {
+        self.destination.withhold(SOURCE, path, reason);
+    }
+
+    /// The text of each ignore file in the listings, by its directory.
     async fn read_ignore_files(
         &mut self,
-        level: &[Directory],
-        listings: &[Listed],
-        remote: &mut Remote,
+        batch: &[Pending],
+        listings: &[Option<Items>],
     ) -> Result<HashMap<PathBuf, Vec<u8>>, Error> {
         let mut files = Vec::new();
-        for (directory, items) in level.iter().zip(listings) {
-            if let Some(Kind::File { size, .. }) = items
-                .as_ref()
-                .and_then(|items| items.get(OsStr::new(IGNORE_FILE)))
-                && let Some(left) = self.ignore_bytes_left.checked_sub(*size)
-            {
-                self.ignore_bytes_left = left;
-                files.push((directory.path.join(IGNORE_FILE), *size));
+        for (directory, listing) in batch.iter().zip(listings) {
+            let Some(items) = listing else { continue };
+            let Some(&Kind::File { size, .. }) = items.get(OsStr::new(IGNORE_FILE)) else {
+                continue;
+            };
+            let path = directory.path.join(IGNORE_FILE);
+            let cost = size.saturating_add(path.as_os_str().len() as u64);
+            if size > ignore_rules::MAX_FILE_BYTES || cost > self.ignore_bytes_left {
+                tracing::debug!(
+                    size,
+                    "passing over an ignore file for which there is no room"
+                );
+                continue;
             }
+            self.ignore_bytes_left -= cost;
+            files.push((path, size));
         }
-        let mut texts = HashMap::new();
-        remote
-            .read_whole(&files, |position, text| {
-                texts.extend(files[position].0.parent().map(Path::to_owned).zip(text));
-                Ok(())
-            })
-            .await?;
+
+        let wanted: Vec<_> = files
+            .iter()
+            .map(|(path, size)| (path.as_path(), *size))
+            .collect();
+        let mut texts = HashMap::<PathBuf, Vec<u8>>::new();
+        let take = |position: usize, received: Received| {
+            if let Received::Chunk(chunk) = received
+                && let Some(directory) = files[position].0.parent()
+            {
+                texts.entry(directory.into()).or_default().extend(chunk);
+            }
+            Ok(())
+        };
+        self.stream.read(&wanted, take).await?;
         Ok(texts)
     }
 
     /// The rules are those of the guest's tree at the end, as git would have applied them there.
-    fn add_ignores(
+    fn add_rules(
         &self,
-        directory: &mut Directory,
-        items: &BTreeMap<OsString, Kind>,
-        new: Option<Vec<u8>>,
+        directory: &mut Pending,
+        items: &Items,
+        from_guest: Option<Vec<u8>>,
     ) -> Result<(), Error> {
-        let workspace = self.exporter.workspace;
-        if let Some(outer) = workspace.original.ignores_at(&directory.path) {
-            directory.ignores = outer;
+        let original = &self.workspace.original;
+        if let Some(outer) = original.ignores_at(&directory.path) {
+            directory.rules = Rules::Outer(outer);
         }
-        let is_untouched =
-            directory.scope == Scope::Touched && !items.contains_key(OsStr::new(IGNORE_FILE));
-        let text = match workspace
-            .original
-            .children(&directory.path)
-            .get(OsStr::new(IGNORE_FILE))
+        let root = Original::ignore_path(&directory.path);
+        if let Some(text) = from_guest {
+            directory.rules.add(root, text, Author::Guest);
+            return Ok(());
+        }
+        let name = OsStr::new(IGNORE_FILE);
+        let is_untouched = directory.scope == Scope::Touched && !items.contains_key(name);
+        if is_untouched && let Some(Was::File { .. }) = original.children(&directory.path).get(name)
         {
-            Some(Was::File { .. }) if is_untouched => {
-                Some(workspace.read(&directory.path.join(IGNORE_FILE))?)
+            let text = self.workspace.read(&directory.path.join(name))?;
+            directory.rules.add(root, text, Author::Workspace);
+        }
+        Ok(())
+    }
+
+    async fn look_into_git(&mut self, scope: Scope) -> Result<(), Error> {
+        let dot_git = Path::new(DOT_GIT);
+        let mut listings = self.stream.list(&[(dot_git, scope)]).await?;
+        let items = listings.pop().flatten().unwrap_or_default();
+        self.changes.has_new_objects = items.contains_key(OsStr::new("objects"));
+        for name in ["config", "hooks"] {
+            if items.contains_key(OsStr::new(name)) {
+                self.withhold(&dot_git.join(name), &Reason::GitDirectory);
             }
-            _ => new,
-        };
-        if let Some(text) = text {
-            directory.ignores = directory
-                .ignores
-                .with(&Original::ignore_path(&directory.path), &text);
         }
         Ok(())
     }
 
-    async fn look_into_git(
-        &mut self,
-        scope: Scope,
-        remote: &mut Remote,
-        landing: &mut Landing<'_>,
-    ) -> Result<(), Error> {
-        let git = Path::new(".git");
-        let items = remote
-            .list(&[(git.to_owned(), scope)])
-            .await?
-            .pop()
-            .flatten()
-            .unwrap_or_default();
-        self.has_new_objects = items.contains_key(OsStr::new("objects"));
-        for name in ["config", "hooks"]
-            .into_iter()
-            .filter(|name| items.contains_key(OsStr::new(name)))
-        {
-            landing.withhold(SOURCE, &git.join(name), &Reason::GitDirectory);
-        }
-        Ok(())
-    }
-
-    fn compare(
-        &mut self,
-        directory: &Directory,
-        mut items: BTreeMap<OsString, Kind>,
-        next: &mut Vec<Directory>,
-        landing: &mut Landing,
-    ) {
-        let original = &self.exporter.workspace.original;
-        let before = original.children(&directory.path);
+    fn compare_directory(&mut self, directory: &Pending, mut items: Items) {
+        let before = self.workspace.original.children(&directory.path);
         if directory.scope == Scope::All {
             for name in before.keys() {
                 items.entry(name.into()).or_insert(Kind::Gone);
             }
         }
-        for (name, mut kind) in items {
-            let (path, was) = (
-                directory.path.join(&name),
-                before.get(name.as_os_str()).copied(),
-            );
+        let ignores = self.compiler.compile(&directory.rules);
+        for (name, kind) in items {
+            let was = before.get(name.as_os_str()).copied();
+            let path = child_path(&directory.path, &name);
             let is_directory = matches!(kind, Kind::Directory(_));
-            if was == Some(Was::Included) {
-                continue;
-            }
             let is_ignored = directory.is_ignored
-                || directory
-                    .ignores
-                    .ignores(&Original::ignore_path(&path), is_directory);
-            if was.is_none() && (is_ignored || kind == Kind::Gone) {
+                || ignores.ignores(&Original::ignore_path(&path), is_directory);
+            let stays_in_guest = match was {
+                Some(was) => was == Was::Included,
+                None => is_ignored || kind == Kind::Gone,
+            };
+            if stays_in_guest || self.is_submodule_state(&directory.path, &name) {
                 continue;
             }
-            if is_git_directory(&name) {
-                // A submodule's own state changes with every `git status`.
-                if original.ignores_at(&directory.path).is_none() || name != ".git" {
-                    landing.withhold(SOURCE, &path, &Reason::GitDirectory);
-                }
+            if let Err(reason) = self.check_may_change(&path, &name) {
+                self.withhold(&path, &reason);
                 continue;
-            }
-            if self
-                .exporter
-                .profile
-                .workspace
-                .exclude
-                .iter()
-                .any(|pattern| pattern.matches(&path))
-            {
-                landing.withhold(SOURCE, &path, &Reason::Excluded);
-                continue;
-            }
-            if kind == Kind::Special {
-                landing.withhold(SOURCE, &path, &Reason::Special);
-                kind = Kind::Gone;
             }
             if let Kind::Directory(scope) = kind {
-                let scope = if was == Some(Was::Directory) && directory.scope == Scope::Touched {
-                    scope
-                } else {
-                    Scope::All
-                };
-                next.push(Directory {
+                let is_same_directory =
+                    was == Some(Was::Directory) && directory.scope == Scope::Touched;
+                self.queue.push_back(Pending {
                     path: path.clone(),
-                    scope,
-                    ignores: directory.ignores.clone(),
+                    scope: if is_same_directory { scope } else { Scope::All },
+                    rules: directory.rules.clone(),
                     is_ignored,
                 });
-            } else if was == Some(Was::Directory) {
-                self.delete_all_in(&path);
             }
-            let was = was.filter(|was| *was != Was::Directory);
-            let now =
-                Some(kind).filter(|kind| matches!(kind, Kind::File { .. } | Kind::Symlink(_)));
-            if was.is_some() || now.is_some() {
-                self.touched.push(Touched { path, was, now });
-            }
+            self.note(path, was, kind);
         }
     }
 
-    fn delete_all_in(&mut self, directory: &Path) {
-        let mut pending = vec![directory.to_owned()];
-        while let Some(directory) = pending.pop() {
-            for (name, was) in self.exporter.workspace.original.children(&directory) {
+    /// That changes with every `git status`, so it gets no warning.
+    fn is_submodule_state(&self, directory: &Path, name: &OsStr) -> bool {
+        name == DOT_GIT && self.workspace.original.ignores_at(directory).is_some()
+    }
+
+    fn check_may_change(&self, path: &Path, name: &OsStr) -> Result<(), Reason> {
+        if is_dot_git(name) {
+            return Err(Reason::GitDirectory);
+        }
+        let excluded = &self.profile.workspace.exclude;
+        if excluded.iter().any(|pattern| pattern.matches(path)) {
+            return Err(Reason::Excluded);
+        }
+        Ok(())
+    }
+
+    /// A patch knows only files and links, so anything else counts as nothing.
+    fn note(&mut self, path: PathBuf, was: Option<Was<'a>>, kind: Kind) {
+        if was == Some(Was::Directory) && !matches!(kind, Kind::Directory(_)) {
+            self.note_deleted_tree(&path);
+        }
+        let was = was.filter(|was| *was != Was::Directory);
+        let now = match kind {
+            Kind::File { .. } | Kind::Symlink(_) => Some(kind),
+            Kind::Directory(_) | Kind::Gone => None,
+            Kind::Special => {
+                self.withhold(&path, &Reason::Special);
+                None
+            }
+        };
+        if was.is_some() || now.is_some() {
+            self.changes.touched.push(Touched { path, was, now });
+        }
+    }
+
+    fn note_deleted_tree(&mut self, top: &Path) {
+        let mut directories = vec![top.to_owned()];
+        while let Some(directory) = directories.pop() {
+            for (name, was) in self.workspace.original.children(&directory) {
+                let path = child_path(&directory, name);
                 match was {
-                    Was::Directory => pending.push(directory.join(name)),
+                    Was::Directory => directories.push(path),
                     Was::Included => {}
-                    was => {
-                        self.touched.push(Touched {
-                            path: directory.join(name),
-                            was: Some(was),
-                            now: None,
-                        });
-                    }
+                    Was::File { .. } | Was::Symlink(_) => self.changes.touched.push(Touched {
+                        path,
+                        was: Some(was),
+                        now: None,
+                    }),
                 }
             }
         }

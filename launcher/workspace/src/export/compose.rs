@@ -1,297 +1,421 @@
 //! Turns the touched paths into `changes.patch`, one file at a time.
 //!
 //! A change that would show a secret goes, whole and unaltered, into a second patch that is set aside.
+//! A file that is too large to compare passes through a scratch file, not through memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
+use doberman_profiles::Profile;
 use doberman_protocol::SOURCE;
 use doberman_protocol::export::Kind;
+use doberman_secrets::{Index, Refusal};
 use secrecy::ExposeSecret;
 
 use super::changes::Touched;
-use super::landing::{Draft, Landing};
-use super::patch::{Change, Form, Mode, Version};
-use super::remote::Remote;
-use super::tally::Reason;
-use super::{Error, Exporter, PATCH};
-use crate::capture::Was;
+use super::destination::Destination;
+use super::draft::Draft;
+use super::error::Error;
+use super::exported::Reason;
+use super::names::PATCH;
+use super::patch::{
+    Change, Content, Diff, Form, MAX_COMPARED_BYTES, MAX_FILE_BYTES, Mode, NewFile, OldFile, Side,
+};
+use super::scan::Scan;
+use super::stream::{ExportStream, Received, violation};
 use crate::capture::git::ObjectId;
+use crate::capture::{Capture, Was};
 
-/// Both versions of a file, and its patch, are in memory at once.
-pub const MAX_FILE_BYTES: u64 = 128 << 20;
+/// The workspace's and the scratch disk. A guest cannot hold more, whatever sizes it reports.
+const GUEST_DISKS: u64 = 2;
+/// How many deleted files of the same content are searched for one of a new file's name.
+const MAX_RENAME_CANDIDATES: usize = 64;
 
-struct Composer<'a, 'l> {
-    exporter: &'a Exporter<'a>,
-    landing: &'a mut Landing<'l>,
+pub struct Composer<'a, 'output> {
+    workspace: &'a Capture,
+    secrets: &'a Arc<Index>,
+    destination: &'a mut Destination<'output>,
+    /// How much more new content the guest may claim to have.
+    content_left: u64,
     patch: Draft,
     set_aside: Option<Draft>,
     /// Deleted files by content, any of which a new file may turn out to be a rename of.
-    deleted: HashMap<ObjectId, Vec<&'a Touched<'a>>>,
+    deleted: HashMap<ObjectId, VecDeque<&'a Touched<'a>>>,
 }
 
-pub async fn write_patch(
-    exporter: &Exporter<'_>,
-    touched: &[Touched<'_>],
-    remote: &mut Remote,
-    landing: &mut Landing<'_>,
-) -> Result<(), Error> {
-    let mut composer = Composer {
-        exporter,
-        patch: landing.draft()?,
-        landing,
-        set_aside: None,
-        deleted: HashMap::new(),
-    };
-    // A guest cannot hold more than its two disks, whatever sizes it reports.
-    let mut pull_left = exporter.profile.limits.disk.bytes().saturating_mul(2);
-    let (mut local, mut pulled, mut wanted) = (Vec::new(), Vec::new(), Vec::new());
-    for file in touched {
-        let old_size = if let Some(Was::File { size, .. }) = file.was {
-            size
-        } else {
-            0
-        };
-        let new_size = if let Some(Kind::File { size, .. }) = file.now {
-            size
-        } else {
-            0
-        };
-        match &file.now {
-            Some(Kind::File {
-                shell: Some(index), ..
-            }) if composer.is_as_sealed(file, *index) => {}
-            _ if old_size.max(new_size) > MAX_FILE_BYTES || new_size > pull_left => {
-                composer
-                    .landing
-                    .withhold(SOURCE, &file.path, &Reason::TooLargeToCompare);
-            }
-            None => composer.note_deletion(file)?,
-            Some(Kind::File { shell: None, .. }) => {
-                pull_left -= new_size;
-                wanted.push((file.path.clone(), new_size));
-                pulled.push(file);
-            }
-            Some(_) => {
-                pull_left -= new_size;
-                local.push(file);
-            }
-        }
-    }
-    for file in local {
-        composer.add(file, Some(composer.local_content(file)?))?;
-    }
-    remote
-        .read_whole(&wanted, |position, content| {
-            if content.is_none() {
-                composer
-                    .landing
-                    .withhold(SOURCE, &pulled[position].path, &Reason::Unreadable);
-                return Ok(());
-            }
-            composer.add(pulled[position], content)
+impl<'a, 'output> Composer<'a, 'output> {
+    pub fn new(
+        profile: &Profile,
+        workspace: &'a Capture,
+        secrets: &'a Arc<Index>,
+        destination: &'a mut Destination<'output>,
+    ) -> Result<Self, Error> {
+        let patch = destination.draft();
+        Ok(Self {
+            workspace,
+            secrets,
+            content_left: profile.limits.disk.bytes().saturating_mul(GUEST_DISKS),
+            patch: patch.map_err(|source| destination.draft_failed(source))?,
+            destination,
+            set_aside: None,
+            deleted: HashMap::new(),
         })
-        .await?;
-    composer.finish()
-}
-
-impl<'a> Composer<'a, '_> {
-    /// Whether this is a shell that nothing has happened to.
-    fn is_as_sealed(&self, file: &Touched, index: usize) -> bool {
-        let (
-            Some(Was::File {
-                is_executable,
-                size,
-                ..
-            }),
-            Some(Kind::File {
-                mode,
-                size: new_size,
-                ..
-            }),
-        ) = (file.was, &file.now)
-        else {
-            return false;
-        };
-        let sealed = self.exporter.workspace.sealed.get(index);
-        sealed.is_some_and(|sealed| sealed.display == Path::new(SOURCE).join(&file.path))
-            && (is_executable, size) == (mode & 0o100 != 0, *new_size)
     }
 
-    /// A link's target, or what an unfilled shell stands for: the host's original, at the size it has now.
-    fn local_content(&self, file: &Touched) -> Result<Vec<u8>, Error> {
-        match &file.now {
-            Some(Kind::File {
-                shell: Some(index),
-                size,
-                ..
-            }) => {
-                let sealed = self
-                    .exporter
-                    .workspace
-                    .sealed
-                    .get(*index)
-                    .ok_or(Error::Violation("an unknown sealed file"))?;
-                let mut content = sealed.bytes.expose_secret().to_owned();
-                content.resize(usize::try_from(*size).unwrap_or(0), 0);
-                Ok(content)
+    pub async fn write_patch(
+        mut self,
+        touched: &'a [Touched<'a>],
+        stream: &mut ExportStream,
+    ) -> Result<(), Error> {
+        tracing::debug!(touched = touched.len(), "composing the patch");
+        // Deletions come first, so that every new file can find the one that it was renamed from.
+        let mut present = Vec::new();
+        for file in touched {
+            if self.is_untouched_sealed_file(file) {
+                continue;
             }
-            Some(Kind::Symlink(target)) => Ok(target.as_bytes().to_owned()),
-            _ => Ok(Vec::new()),
+            if let Err(reason) = self.reserve_content(file) {
+                self.destination.withhold(SOURCE, &file.path, &reason);
+            } else if file.now.is_none() {
+                self.note_deletion(file)?;
+            } else {
+                present.push(file);
+            }
         }
+        let mut in_guest = Vec::new();
+        for file in present {
+            match self.known_content(file)? {
+                Some(content) => self.add_present(file, content)?,
+                None => in_guest.push(file),
+            }
+        }
+        self.pull(&in_guest, stream).await?;
+        self.add_remaining_deletions()?;
+
+        if let Some(draft) = self.set_aside {
+            self.destination.set_aside_own(draft, PATCH)?;
+        }
+        self.destination.publish_own(self.patch, PATCH)
     }
 
-    fn old_version(&self, file: &Touched) -> Result<Option<Version>, Error> {
-        let (mode, content) = match file.was {
-            Some(Was::File { is_executable, .. }) => (
-                Mode::of_file(is_executable),
-                self.exporter.workspace.read(&file.path)?,
-            ),
-            Some(Was::Symlink(target)) => (Mode::Symlink, target.as_os_str().as_bytes().to_owned()),
-            _ => return Ok(None),
+    /// Whether this is a sealed file that was neither opened, moved, resized nor given another mode.
+    fn is_untouched_sealed_file(&self, file: &Touched) -> bool {
+        let sealed = sealed_position(file).and_then(|position| self.workspace.sealed.get(position));
+        let Some(sealed) = sealed else { return false };
+        sealed.display == Path::new(SOURCE).join(&file.path)
+            && old_mode(file) == Some(new_mode(file))
+            && old_size(file) == new_size(file)
+    }
+
+    fn reserve_content(&mut self, file: &Touched) -> Result<(), Reason> {
+        let size = new_size(file);
+        if old_size(file).max(size) > MAX_FILE_BYTES || size > self.content_left {
+            return Err(Reason::TooLargeForPatch);
+        }
+        self.content_left -= size;
+        Ok(())
+    }
+
+    /// The content that need not be read from the guest: a link's target, or what an unopened sealed file
+    /// stands for, which is the host's original at the size that the file has now.
+    fn known_content(&self, file: &'a Touched) -> Result<Option<Content<'a>>, Error> {
+        if let Some(Kind::Symlink(target)) = &file.now {
+            return Ok(Some(Content::Memory(target.as_bytes().into())));
+        }
+        let Some(position) = sealed_position(file) else {
+            return Ok(None);
         };
-        Ok(Some(Version {
-            path: file.path.clone(),
-            mode,
-            content,
-        }))
+        let Some(sealed) = self.workspace.sealed.get(position) else {
+            return Err(violation("an unknown sealed file"));
+        };
+        let content = self.resized(sealed.bytes.expose_secret(), new_size(file));
+        content.map(Some).map_err(|source| self.failed(source))
     }
 
-    fn id_of(&self, content: &[u8]) -> ObjectId {
-        self.exporter.workspace.original.format().blob_id(content)
+    fn resized(&self, original: &'a [u8], size: u64) -> io::Result<Content<'a>> {
+        let length = usize::try_from(size).unwrap_or(usize::MAX);
+        if let Some(start) = original.get(..length) {
+            return Ok(Content::Memory(start.into()));
+        }
+        let mut spool = Spool::new(size, self.destination)?;
+        io::copy(&mut original.chain(io::repeat(0)).take(size), &mut spool)?;
+        spool.finish()
+    }
+
+    async fn pull(
+        &mut self,
+        files: &[&Touched<'_>],
+        stream: &mut ExportStream,
+    ) -> Result<(), Error> {
+        let wanted: Vec<_> = files
+            .iter()
+            .map(|file| (file.path.as_path(), new_size(file)))
+            .collect();
+        let mut arriving = None;
+        let take = |position: usize, received: Received| {
+            self.receive(files[position], received, &mut arriving)
+        };
+        stream.read(&wanted, take).await
+    }
+
+    fn receive(
+        &mut self,
+        file: &Touched,
+        received: Received,
+        arriving: &mut Option<Spool>,
+    ) -> Result<(), Error> {
+        let spool = match arriving.take() {
+            Some(spool) => Ok(spool),
+            None => Spool::new(new_size(file), self.destination),
+        };
+        let mut spool = spool.map_err(|source| self.failed(source))?;
+        match received {
+            Received::Chunk(chunk) => {
+                spool
+                    .write_all(chunk)
+                    .map_err(|source| self.failed(source))?;
+                *arriving = Some(spool);
+            }
+            Received::End => {
+                let content = spool.finish().map_err(|source| self.failed(source))?;
+                self.add_present(file, content)?;
+            }
+            Received::Unavailable => {
+                self.destination
+                    .withhold(SOURCE, &file.path, &Reason::Unreadable);
+            }
+        }
+        Ok(())
+    }
+
+    fn failed(&self, source: io::Error) -> Error {
+        self.destination.draft_failed(source)
+    }
+
+    fn old_file(&self, file: &Touched) -> Result<Option<OldFile>, Error> {
+        let Some(mode) = old_mode(file) else {
+            return Ok(None);
+        };
+        let content = match file.was {
+            Some(Was::Symlink(target)) => Some(target.as_os_str().as_bytes().to_owned()),
+            _ if old_size(file) > MAX_COMPARED_BYTES => None,
+            _ => Some(self.workspace.read(&file.path)?),
+        };
+        let format = self.workspace.original.format();
+        let id = match &content {
+            Some(content) => format.blob_id(content),
+            None => format.blob_id(&self.workspace.read(&file.path)?),
+        };
+        let path = file.path.clone();
+        let side = Side { path, mode, id };
+        Ok(Some(OldFile { side, content }))
     }
 
     /// Why no change to this file may be in the patch, whatever it is.
     fn objection(&self, file: &Touched) -> Option<Reason> {
-        if self.exporter.workspace.original.is_altered(&file.path) {
+        if self.workspace.original.is_altered(&file.path) {
             return Some(Reason::Altered);
         }
-        matches!(
-            file.was,
-            Some(Was::File {
-                is_ignored: true,
-                ..
-            })
-        )
-        .then_some(Reason::Sealed)
+        match file.was {
+            Some(Was::File { is_ignored, .. }) if is_ignored => Some(Reason::Sealed),
+            _ => None,
+        }
     }
 
     fn note_deletion(&mut self, file: &'a Touched<'a>) -> Result<(), Error> {
-        match self.old_version(file)? {
-            Some(old)
-                if self.objection(file).is_none()
-                    && old.mode != Mode::Symlink
-                    && !old.content.is_empty() =>
-            {
-                self.deleted
-                    .entry(self.id_of(&old.content))
-                    .or_default()
-                    .push(file);
-                Ok(())
-            }
-            _ => self.add(file, None),
-        }
-    }
-
-    fn add(&mut self, file: &Touched, content: Option<Vec<u8>>) -> Result<(), Error> {
-        let mode = match file.now {
-            Some(Kind::File { mode, .. }) => Mode::of_file(mode & 0o100 != 0),
-            _ => Mode::Symlink,
-        };
-        let new = content.map(|content| Version {
-            path: file.path.clone(),
-            mode,
-            content,
-        });
-        let mut old = self.old_version(file)?;
-        if let (None, Some(new)) = (&old, &new)
-            && new.mode != Mode::Symlink
-            && let Some(renamed) = self.take_deleted(new)
-        {
-            old = self.old_version(renamed)?;
-        }
-        if old == new {
+        // Links and empty files have no size here, and are never taken for renamed.
+        let may_be_renamed = old_size(file) > 0 && self.objection(file).is_none();
+        if may_be_renamed && let Some(old) = self.old_file(file)? {
+            self.deleted.entry(old.side.id).or_default().push_back(file);
             return Ok(());
         }
+        self.add_deletion(file)
+    }
+
+    fn add_remaining_deletions(&mut self) -> Result<(), Error> {
+        let mut files: Vec<_> = self.deleted.drain().flat_map(|(_, files)| files).collect();
+        files.sort_unstable_by_key(|file| &file.path);
+        for file in files {
+            self.add_deletion(file)?;
+        }
+        Ok(())
+    }
+
+    fn add_deletion(&mut self, file: &Touched) -> Result<(), Error> {
+        let old = self.old_file(file)?;
+        self.add(&file.path, &Change { old, new: None }, self.objection(file))
+            .map_err(|source| self.failed(source))
+    }
+
+    fn add_present(&mut self, file: &Touched, content: Content) -> Result<(), Error> {
+        let id = content.blob_id(self.workspace.original.format());
+        let side = Side {
+            path: file.path.clone(),
+            mode: new_mode(file),
+            id: id.map_err(|source| self.failed(source))?,
+        };
+        let old = match self.old_file(file)? {
+            Some(old) if old.side == side => return Ok(()),
+            Some(old) => Some(old),
+            None => self.take_renamed(&side),
+        };
+        let new = Some(NewFile { side, content });
         let change = Change { old, new };
-        let is_unread_copy =
-            matches!(file.now, Some(Kind::File { shell: Some(_), .. })) && !change.keeps_content();
-        let objection = self
-            .objection(file)
-            .or(is_unread_copy.then_some(Reason::Sealed));
-        self.emit(&file.path, &change, objection)
+
+        let mut objection = self.objection(file);
+        let shows_sealed_content = sealed_position(file).is_some() && !change.keeps_content();
+        if objection.is_none() && shows_sealed_content {
+            objection = Some(Reason::Sealed);
+        }
+        self.add(&file.path, &change, objection)
+            .map_err(|source| self.failed(source))
     }
 
     /// A deleted file with the same content, by preference one of the same name.
-    fn take_deleted(&mut self, new: &Version) -> Option<&'a Touched<'a>> {
-        const CANDIDATES: usize = 64;
-        let id = (!self.deleted.is_empty()).then(|| self.id_of(&new.content))?;
-        let files = self
-            .deleted
-            .get_mut(&id)
-            .filter(|files| !files.is_empty())?;
-        let namesake = files
-            .iter()
-            .take(CANDIDATES)
-            .position(|file| file.path.file_name() == new.path.file_name());
-        Some(files.remove(namesake.unwrap_or(0)))
+    fn take_renamed(&mut self, new: &Side) -> Option<OldFile> {
+        if new.mode.is_symlink() {
+            return None;
+        }
+        let files = self.deleted.get_mut(&new.id)?;
+        let mut candidates = files.iter().take(MAX_RENAME_CANDIDATES);
+        let namesake = candidates.position(|file| file.path.file_name() == new.path.file_name());
+        let file = files.remove(namesake.unwrap_or(0))?;
+        let side = Side {
+            path: file.path.clone(),
+            mode: old_mode(file)?,
+            id: new.id,
+        };
+        Some(OldFile {
+            side,
+            content: None,
+        })
     }
 
-    fn emit(
-        &mut self,
-        path: &Path,
-        change: &Change,
-        objection: Option<Reason>,
-    ) -> Result<(), Error> {
-        let format = self.exporter.workspace.original.format();
-        let scanned = |form| {
-            let rendered = change.render(format, form);
-            let shown = [
-                path.as_os_str().as_bytes(),
-                &rendered.before,
-                &rendered.after,
-            ];
-            let verdict = shown
-                .into_iter()
-                .try_for_each(|bytes| self.landing.scan(bytes));
-            (rendered.text, verdict)
-        };
-        let (text, verdict) = match scanned(Form::Readable) {
+    /// Writes a change to the patch, or to the one that is set aside, if there is room for it.
+    fn add(&mut self, path: &Path, change: &Change, objection: Option<Reason>) -> io::Result<()> {
+        let mut diffs = change.diffs(Form::Readable);
+        let mut refusal = self.scan(change, &diffs)?;
+        if refusal.is_some() && change.new.is_none() {
             // A deletion can be told without the deleted lines.
-            (_, Err(_)) if change.new.is_none() => scanned(Form::Binary),
-            scanned => scanned,
+            diffs = change.diffs(Form::Binary);
+            refusal = self.scan(change, &diffs)?;
+        }
+        let objection = refusal.map(Reason::Secret).or(objection);
+
+        let draft = match (&objection, &mut self.set_aside) {
+            (None, _) => &mut self.patch,
+            (Some(_), Some(set_aside)) => set_aside,
+            (Some(_), unused) => unused.insert(self.destination.draft()?),
         };
-        if !self.landing.reserve(text.len() as u64) {
-            self.landing.withhold(SOURCE, path, &Reason::OverLimit);
-            return Ok(());
+        let start = draft.position();
+        for diff in &diffs {
+            diff.write(draft)?;
         }
-        if let Some(reason) = verdict.err().map(Reason::Secret).or(objection) {
-            self.landing.withhold(SOURCE, path, &reason);
-            let draft = self
-                .set_aside
-                .take()
-                .map_or_else(|| self.landing.draft(), Ok)?;
-            return self.set_aside.insert(draft).write(&text);
+        if let Err(reason) = self.destination.reserve(draft.bytes_since(&start)) {
+            self.destination.withhold(SOURCE, path, &reason);
+            return draft.truncate(start);
         }
-        if let Some(why) = change.hazard() {
-            self.landing.flag(path, why);
+
+        if let Some(reason) = objection {
+            self.destination.withhold(SOURCE, path, &reason);
+        } else if let Some(why) = change.hazard() {
+            self.destination.flag(path, why);
         }
-        self.patch.write(&text)
+        Ok(())
     }
 
-    fn finish(mut self) -> Result<(), Error> {
-        let mut deleted: Vec<_> = std::mem::take(&mut self.deleted)
-            .into_values()
-            .flatten()
-            .collect();
-        deleted.sort_by_key(|file| -> &PathBuf { &file.path });
-        deleted
-            .into_iter()
-            .try_for_each(|file| self.add(file, None))?;
-        if let Some(draft) = self.set_aside {
-            self.landing.set_aside_own(draft, PATCH)?;
+    /// Why the names or the content that a change shows must not be seen.
+    fn scan(&self, change: &Change, diffs: &[Diff]) -> io::Result<Option<Refusal>> {
+        if self.secrets.is_empty() {
+            return Ok(None);
         }
-        self.landing.publish_own(self.patch, PATCH)
+        let mut scan = Scan::new(self.secrets);
+        for side in change.new_side().into_iter().chain(change.old_side()) {
+            scan.check(side.path.as_os_str().as_bytes());
+        }
+        for diff in diffs {
+            diff.reveal(|content| scan.check_content(content))?;
+        }
+        Ok(scan.finish().err())
+    }
+}
+
+/// A file's place among the sealed ones, if the guest says that it is one and was never opened.
+fn sealed_position(file: &Touched) -> Option<usize> {
+    match file.now {
+        Some(Kind::File { shell, .. }) => shell,
+        _ => None,
+    }
+}
+
+fn old_mode(file: &Touched) -> Option<Mode> {
+    match file.was? {
+        Was::File { is_executable, .. } => Some(Mode::of_file(is_executable)),
+        Was::Symlink(_) => Some(Mode::Symlink),
+        Was::Directory | Was::Included => None,
+    }
+}
+
+/// For a path that is there now.
+fn new_mode(file: &Touched) -> Mode {
+    match file.now {
+        Some(Kind::File { mode, .. }) => Mode::of_permissions(mode),
+        _ => Mode::Symlink,
+    }
+}
+
+fn old_size(file: &Touched) -> u64 {
+    match file.was {
+        Some(Was::File { size, .. }) => size,
+        _ => 0,
+    }
+}
+
+fn new_size(file: &Touched) -> u64 {
+    match file.now {
+        Some(Kind::File { size, .. }) => size,
+        _ => 0,
+    }
+}
+
+/// Takes a file's content as it arrives.
+enum Spool {
+    Memory(Vec<u8>),
+    Disk(File),
+}
+
+impl Spool {
+    /// For at most `size` bytes.
+    fn new(size: u64, destination: &Destination) -> io::Result<Self> {
+        match usize::try_from(size) {
+            Ok(length) if size <= MAX_COMPARED_BYTES => {
+                Ok(Self::Memory(Vec::with_capacity(length)))
+            }
+            _ => destination.scratch_file().map(Self::Disk),
+        }
+    }
+
+    fn finish(self) -> io::Result<Content<'static>> {
+        match self {
+            Self::Memory(bytes) => Ok(Content::Memory(bytes.into())),
+            Self::Disk(file) => Content::of_file(file),
+        }
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Memory(held) => held.write(bytes),
+            Self::Disk(file) => file.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

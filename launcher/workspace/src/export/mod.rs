@@ -1,104 +1,106 @@
 //! Results: what leaves the guest, and how a patch reaches the user's files.
 //!
+//! ```text
+//!            ┌─► changes ─► compose ─┐
+//! stream ────┤                       ├─► scan ─► destination ─► output directory ─► apply
+//!            └─► artifacts ──────────┤               └────────► set aside
+//! git in the guest ─► commits ───────┘
+//! ```
+//!
 //! The guest is hostile. The host asks for listings, picks what it wants and pulls those bytes; it never
 //! mounts or parses a file system that the guest wrote. Each file is scanned before it can be seen in the
 //! output directory, and one that holds a known secret is set aside as it is.
+//!
+//! The workspace is hostile too, and may hold the output directory. Every file is therefore opened, moved
+//! and removed beneath a held [`Directory`].
+//!
+//! Memory is bounded whatever the guest sends: listings by `stream`, ignore rules by `ignore_rules`, and
+//! file content by `patch`. Exports take turns, so these bounds hold for the whole process.
 
 pub mod apply;
 mod artifacts;
 mod changes;
 mod commits;
 mod compose;
+mod destination;
+mod draft;
 mod error;
-mod landing;
+mod exported;
+mod ignore_rules;
 mod names;
 mod patch;
-mod remote;
-mod tally;
+mod record;
+mod scan;
+mod stream;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use doberman_host::Directory;
 use doberman_profiles::Profile;
-use doberman_protocol::export::Area;
 use doberman_secrets::Index;
-use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, MutexGuard};
 
-use self::artifacts::Selection;
-use self::changes::Changes;
+use self::artifacts::{Artifacts, Selection};
+use self::compose::Composer;
+use self::destination::Destination;
 pub use self::error::Error;
-use self::landing::Landing;
-use self::remote::{Duplex, Remote};
-pub use self::tally::Tally;
+pub use self::exported::{Exported, Exported as Tally};
+pub use self::names::{BUNDLE, PATCH};
+pub use self::record::PatchRecord;
+use self::stream::{Duplex, ExportStream};
 use crate::capture::Capture;
-
-pub const PATCH: &str = "changes.patch";
-pub const BUNDLE: &str = "commits.bundle";
-const RECEIPT: &str = "receipt.json";
-/// No file of the guest's can have one of these names at the top of the output directory.
-const RESERVED: [&str; 3] = [PATCH, BUNDLE, RECEIPT];
-/// In the session's folder.
-const SET_ASIDE: &str = "set-aside";
-const RECORD: &str = "changes.json";
 
 pub struct Exporter<'a> {
     pub profile: &'a Profile,
     pub workspace: &'a Capture,
     /// Every value that the session knows.
     pub secrets: Arc<Index>,
-    /// Where files land.
+    /// Where files go. Its path is absolute and has no link in it.
     pub output: &'a Directory,
     /// The session's private folder.
     pub session: PathBuf,
 }
 
-/// What `doberman apply` needs to know of a session.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Record {
-    version: u32,
-    pub workspace: PathBuf,
-    pub output: PathBuf,
-    pub patch_sha256: String,
-    /// How many changes to the workspace the patch lacks.
-    pub withheld: usize,
-}
-
 impl Exporter<'_> {
     /// Brings back the patch, the commits and the artifacts, in that order, once the workload has stopped.
     ///
-    /// `capture` runs a command in the guest as the workload. It gives the stdout of one that succeeds
-    /// within the given number of bytes.
+    /// `run` runs a command in the guest as the workload, copies its stdout into the file, and says whether
+    /// it succeeded. It stops copying once it has passed the given number of bytes.
+    pub async fn collect(
+        &self,
+        stream: impl Duplex + 'static,
+        run: impl AsyncFn(Vec<String>, u64, File) -> bool,
+    ) -> Result<Exported, Error> {
+        let _turn = wait_for_turn().await;
+        let mut stream = ExportStream::new(stream);
+        let mut destination = self.destination()?;
+        destination.remove_own(PATCH)?;
+        destination.remove_own(BUNDLE)?;
+        if self.profile.workspace.writable {
+            self.pull_work(&mut stream, &mut destination, run).await?;
+        }
+        self.pull_files(&Selection::all_output(), &mut stream, &mut destination)
+            .await?;
+        tracing::debug!(files = destination.exported.files.len(), "exported");
+        Ok(destination.exported)
+    }
+
+    /// As [`Self::collect`], for a caller that holds a command's stdout in memory.
     pub async fn finish(
         &self,
         stream: impl Duplex + 'static,
         capture: impl AsyncFn(Vec<String>, u64) -> Option<Vec<u8>>,
-    ) -> Result<Tally, Error> {
-        let (mut remote, mut landing) = (Remote::new(stream), Landing::new(self)?);
-        // An earlier run's must not pass for this one's.
-        for stale in [PATCH, BUNDLE].map(|name| self.output.path().join(name)) {
-            if stale.symlink_metadata().is_ok() {
-                fs::remove_file(&stale).map_err(Error::writing(&stale))?;
-            }
-        }
-        if self.profile.workspace.writable {
-            let changes = Changes::find(self, &mut remote, &mut landing).await?;
-            compose::write_patch(self, &changes.touched, &mut remote, &mut landing).await?;
-            self.record(&landing.tally)?;
-            if changes.has_new_objects {
-                commits::pull(self, &mut landing, capture).await?;
-            }
-        }
-        let selection = Selection {
-            area: Area::Output,
-            top: Path::new(""),
-            only: None,
+    ) -> Result<Exported, Error> {
+        let run = async move |command, limit, mut file: File| match capture(command, limit).await {
+            Some(stdout) => std::io::Write::write_all(&mut file, &stdout).is_ok(),
+            None => false,
         };
-        artifacts::pull(self, &selection, &mut remote, &mut landing).await?;
-        Ok(landing.tally)
+        self.collect(stream, run).await
     }
 
     /// Copies files and directories out of a live session, under the same checks. A path is absolute in the
@@ -107,63 +109,65 @@ impl Exporter<'_> {
         &self,
         stream: impl Duplex + 'static,
         paths: &[PathBuf],
-    ) -> Result<Tally, Error> {
-        let (mut remote, mut landing) = (Remote::new(stream), Landing::new(self)?);
+    ) -> Result<Exported, Error> {
+        let _turn = wait_for_turn().await;
+        let mut stream = ExportStream::new(stream);
+        let mut destination = self.destination()?;
         for path in paths {
-            let path: PathBuf = Path::new(doberman_protocol::SOURCE)
-                .join(path)
-                .components()
-                .collect();
-            let (area, inside) = [Area::Source, Area::Output]
-                .into_iter()
-                .find_map(|area| Some((area, path.strip_prefix(area_path(area)).ok()?)))
-                .filter(|(_, inside)| inside.as_os_str().is_empty() || names::is_plain(inside))
-                .ok_or_else(|| Error::NotFound { path: path.clone() })?;
-            let selection = Selection {
-                area,
-                top: inside.parent().unwrap_or(inside),
-                only: inside.file_name(),
-            };
-            artifacts::pull(self, &selection, &mut remote, &mut landing).await?;
+            let selection = Selection::of_path(path)?;
+            self.pull_files(&selection, &mut stream, &mut destination)
+                .await?;
         }
-        Ok(landing.tally)
+        tracing::debug!(files = destination.exported.files.len(), "copied");
+        Ok(destination.exported)
     }
 
-    fn record(&self, tally: &Tally) -> Result<(), Error> {
-        let patch = tally.files.iter().find(|(name, _)| name == PATCH);
-        let record = Record {
-            version: Record::VERSION,
-            workspace: self.workspace.directory.clone(),
-            output: self
-                .output
-                .path()
-                .canonicalize()
-                .map_err(Error::writing(self.output.path()))?,
-            patch_sha256: patch.map(|(_, digest)| digest.hex()).unwrap_or_default(),
-            withheld: tally.withheld.count,
+    fn destination(&self) -> Result<Destination<'_>, Error> {
+        let max_bytes = self.profile.output.max_size.bytes();
+        Destination::new(self.output, &self.session, &self.secrets, max_bytes)
+    }
+
+    /// The patch, its record and the commits.
+    async fn pull_work(
+        &self,
+        stream: &mut ExportStream,
+        destination: &mut Destination<'_>,
+        run: impl AsyncFn(Vec<String>, u64, File) -> bool,
+    ) -> Result<(), Error> {
+        let changes = changes::find(self.profile, self.workspace, stream, destination).await?;
+        let composer = Composer::new(self.profile, self.workspace, &self.secrets, destination)?;
+        composer.write_patch(&changes.touched, stream).await?;
+
+        let workspace = &self.workspace.directory;
+        let record = PatchRecord::new(workspace, self.output, &destination.exported);
+        record.write(destination.session())?;
+
+        if changes.has_new_objects {
+            commits::pull(self.workspace, &self.secrets, destination, run).await?;
+        }
+        Ok(())
+    }
+
+    async fn pull_files(
+        &self,
+        selection: &Selection,
+        stream: &mut ExportStream,
+        destination: &mut Destination<'_>,
+    ) -> Result<(), Error> {
+        let artifacts = Artifacts {
+            selection,
+            patterns: &self.profile.output.artifacts,
+            workspace: self.workspace,
+            secrets: &self.secrets,
+            output: self.output,
+            destination,
         };
-        // A path that is not UTF-8 has no record, and is then given to `doberman apply` by hand.
-        let Ok(json) = serde_json::to_vec(&record) else {
-            return Ok(());
-        };
-        let file = self.session.join(RECORD);
-        fs::write(&file, json).map_err(Error::writing(&file))
+        artifacts.pull(stream).await
     }
 }
 
-impl Record {
-    const VERSION: u32 = 1;
-
-    /// None if the session in this folder left no patch.
-    pub fn read(session: &Path) -> Option<Self> {
-        let record: Self = serde_json::from_slice(&fs::read(session.join(RECORD)).ok()?).ok()?;
-        (record.version == Self::VERSION).then_some(record)
-    }
-}
-
-fn area_path(area: Area) -> &'static str {
-    match area {
-        Area::Source => doberman_protocol::SOURCE,
-        Area::Output => doberman_protocol::OUTPUT,
-    }
+async fn wait_for_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    tracing::debug!("waiting for any other export to end");
+    TURN.lock().await
 }

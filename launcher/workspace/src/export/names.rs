@@ -1,40 +1,81 @@
 //! Names that mean something to the host.
 
 use std::ffi::OsStr;
-use std::path::{Component, Path};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use doberman_host::one_line;
+use doberman_host::{Directory, is_unsafe};
+
+pub const PATCH: &str = "changes.patch";
+pub const BUNDLE: &str = "commits.bundle";
+const RECEIPT: &str = "receipt.json";
+/// Git takes no directory for a repository unless it holds this file.
+pub const GIT_HEAD: &str = "HEAD";
+
+/// Whether one of doberman's own results has this name in the output directory.
+pub fn is_reserved(name: &Path) -> bool {
+    [PATCH, BUNDLE, RECEIPT]
+        .iter()
+        .any(|reserved| name.as_os_str().eq_ignore_ascii_case(reserved))
+}
 
 /// Whether some file system takes `name` for `.git`: in another case, with dots or spaces after it, with
 /// invisible characters in it, or by its short name.
-pub fn is_git_directory(name: &OsStr) -> bool {
-    let is_invisible = |letter: &char| matches!(letter, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let name: String = name
-        .to_string_lossy()
-        .chars()
-        .filter(|letter| !is_invisible(letter))
-        .collect();
-    name.split(['\\', ':']).any(|part| {
+pub fn is_dot_git(name: &OsStr) -> bool {
+    let visible = name.to_string_lossy().replace(is_ignored_by_hfs, "");
+    // NTFS ends a name at either of these.
+    visible.split(['\\', ':']).any(|part| {
         let part = part.trim_end_matches(['.', ' ']);
         part.eq_ignore_ascii_case(".git") || part.eq_ignore_ascii_case("git~1")
     })
 }
 
-pub fn has_control_character(name: &OsStr) -> bool {
-    let name = name.to_string_lossy();
-    one_line(&name) != name
+fn is_ignored_by_hfs(letter: char) -> bool {
+    matches!(
+        letter,
+        '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}'
+    )
 }
 
-/// Whether `path` is relative, goes only downwards, and stays out of git's files.
+/// Whether `top`, or a directory on the way from it down to `directory`, holds git's own files under
+/// any name: a bare repository, or one that a `.git` file points to.
+pub fn passes_git_directory(top: &Directory, directory: &Path) -> bool {
+    if is_git_directory(top) {
+        return true;
+    }
+    let mut reached = None;
+    for name in directory {
+        let Ok(next) = reached.as_ref().unwrap_or(top).directory(name) else {
+            // Nothing can be written there but by making a new directory.
+            return false;
+        };
+        if is_git_directory(&next) {
+            return true;
+        }
+        reached = Some(next);
+    }
+    false
+}
+
+fn is_git_directory(directory: &Directory) -> bool {
+    let holds = |name| directory.status(name).is_ok();
+    // A linked worktree's directory names the one that has the objects.
+    holds(GIT_HEAD) && (holds("objects") || holds("commondir"))
+}
+
+pub fn has_control_character(name: &OsStr) -> bool {
+    name.to_string_lossy().contains(is_unsafe)
+}
+
+/// Whether a directory can hold something of this name.
+pub fn is_file_name(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0)
+}
+
+/// Whether `path` is relative, goes only downwards, and stays out of `.git`.
 pub fn is_plain(path: &Path) -> bool {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    !bytes.contains(&0)
-        && bytes
-            .split(|byte| *byte == b'/')
-            .all(|name| !matches!(name, b"" | b"." | b".."))
-        && path
-            .components()
-            .all(|part| matches!(part, Component::Normal(name) if !is_git_directory(name)))
+    let mut names = path.as_os_str().as_bytes().split(|byte| *byte == b'/');
+    names.all(|name| is_file_name(name) && !is_dot_git(OsStr::from_bytes(name)))
 }
 
 /// Kinds of files that a tool on the host acts on without being asked to run them. A name that ends in a
@@ -162,16 +203,21 @@ const RUN_BY_THE_HOST: [(&str, &[&str]); 5] = [
 /// Why the host may come to run what is at `path`.
 pub fn hazard(path: &Path) -> Option<&'static str> {
     let path = path.to_string_lossy().to_lowercase();
-    let matches = |pattern: &&str| match (pattern.strip_suffix('/'), pattern.strip_prefix('*')) {
-        // The last name counts too: it may be a link to a directory.
-        (Some(directory), _) => path.split('/').any(|name| name == directory),
-        (_, Some(ending)) => path.ends_with(ending),
-        _ => path.rsplit('/').next() == Some(pattern),
-    };
     RUN_BY_THE_HOST
         .iter()
-        .find(|(_, patterns)| patterns.iter().any(matches))
+        .find(|(_, patterns)| patterns.iter().any(|pattern| matches(pattern, &path)))
         .map(|(why, _)| *why)
+}
+
+fn matches(pattern: &str, path: &str) -> bool {
+    if let Some(directory) = pattern.strip_suffix('/') {
+        // The last name counts too: it may be a link to a directory.
+        return path.split('/').any(|name| name == directory);
+    }
+    if let Some(ending) = pattern.strip_prefix('*') {
+        return path.ends_with(ending);
+    }
+    path.rsplit('/').next() == Some(pattern)
 }
 
 #[cfg(test)]

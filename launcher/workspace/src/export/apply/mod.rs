@@ -1,277 +1,195 @@
 //! Applies a session's patch to the user's files: all of it, or nothing.
 //!
-//! No git runs, so no filter or hook can, and the bytes that land are the bytes that the guest had.
+//! No git runs, so no filter or hook can, and the bytes that are written are the bytes that the guest had.
+//! Every path is resolved beneath one held [`Directory`], so no link is followed, whenever it appears.
+//! A small patch can stand for gigabytes, so only one file's content is in memory at a time.
 
+mod current;
+mod error;
 mod transaction;
 
 use std::collections::HashSet;
-use std::fs;
-use std::io;
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use doberman_host::Directory;
 use doberman_secrets::MARKER_PREFIX;
 
-use super::names::is_plain;
-use super::patch::{self, Change, Malformed, Mode, Section, Version};
-
-#[derive(Debug, thiserror::Error, miette::Diagnostic)]
-pub enum Error {
-    #[error("the patch is damaged at line {0}, or is not one that doberman wrote")]
-    #[diagnostic(help(
-        "`git apply` takes patches from elsewhere, and ones that were edited by hand"
-    ))]
-    Malformed(usize),
-
-    #[error("the patch is damaged: its change to {0:?} does not give the file that it names")]
-    #[diagnostic(help("`git apply` takes patches that were edited by hand"))]
-    Damaged(PathBuf),
-
-    #[error(
-        "the patch changes {0:?}, which is outside the workspace, behind a link, or one of git's own files"
-    )]
-    #[diagnostic(help("doberman writes no such patch: find out where this one came from"))]
-    Forbidden(PathBuf),
-
-    #[error("the base has moved: {} changed since the session started; nothing was applied", list(.0))]
-    #[diagnostic(help(
-        "undo or stash those changes, or merge with `git apply --3way` on the patch"
-    ))]
-    Moved(Vec<PathBuf>),
-
-    #[error("the patch has been applied already")]
-    #[diagnostic(help("`git status` shows the changes"))]
-    AlreadyApplied,
-
-    #[error("the patch would write a redaction marker into {0:?}; nothing was applied")]
-    #[diagnostic(help(
-        "a model wrote the marker that it saw in place of a secret; apply with `git apply`, then put the value back"
-    ))]
-    Marker(PathBuf),
-
-    #[error("cannot read {path:?}")]
-    #[diagnostic(help("check the path and its permissions"))]
-    Read { path: PathBuf, source: io::Error },
-
-    #[error("cannot change {path:?}; nothing was applied")]
-    #[diagnostic(help(
-        "check that the disk has room, that you may write there, and that nothing is in the way"
-    ))]
-    Write { path: PathBuf, source: io::Error },
-
-    #[error("cannot change {path:?}, and could not undo the other changes")]
-    #[diagnostic(help("the original files are in {kept:?}, under their own paths"))]
-    Stuck {
-        path: PathBuf,
-        kept: PathBuf,
-        source: io::Error,
-    },
-}
-
-fn list(paths: &[PathBuf]) -> String {
-    const NAMED: usize = 5;
-    let more = (paths.len() > NAMED).then(|| format!("{} more", paths.len() - NAMED));
-    paths
-        .iter()
-        .take(NAMED)
-        .map(|path| crate::capture::quoted(path))
-        .chain(more)
-        .collect::<Vec<_>>()
-        .join(", ")
-}
+use self::current::{Current, is_taken};
+pub use self::error::Error;
+use super::names;
+pub use super::patch::LineCounts;
+use super::patch::{self, Malformed, Section, Side};
 
 /// A patch that has been found to fit a directory.
-pub struct Plan {
-    directory: PathBuf,
-    pub steps: Vec<Step>,
+pub struct CheckedPatch<'a> {
+    directory: &'a Directory,
+    pub changes: Vec<FileChange<'a>>,
 }
 
-pub struct Step {
-    change: Change,
-    /// Lines added and removed; none for a binary file.
-    pub lines: Option<(usize, usize)>,
+pub struct FileChange<'a> {
+    /// Its modes are those that the file has, and will have, in this directory.
+    section: Section<'a>,
+    /// Why this change could come to act on the host.
+    pub hazard: Option<&'static str>,
 }
 
-impl Step {
+impl FileChange<'_> {
+    /// Where the file is afterwards, or else where it was.
     pub fn path(&self) -> &Path {
-        self.change.path()
+        self.section.path()
     }
 
     pub fn renamed_from(&self) -> Option<&Path> {
-        self.change
-            .old
-            .as_ref()
-            .map(|old| old.path.as_path())
-            .filter(|old| *old != self.path())
+        let old = self.section.old.as_ref()?;
+        (old.path != self.path()).then_some(&old.path)
     }
 
     pub fn action(&self) -> &'static str {
-        match &self.change {
-            Change { old: None, .. } => "add",
-            Change { new: None, .. } => "delete",
-            _ if self.renamed_from().is_some() => "rename",
-            _ => "modify",
+        if self.section.old.is_none() {
+            "add"
+        } else if self.section.new.is_none() {
+            "delete"
+        } else if self.renamed_from().is_some() {
+            "rename"
+        } else {
+            "modify"
         }
     }
 
-    pub fn hazard(&self) -> Option<&'static str> {
-        self.change.hazard()
+    /// None for a binary patch.
+    pub fn line_counts(&self) -> Option<LineCounts> {
+        self.section.line_counts()
     }
 }
 
-impl Plan {
+impl<'a> CheckedPatch<'a> {
     /// Works out every new file, and changes nothing.
-    pub fn new(text: &[u8], directory: &Path) -> Result<Self, Error> {
+    pub fn new(text: &'a [u8], directory: &'a Directory) -> Result<Self, Error> {
+        tracing::debug!(bytes = text.len(), "checking the patch");
         let sections = patch::parse(text).map_err(|Malformed(line)| Error::Malformed(line))?;
-        let (mut vacated, mut filled) = (HashSet::new(), HashSet::new());
-        for section in &sections {
-            for (side, seen) in [(&section.old, &mut vacated), (&section.new, &mut filled)] {
-                match side {
-                    Some(side) if !is_plain(&side.path) => {
-                        return Err(Error::Forbidden(side.path.clone()));
-                    }
-                    Some(side) if !seen.insert(side.path.as_path()) => {
-                        return Err(Error::Damaged(side.path.clone()));
-                    }
-                    _ => {}
-                }
-            }
-        }
-        if let Some(path) = filled
-            .iter()
-            .find(|path| path.ancestors().skip(1).any(|above| filled.contains(above)))
-        {
-            return Err(Error::Forbidden(path.into()));
-        }
+        let paths = Paths::check(&sections)?;
 
-        let (mut steps, mut moved) = (Vec::new(), Vec::new());
+        let mut fitting = Vec::new();
+        let mut moved = Vec::new();
         for section in &sections {
-            match step(section, directory, &vacated)? {
-                Ok(step) => steps.push(step),
-                Err(path) => moved.push(path),
+            match fit(section, directory, &paths) {
+                Ok(change) => fitting.push(change),
+                Err(Error::Moved(paths)) => moved.extend(paths),
+                Err(other) => return Err(other),
             }
         }
         if moved.is_empty() {
             return Ok(Self {
-                directory: directory.to_owned(),
-                steps,
+                directory,
+                changes: fitting,
             });
         }
-        let is_done = |section: &Section| match (&section.new, &section.old) {
-            (Some(new), _) => {
-                matches!(current(directory, &new.path), Ok(Some(now)) if new.id.format().blob_id(&now.content) == new.id)
+        for section in &sections {
+            if !is_applied(section, directory, &paths)? {
+                return Err(Error::Moved(moved));
             }
-            (None, old) => old.iter().all(|old| {
-                filled.contains(&*old.path) || matches!(current(directory, &old.path), Ok(None))
-            }),
-        };
-        Err(if sections.iter().all(is_done) {
-            Error::AlreadyApplied
-        } else {
-            Error::Moved(moved)
-        })
+        }
+        Err(Error::AlreadyApplied)
     }
 
     pub fn apply(&self) -> Result<(), Error> {
-        let changes: Vec<_> = self.steps.iter().map(|step| &step.change).collect();
-        // The user may have gone on working while they read the change.
-        for old in changes.iter().filter_map(|change| change.old.as_ref()) {
-            if current(&self.directory, &old.path)?.as_ref() != Some(old) {
-                return Err(Error::Moved(vec![old.path.clone()]));
+        let sections: Vec<_> = self.changes.iter().map(|change| &change.section).collect();
+        transaction::commit(self.directory, &sections)
+    }
+}
+
+/// The paths on each side of a patch.
+struct Paths<'a> {
+    old: HashSet<&'a Path>,
+    new: HashSet<&'a Path>,
+}
+
+impl<'a> Paths<'a> {
+    fn check(sections: &'a [Section]) -> Result<Self, Error> {
+        let old = plain_paths(sections.iter().flat_map(|section| &section.old))?;
+        let new = plain_paths(sections.iter().flat_map(|section| &section.new))?;
+        for path in &new {
+            // The one above could be a link that the patch itself makes.
+            if path.ancestors().skip(1).any(|above| new.contains(above)) {
+                return Err(forbidden(path));
             }
         }
-        transaction::commit(&self.directory, &changes)
+        Ok(Self { old, new })
     }
 }
 
-/// The step, or the path at which the directory is no longer what the session started from.
-fn step(
-    section: &Section,
-    directory: &Path,
-    vacated: &HashSet<&Path>,
-) -> Result<Result<Step, PathBuf>, Error> {
-    let mut old = None;
-    if let Some(side) = &section.old {
-        old = current(directory, &side.path)?.filter(|now| {
-            side.id.format().blob_id(&now.content) == side.id
-                && (now.mode == Mode::Symlink) == (side.mode == Mode::Symlink)
-        });
-        if old.is_none() {
-            return Ok(Err(side.path.clone()));
+fn plain_paths<'a>(sides: impl Iterator<Item = &'a Side>) -> Result<HashSet<&'a Path>, Error> {
+    let mut paths = HashSet::new();
+    for side in sides {
+        if !names::is_plain(&side.path) {
+            return Err(forbidden(&side.path));
+        }
+        if !paths.insert(side.path.as_path()) {
+            return Err(Error::Damaged(side.path.clone()));
         }
     }
-    let before = old.as_ref().map_or(&[][..], |old| &old.content);
-    let path = section
-        .new
-        .as_ref()
-        .or(section.old.as_ref())
-        .map(|side| side.path.clone())
-        .unwrap_or_default();
-    if !vacated.contains(&*path) && current(directory, &path)?.is_some() {
-        return Ok(Err(path));
-    }
-    let content = section
-        .apply(before)
-        .ok_or_else(|| Error::Damaged(path.clone()))?;
-    let markers = |content: &[u8]| memchr::memmem::find_iter(content, MARKER_PREFIX).count();
-    if markers(&content) > markers(before) {
-        return Err(Error::Marker(path));
-    }
-    let new = section.new.as_ref().map(|side| {
-        // A mode that the patch leaves alone stays as the user has it now.
-        let is_kept = section
-            .old
-            .as_ref()
-            .is_some_and(|old| old.mode == side.mode);
-        Version {
-            path,
-            mode: old
-                .as_ref()
-                .filter(|_| is_kept)
-                .map_or(side.mode, |old| old.mode),
-            content,
-        }
-    });
-    Ok(Ok(Step {
-        change: Change { old, new },
-        lines: section.line_counts(),
-    }))
+    Ok(paths)
 }
 
-/// The file or link at `path`, unless the way there leads through a link.
-fn current(directory: &Path, path: &Path) -> Result<Option<Version>, Error> {
-    let is_directory = |above: &Path| {
-        directory
-            .join(above)
-            .symlink_metadata()
-            .is_ok_and(|status| status.is_dir())
-    };
-    if !path.ancestors().skip(1).all(is_directory) {
-        return Ok(None);
-    }
-    let host = directory.join(path);
-    let read = || {
-        let (mode, content) = match fs::symlink_metadata(&host) {
-            Ok(status) if status.is_symlink() => (
-                Mode::Symlink,
-                fs::read_link(&host)?.into_os_string().into_vec(),
-            ),
-            Ok(status) if status.is_file() => (
-                Mode::of_file(status.permissions().mode() & 0o100 != 0),
-                fs::read(&host)?,
-            ),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => return Ok(None),
+fn forbidden(path: &Path) -> Error {
+    tracing::debug!(?path, "refusing a path in the patch");
+    Error::Forbidden(path.to_owned())
+}
+
+/// Checks one section against the directory, which must still be what the session started from.
+fn fit<'a>(
+    section: &Section<'a>,
+    directory: &Directory,
+    paths: &Paths,
+) -> Result<FileChange<'a>, Error> {
+    let mut section = section.clone();
+    let mut before = Vec::new();
+    if let Some(old) = &mut section.old {
+        let Some(current) = Current::matching(directory, old)? else {
+            return Err(Error::Moved(vec![old.path.clone()]));
         };
-        Ok(Some(Version {
-            path: path.to_owned(),
-            mode,
-            content,
-        }))
+        // A mode that the patch leaves alone stays as the user has it now.
+        if let Some(new) = &mut section.new
+            && new.mode == old.mode
+        {
+            new.mode = current.mode;
+        }
+        old.mode = current.mode;
+        before = current.content;
+    }
+
+    let path = section.path();
+    if !paths.old.contains(path) && is_taken(directory, path)? {
+        return Err(Error::Moved(vec![path.to_owned()]));
+    }
+    let Some(after) = section.apply(&before) else {
+        return Err(Error::Damaged(path.to_owned()));
     };
-    read().map_err(|source| Error::Read {
-        path: host.clone(),
-        source,
-    })
+    if count_markers(&after) > count_markers(&before) {
+        return Err(Error::Marker(path.to_owned()));
+    }
+    let hazard = hazard(&section, &after, directory);
+    Ok(FileChange { section, hazard })
+}
+
+fn count_markers(content: &[u8]) -> usize {
+    memchr::memmem::find_iter(content, MARKER_PREFIX).count()
+}
+
+fn hazard(section: &Section, after: &[u8], directory: &Directory) -> Option<&'static str> {
+    for side in section.new.iter().chain(&section.old) {
+        let parent = side.path.parent().unwrap_or(&side.path);
+        if names::passes_git_directory(directory, parent) {
+            return Some("it is among a git repository's own files");
+        }
+    }
+    patch::hazard(section.old.as_ref(), section.new.as_ref(), after)
+}
+
+fn is_applied(section: &Section, directory: &Directory, paths: &Paths) -> Result<bool, Error> {
+    if let Some(new) = &section.new {
+        return Ok(Current::matching(directory, new)?.is_some());
+    }
+    let deleted = section.path();
+    Ok(paths.new.contains(deleted) || !is_taken(directory, deleted)?)
 }

@@ -1,220 +1,305 @@
 //! Reads the patches that [`super::render`] writes. The file may have been tampered with, so every line is
 //! accounted for, and a result counts only if it has the id that the patch gives it.
 
-use std::iter::Peekable;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::binary;
+use super::content::MAX_FILE_BYTES;
 use super::quote::unquote;
-use super::{Mode, binary};
+use super::side::{Mode, Side};
 use crate::capture::git::ObjectId;
-use crate::export::compose::MAX_FILE_BYTES;
 
 /// The line at which a patch stops making sense.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed(pub usize);
 
-/// The change to one file.
-#[derive(Debug)]
+/// The change to one file. At least one side is there.
+#[derive(Clone, Debug)]
 pub struct Section<'a> {
     pub old: Option<Side>,
     pub new: Option<Side>,
     body: Body<'a>,
 }
 
-#[derive(Debug)]
-pub struct Side {
-    pub path: PathBuf,
-    pub mode: Mode,
-    pub id: ObjectId,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LineCounts {
+    pub added: usize,
+    pub removed: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Body<'a> {
     Hunks(Vec<Hunk<'a>>),
-    Literal(u64, Vec<&'a [u8]>),
+    Literal { size: u64, text: &'a [u8] },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Hunk<'a> {
-    /// The number of old lines before it.
-    start: usize,
-    /// How many lines are on both sides.
-    context: usize,
-    old: Vec<&'a [u8]>,
-    new: Vec<&'a [u8]>,
+    old_lines_before: usize,
+    counts: LineCounts,
+    /// Its lines as they stand in the patch.
+    text: &'a [u8],
 }
 
-struct Lines<'a> {
-    rest: Peekable<Box<dyn Iterator<Item = &'a [u8]> + 'a>>,
-    taken: usize,
+/// A line of a hunk, without its mark.
+enum HunkLine<'a> {
+    Kept(&'a [u8]),
+    Removed(&'a [u8]),
+    Added(&'a [u8]),
 }
 
 pub fn parse(patch: &[u8]) -> Result<Vec<Section<'_>>, Malformed> {
-    let rest: Box<dyn Iterator<Item = _>> = Box::new(patch.split_inclusive(|byte| *byte == b'\n'));
-    let mut lines = Lines {
-        rest: rest.peekable(),
-        taken: 0,
-    };
+    let mut parser = Parser::new(patch);
     let mut sections = Vec::new();
-    while lines.rest.peek().is_some() {
-        sections.push(lines.section().ok_or(Malformed(lines.taken + 1))?);
+    while !parser.rest.is_empty() {
+        match parser.section() {
+            Some(section) => sections.push(section),
+            None => return Err(Malformed(parser.lines_taken + 1)),
+        }
     }
     Ok(sections)
 }
 
-impl<'a> Lines<'a> {
-    /// The rest of the next line, with its end, if it starts so.
-    fn raw_after(&mut self, start: &str) -> Option<&'a [u8]> {
-        let line = self
-            .rest
-            .next_if(|line| line.starts_with(start.as_bytes()) && line.ends_with(b"\n"))?;
-        self.taken += 1;
-        line.get(start.len()..)
+/// Each method gives none if the text does not go on as it expects.
+struct Parser<'a> {
+    rest: &'a [u8],
+    lines_taken: usize,
+}
+
+impl<'a> Parser<'a> {
+    fn new(text: &'a [u8]) -> Self {
+        Self {
+            rest: text,
+            lines_taken: 0,
+        }
     }
 
-    fn after(&mut self, start: &str) -> Option<&'a [u8]> {
-        self.raw_after(start)?.strip_suffix(b"\n")
+    /// Takes the next line if it starts so, and gives the rest of it, with its end.
+    fn whole_line(&mut self, start: &str) -> Option<&'a [u8]> {
+        let rest = self.rest.strip_prefix(start.as_bytes())?;
+        let (line, rest) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
+        self.rest = rest;
+        self.lines_taken += 1;
+        Some(line)
     }
 
-    fn text_after(&mut self, start: &str) -> Option<&'a str> {
-        str::from_utf8(self.after(start)?).ok()
+    fn line(&mut self, start: &str) -> Option<&'a [u8]> {
+        self.whole_line(start)?.strip_suffix(b"\n")
+    }
+
+    fn text_line(&mut self, start: &str) -> Option<&'a str> {
+        str::from_utf8(self.line(start)?).ok()
+    }
+
+    /// What has been taken since `start` was all that was left.
+    fn taken_since(&self, start: &'a [u8]) -> &'a [u8] {
+        &start[..start.len() - self.rest.len()]
     }
 
     fn section(&mut self) -> Option<Section<'a>> {
-        let (from, rest) = unquote("a/", self.after("diff --git ")?)?;
-        let (to, _) =
-            unquote("b/", rest.strip_prefix(b" ")?).filter(|(_, rest)| rest.is_empty())?;
-        let (created, deleted) = (
-            self.text_after("new file mode "),
-            self.text_after("deleted file mode "),
-        );
-        let (old_mode, new_mode) = (self.text_after("old mode "), self.text_after("new mode "));
+        let (from, rest) = unquote("a/", self.line("diff --git ")?)?;
+        let to = only_path("b/", rest.strip_prefix(b" ")?)?;
+        let created_mode = self.text_line("new file mode ");
+        let deleted_mode = self.text_line("deleted file mode ");
+        let old_mode = self.text_line("old mode ");
+        let new_mode = self.text_line("new mode ");
         if from != to {
-            self.after("similarity index 100%")?;
-            unquote("", self.after("rename from ")?).filter(|(path, _)| *path == from)?;
-            unquote("", self.after("rename to ")?).filter(|(path, _)| *path == to)?;
+            self.line("similarity index 100%")?;
+            let renamed_from = only_path("", self.line("rename from ")?)?;
+            let renamed_to = only_path("", self.line("rename to ")?)?;
+            if renamed_from != from || renamed_to != to {
+                return None;
+            }
         }
-        let (old_id, rest) = self.text_after("index ")?.split_once("..")?;
-        let (new_id, kept_mode) = rest
-            .split_once(' ')
-            .map_or((rest, None), |(id, mode)| (id, Some(mode)));
-        let side = |path, mode: Option<&str>, id: &str| {
-            let mode = Mode::ALL
-                .into_iter()
-                .find(|known| Some(known.octal()) == mode)?;
-            Some(Side {
-                path,
-                mode,
-                id: ObjectId::from_hex(id.as_bytes())?,
-            })
+        let mut index = self.text_line("index ")?.splitn(2, ' ');
+        let (old_id, new_id) = index.next()?.split_once("..")?;
+        let kept_mode = index.next();
+
+        let old = match created_mode {
+            Some(_) => None,
+            None => Some(side(
+                from,
+                deleted_mode.or(old_mode).or(kept_mode)?,
+                old_id,
+            )?),
         };
-        let old = if created.is_some() {
-            None
-        } else {
-            Some(side(from, deleted.or(old_mode).or(kept_mode), old_id)?)
+        let new = match deleted_mode {
+            Some(_) => None,
+            None => Some(side(to, created_mode.or(new_mode).or(kept_mode)?, new_id)?),
         };
-        let new = if deleted.is_some() {
-            None
-        } else {
-            Some(side(to, created.or(new_mode).or(kept_mode), new_id)?)
+        if old.is_none() && new.is_none() {
+            return None;
+        }
+        let body = match self.line("GIT binary patch") {
+            Some(_) => self.literal()?,
+            None => Body::Hunks(self.hunks()?),
         };
-        old.as_ref().or(new.as_ref())?;
-        Some(Section {
-            old,
-            new,
-            body: self.body()?,
+        Some(Section { old, new, body })
+    }
+
+    fn literal(&mut self) -> Option<Body<'a>> {
+        let size = self.text_line("literal ")?.parse().ok()?;
+        if size > MAX_FILE_BYTES {
+            return None;
+        }
+        let start = self.rest;
+        // An empty line ends it.
+        while !self.rest.starts_with(b"\n") {
+            self.line("")?;
+        }
+        let text = self.taken_since(start);
+        self.line("")?;
+        Some(Body::Literal { size, text })
+    }
+
+    fn hunks(&mut self) -> Option<Vec<Hunk<'a>>> {
+        let mut hunks = Vec::new();
+        if self.line("--- ").is_some() {
+            self.line("+++ ")?;
+            while let Some(spans) = self.text_line("@@ -") {
+                hunks.push(self.hunk(spans)?);
+            }
+        }
+        Some(hunks)
+    }
+
+    fn hunk(&mut self, spans: &str) -> Option<Hunk<'a>> {
+        let (old_span, new_span) = spans.strip_suffix(" @@")?.split_once(" +")?;
+        let old_span = Span::parse(old_span)?;
+        let new_span = Span::parse(new_span)?;
+        let start = self.rest;
+        let mut kept = 0;
+        let mut counts = LineCounts::default();
+        while kept + counts.removed < old_span.count || kept + counts.added < new_span.count {
+            match self.hunk_line()? {
+                HunkLine::Kept(_) => kept += 1,
+                HunkLine::Removed(_) => counts.removed += 1,
+                HunkLine::Added(_) => counts.added += 1,
+            }
+        }
+        Some(Hunk {
+            old_lines_before: old_span.lines_before,
+            counts,
+            text: self.taken_since(start),
         })
     }
 
-    fn body(&mut self) -> Option<Body<'a>> {
-        if self.after("GIT binary patch").is_some() {
-            let size = self
-                .text_after("literal ")?
-                .parse()
-                .ok()
-                .filter(|size| *size <= MAX_FILE_BYTES)?;
-            let mut lines = Vec::new();
-            loop {
-                match self.after("")? {
-                    [] => return Some(Body::Literal(size, lines)),
-                    line => lines.push(line),
-                }
-            }
+    fn hunk_line(&mut self) -> Option<HunkLine<'a>> {
+        match self.rest.first()? {
+            b' ' => self.content_line(" ").map(HunkLine::Kept),
+            b'-' => self.content_line("-").map(HunkLine::Removed),
+            _ => self.content_line("+").map(HunkLine::Added),
         }
-        let mut hunks = Vec::new();
-        if self.after("--- ").is_some() {
-            self.after("+++ ")?;
-            while let Some(header) = self.text_after("@@ -") {
-                hunks.push(self.hunk(header)?);
-            }
-        }
-        Some(Body::Hunks(hunks))
     }
 
-    fn hunk(&mut self, header: &str) -> Option<Hunk<'a>> {
-        let span = |span: &str| {
-            let (line, count) = span.split_once(',')?;
-            line.parse::<usize>().ok().zip(count.parse::<usize>().ok())
-        };
-        let (old, new) = header.strip_suffix(" @@")?.split_once(" +")?;
-        let ((line, old_count), (_, new_count)) = (span(old)?, span(new)?);
-        let mut hunk = Hunk {
-            start: line.checked_sub(usize::from(old_count > 0))?,
-            context: 0,
-            old: Vec::new(),
-            new: Vec::new(),
-        };
-        while hunk.old.len() < old_count || hunk.new.len() < new_count {
-            let (mark, mut line) = [" ", "-", "+"]
-                .into_iter()
-                .find_map(|mark| Some((mark, self.raw_after(mark)?)))?;
-            if self.after("\\ ").is_some() {
-                line = line.strip_suffix(b"\n")?;
-            }
-            hunk.context += usize::from(mark == " ");
-            hunk.old.extend((mark != "+").then_some(line));
-            hunk.new.extend((mark != "-").then_some(line));
+    fn content_line(&mut self, mark: &str) -> Option<&'a [u8]> {
+        let line = self.whole_line(mark)?;
+        // That is "\ No newline at end of file".
+        match self.line("\\ ") {
+            Some(_) => line.strip_suffix(b"\n"),
+            None => Some(line),
         }
-        Some(hunk)
     }
 }
 
+/// The lines of a file that a hunk covers.
+struct Span {
+    lines_before: usize,
+    count: usize,
+}
+
+impl Span {
+    /// Lines count from one, but an empty span names the line before it.
+    fn parse(text: &str) -> Option<Self> {
+        let (line, count) = text.split_once(',')?;
+        let line: usize = line.parse().ok()?;
+        let count = count.parse().ok()?;
+        let lines_before = if count == 0 {
+            line
+        } else {
+            line.checked_sub(1)?
+        };
+        Some(Self {
+            lines_before,
+            count,
+        })
+    }
+}
+
+/// The path that is the whole of `text`.
+fn only_path(prefix: &str, text: &[u8]) -> Option<PathBuf> {
+    match unquote(prefix, text)? {
+        (path, []) => Some(path),
+        _ => None,
+    }
+}
+
+fn side(path: PathBuf, mode: &str, id: &str) -> Option<Side> {
+    Some(Side {
+        path,
+        mode: Mode::from_octal(mode)?,
+        id: ObjectId::from_hex(id.as_bytes())?,
+    })
+}
+
 impl Section<'_> {
+    /// Where the file is afterwards, or else where it was.
+    pub fn path(&self) -> &Path {
+        let side = self.new.as_ref().or(self.old.as_ref());
+        side.map_or(Path::new(""), |side| &side.path)
+    }
+
     /// The new content, from the old. None if the patch does not give what it says that it does.
     pub fn apply(&self, old: &[u8]) -> Option<Vec<u8>> {
         let content = match &self.body {
-            Body::Literal(size, lines) => binary::decode(lines, *size)?,
-            Body::Hunks(hunks) => {
-                let lines: Vec<_> = old.split_inclusive(|byte| *byte == b'\n').collect();
-                let (mut kept, mut done) = (Vec::new(), 0);
-                for hunk in hunks {
-                    kept.extend_from_slice(lines.get(done..hunk.start)?);
-                    done = hunk.start + hunk.old.len();
-                    lines
-                        .get(hunk.start..done)
-                        .filter(|found| *found == hunk.old)?;
-                    kept.extend_from_slice(&hunk.new);
-                }
-                kept.extend_from_slice(lines.get(done..)?);
-                kept.concat()
-            }
+            Body::Literal { size, text } => binary::decode(text, *size)?,
+            Body::Hunks(hunks) => apply_hunks(hunks, old)?,
         };
-        let is_as_named = self.new.as_ref().map_or(content.is_empty(), |new| {
-            new.id.format().blob_id(&content) == new.id
-        });
+        let is_as_named = match &self.new {
+            Some(new) => new.has_content(&content),
+            None => content.is_empty(),
+        };
         is_as_named.then_some(content)
     }
 
-    /// How many lines it adds and removes; none for a binary file.
-    pub fn line_counts(&self) -> Option<(usize, usize)> {
+    /// None for a binary patch.
+    pub fn line_counts(&self) -> Option<LineCounts> {
         let Body::Hunks(hunks) = &self.body else {
             return None;
         };
-        Some(hunks.iter().fold((0, 0), |(added, removed), hunk| {
-            (
-                added + hunk.new.len() - hunk.context,
-                removed + hunk.old.len() - hunk.context,
-            )
-        }))
+        Some(LineCounts {
+            added: hunks.iter().map(|hunk| hunk.counts.added).sum(),
+            removed: hunks.iter().map(|hunk| hunk.counts.removed).sum(),
+        })
     }
+}
+
+fn apply_hunks(hunks: &[Hunk], old: &[u8]) -> Option<Vec<u8>> {
+    let mut old_lines = old.split_inclusive(|byte| *byte == b'\n');
+    let mut old_lines_passed = 0;
+    let mut new = Vec::new();
+    for hunk in hunks {
+        let untouched = hunk.old_lines_before.checked_sub(old_lines_passed)?;
+        for _ in 0..untouched {
+            new.extend_from_slice(old_lines.next()?);
+        }
+        old_lines_passed = hunk.old_lines_before;
+
+        let mut parser = Parser::new(hunk.text);
+        while let Some(line) = parser.hunk_line() {
+            if let HunkLine::Kept(expected) | HunkLine::Removed(expected) = line {
+                if old_lines.next()? != expected {
+                    return None;
+                }
+                old_lines_passed += 1;
+            }
+            if let HunkLine::Kept(text) | HunkLine::Added(text) = line {
+                new.extend_from_slice(text);
+            }
+        }
+    }
+    for line in old_lines {
+        new.extend_from_slice(line);
+    }
+    Some(new)
 }

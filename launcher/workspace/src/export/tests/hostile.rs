@@ -1,43 +1,19 @@
-use doberman_protocol::export::{Content, Item, Kind, MAX_CHUNK, Page, Request, Scope};
+use doberman_protocol::export::{Content, Kind, MAX_CHUNK, Page, Request, Scope};
 use doberman_protocol::{receive_within, send};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 
+use super::peer::{Session, file, item};
 use crate::capture::tests::Host;
-use crate::export::*;
-
-fn item(name: &str, kind: Kind) -> Item {
-    Item {
-        name: name.into(),
-        kind,
-    }
-}
-
-fn file(size: u64) -> Kind {
-    Kind::File {
-        mode: 0o644,
-        size,
-        shell: None,
-    }
-}
+use crate::export::{Error, Exported};
 
 /// Exports from a guest that answers every request with `answer`.
 async fn export(
     profile: &str,
     mut answer: impl AsyncFnMut(Request, &mut DuplexStream) -> Option<()>,
-) -> Result<Tally, Error> {
+) -> Result<Exported, Error> {
     let host = Host::new("echo one > file");
-    let (workspace, output) = (host.capture(profile), host.path("out/inner"));
-    let profile = Profile::parse(profile, Path::new("/")).unwrap();
-    let secrets = Arc::new(Index::new([]));
-    let exporter = Exporter {
-        profile: &profile,
-        workspace: &workspace,
-        secrets,
-        output: &doberman_host::Untrusted::NOTHING
-            .create_directory(&output)
-            .unwrap(),
-        session: host.path(""),
-    };
+    let session = Session::new(&host, "out/inner", profile);
+    let exporter = session.exporter();
     let (near, mut far) = tokio::io::duplex(1 << 16);
     let guest = async move {
         while let Ok(request) = receive_within(&mut far, usize::MAX).await {
@@ -45,7 +21,7 @@ async fn export(
         }
         Some(())
     };
-    let (result, _) = tokio::join!(exporter.finish(near, async |_, _| None), guest);
+    let (result, _) = tokio::join!(exporter.collect(near, async |_, _, _| false), guest);
     assert_eq!(
         host.shell("ls -A ../out; ls -A; cat file"),
         "inner\nfile\none\n"
@@ -92,12 +68,12 @@ async fn a_file_cannot_be_longer_than_its_listing() {
 async fn an_endless_tree_is_cut_off() {
     for profile in ["", "workspace.writable = true"] {
         let directory = || Page::Last(vec![item(&"d".repeat(200), Kind::Directory(Scope::All))]);
-        let tally = export(profile, async |_, stream| {
+        let exported = export(profile, async |_, stream| {
             send(stream, &directory()).await.ok()
         })
         .await
         .unwrap();
-        assert!(tally.warnings()[0].contains("nested too deeply"));
+        assert!(exported.warnings()[0].contains("nested too deeply"));
     }
 }
 
@@ -119,7 +95,7 @@ async fn an_endless_listing_is_cut_off() {
 }
 
 #[tokio::test]
-async fn a_guest_that_goes_away_or_invents_a_shell_is_an_error() {
+async fn a_guest_that_goes_away_or_invents_a_sealed_file_is_an_error() {
     assert!(matches!(
         export("", async |_, _| None).await,
         Err(Error::Channel(_))

@@ -2,18 +2,60 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use doberman_host::Directory;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::capture::git::Format;
 use crate::capture::tests::{Host, shell};
-use crate::export::apply::{Error, Plan};
-use crate::export::patch::{Change, Form, Mode, Version};
+use crate::export::apply::{CheckedPatch, Error};
+use crate::export::patch::{self, Content, Form, Mode, NewFile, OldFile, Side};
 
 const STATE: &str =
     "find . -mindepth 1 -printf '%p %y %m %l\\n' -type f -exec cksum {} + | LC_ALL=C sort";
+
+#[derive(PartialEq)]
+struct Version {
+    path: PathBuf,
+    mode: Mode,
+    content: Vec<u8>,
+}
+
+impl Version {
+    fn side(&self) -> Side {
+        Side {
+            path: self.path.clone(),
+            mode: self.mode,
+            id: Format::Sha1.blob_id(&self.content),
+        }
+    }
+}
+
+struct Change {
+    old: Option<Version>,
+    new: Option<Version>,
+}
+
+impl Change {
+    fn for_patch(&self) -> patch::Change<'_> {
+        patch::Change {
+            old: self.old.as_ref().map(|old| OldFile {
+                side: old.side(),
+                content: Some(old.content.clone()),
+            }),
+            new: self.new.as_ref().map(|new| NewFile {
+                side: new.side(),
+                content: Content::Memory(new.content.as_slice().into()),
+            }),
+        }
+    }
+}
+
+fn open(directory: &Path) -> Directory {
+    Directory::open_trusted(directory).unwrap()
+}
 
 fn version(path: impl AsRef<[u8]>, mode: Mode, content: impl AsRef<[u8]>) -> Version {
     Version {
@@ -35,10 +77,13 @@ fn change(old: impl Into<Option<Version>>, new: impl Into<Option<Version>>) -> C
 }
 
 fn render(changes: &[Change]) -> Vec<u8> {
-    changes
-        .iter()
-        .flat_map(|change| change.render(Format::Sha1, Form::Readable).text)
-        .collect()
+    let mut text = Vec::new();
+    for change in changes {
+        for diff in change.for_patch().diffs(Form::Readable) {
+            diff.write(&mut text).unwrap();
+        }
+    }
+    text
 }
 
 fn lay_out<'a>(directory: &Path, versions: impl Iterator<Item = &'a Version>) {
@@ -81,7 +126,7 @@ fn assert_git_and_apply_agree(changes: &[Change]) {
         );
     }
     shell(&host.path("by-git"), "git apply ../patch");
-    Plan::new(&patch, &host.path("by-us"))
+    CheckedPatch::new(&patch, &open(&host.path("by-us")))
         .unwrap()
         .apply()
         .unwrap();
@@ -168,8 +213,8 @@ fn refusal(script: &str, changes: impl IntoIterator<Item = Change>) -> Error {
     ];
     let patch = render(&first.into_iter().chain(changes).collect::<Vec<_>>());
     let before = shell(&host.path(""), STATE);
-    let error = Plan::new(&patch, &host.path("repo"))
-        .and_then(|plan| plan.apply())
+    let error = CheckedPatch::new(&patch, &open(&host.path("repo")))
+        .and_then(|patch| patch.apply())
         .unwrap_err();
     assert_eq!(shell(&host.path(""), STATE), before);
     error
@@ -249,13 +294,13 @@ fn damage_to_a_patch_is_noticed_or_harmless() {
     let sections = render(&changes[..1]).len();
     for length in (1..patch.len()).filter(|length| *length != sections) {
         assert!(
-            Plan::new(&patch[..length], &host.path("repo")).is_err(),
+            CheckedPatch::new(&patch[..length], &open(&host.path("repo"))).is_err(),
             "cut at {length}"
         );
     }
     let edited = String::from_utf8(patch).unwrap().replace("+c", "+d");
     assert!(matches!(
-        Plan::new(edited.as_bytes(), &host.path("repo")),
+        CheckedPatch::new(edited.as_bytes(), &open(&host.path("repo"))),
         Err(Error::Damaged(_))
     ));
 }
@@ -264,6 +309,7 @@ fn damage_to_a_patch_is_noticed_or_harmless() {
 fn links_are_flagged_when_they_may_lead_out() {
     let is_flagged = |path, target| {
         change(None, version(path, Mode::Symlink, target))
+            .for_patch()
             .hazard()
             .is_some()
     };
@@ -274,4 +320,41 @@ fn links_are_flagged_when_they_may_lead_out() {
             && is_flagged("link", "b/../c")
             && is_flagged("link", ".git")
     );
+}
+
+#[test]
+fn a_link_that_appears_while_the_user_reads_the_patch_is_not_followed() {
+    let setup = "mkdir -p sub ../outside/sub; echo a | tee sub/file ../outside/{file,sub/file}";
+    let edit = render(&[change(text("sub/file", "a\n"), text("sub/file", "b\n"))]);
+    let add = render(&[change(None, text("sub/new", "b\n"))]);
+    let swap_folder = "mv sub ../moved; ln -s ../outside sub";
+    let swap_file = "rm sub/file; ln -s ../../outside/file sub/file";
+    let swap_top = "cd ..; mv repo moved; ln -s outside repo";
+    for (patch, swap, is_applied) in [
+        (&edit, swap_folder, false),
+        (&add, swap_folder, false),
+        (&edit, swap_file, false),
+        // The directory that was checked is the one that is changed, wherever it is now.
+        (&edit, swap_top, true),
+        (&add, swap_top, true),
+    ] {
+        let host = Host::new(setup);
+        let before = shell(&host.path("outside"), STATE);
+        let directory = open(&host.path("repo"));
+        let checked = CheckedPatch::new(patch, &directory).unwrap();
+        host.shell(swap);
+        assert_eq!(checked.apply().is_ok(), is_applied, "{swap}");
+        assert_eq!(shell(&host.path("outside"), STATE), before, "{swap}");
+    }
+}
+
+#[test]
+fn a_change_to_a_git_directory_of_another_name_is_flagged() {
+    let host = Host::new("git init -q --separate-git-dir meta; mkdir plain");
+    let directory = open(&host.path("repo"));
+    for (path, is_flagged) in [("meta/info/attributes", true), ("plain/config", false)] {
+        let patch = render(&[change(None, text(path, "b\n"))]);
+        let checked = CheckedPatch::new(&patch, &directory).unwrap();
+        assert_eq!(checked.changes[0].hazard.is_some(), is_flagged, "{path}");
+    }
 }

@@ -11,52 +11,55 @@ use doberman_secrets::Refusal;
 const MAX_NAMED: usize = 50;
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct Exported {
     /// Every file that was written, relative to the output directory.
     pub files: Vec<(String, Digest)>,
     /// What was refused or set aside.
-    pub withheld: Notes,
+    pub(super) withheld: Warnings,
     /// Changed files that the host may come to run.
-    pub flagged: Notes,
+    pub(super) flagged: Warnings,
     /// The private directory that holds what was set aside, if anything was.
-    pub set_aside: Option<PathBuf>,
+    pub(super) set_aside: Option<PathBuf>,
 }
 
 #[derive(Debug, Default)]
-pub struct Notes {
+pub struct Warnings {
     lines: Vec<String>,
     pub count: usize,
 }
 
-impl Notes {
+impl Warnings {
     pub fn add(&mut self, line: impl FnOnce() -> String) {
         self.count += 1;
-        self.lines
-            .extend((self.count <= MAX_NAMED).then(line).map(one_line));
+        if self.count <= MAX_NAMED {
+            let line = one_line(line());
+            tracing::debug!(?line, "export warns");
+            self.lines.push(line);
+        }
     }
 
-    fn lines(&self, rest: &str) -> impl Iterator<Item = String> {
-        let more = (self.count > MAX_NAMED)
-            .then(|| format!("{} more files {rest}", self.count - MAX_NAMED));
-        self.lines.iter().cloned().chain(more)
+    /// `of_the_rest` says what holds for the files that are only counted.
+    fn lines(&self, of_the_rest: &str) -> Vec<String> {
+        let mut lines = self.lines.clone();
+        let unnamed = self.count - lines.len();
+        if unnamed > 0 {
+            lines.push(format!("{unnamed} more files {of_the_rest}"));
+        }
+        lines
     }
 }
 
-impl Tally {
+impl Exported {
     /// All that the user should look at, one harmless line each, with no secret in them.
     pub fn warnings(&self) -> Vec<String> {
-        let place = self
-            .set_aside
-            .iter()
-            .map(|place| one_line(format_args!("what was set aside is in {}", place.display())));
-        let flagged = self
-            .flagged
-            .lines("in the patch may run on the host; `doberman apply --check` lists them");
-        self.withheld
-            .lines("were refused or set aside")
-            .chain(place)
-            .chain(flagged)
-            .collect()
+        let mut lines = self.withheld.lines("were refused or set aside");
+        if let Some(place) = &self.set_aside {
+            let place = one_line(place.display());
+            lines.push(format!("what was set aside is in {place}"));
+        }
+        let may_run = "in the patch may run on the host; `doberman apply --check` lists them";
+        lines.extend(self.flagged.lines(may_run));
+        lines
     }
 }
 
@@ -72,7 +75,8 @@ pub enum Reason {
     InWorkspace,
     Excluded,
     OverLimit,
-    TooLargeToCompare,
+    TooMany,
+    TooLargeForPatch,
     Unlisted,
     Unreadable,
     Unopened,
@@ -81,6 +85,10 @@ pub enum Reason {
     Secret(Refusal),
     Sealed,
     Altered,
+    InGitDirectory,
+    GitHead,
+    Tracked,
+    Hazard(&'static str),
 }
 
 impl fmt::Display for Reason {
@@ -95,7 +103,8 @@ impl fmt::Display for Reason {
             Self::InWorkspace => "refused: it would land in the workspace",
             Self::Excluded => "refused: `workspace.exclude` names it",
             Self::OverLimit => "refused: it does not fit in `output.max_size`",
-            Self::TooLargeToCompare => "refused: it is too large for a patch; write it to /workspace/output",
+            Self::TooLargeForPatch => "refused: it is too large for a patch; write it to /workspace/output",
+            Self::TooMany => "refused: there are too many files, or their names are too long",
             Self::Unlisted => "refused: it has too many entries, or is nested too deeply",
             Self::Unreadable => "refused: the guest could not read it",
             Self::Unopened => "refused: it is a sealed file that the guest never opened",
@@ -108,6 +117,17 @@ impl fmt::Display for Reason {
             Self::Secret(refusal) => return write!(formatter, "set aside: {refusal}"),
             Self::Sealed => "set aside: it is a secret file",
             Self::Altered => "set aside: the guest changed a copy that lacked the file's secrets",
+            Self::InGitDirectory => "set aside: it would be among a git repository's own files",
+            Self::GitHead => "set aside: git would take its directory for a repository",
+            Self::Tracked => {
+                "set aside: it would replace a file that git tracks; choose another directory"
+            }
+            Self::Hazard(why) => {
+                return write!(
+                    formatter,
+                    "set aside: {why}; choose a directory outside the workspace and its repository"
+                );
+            }
         })
     }
 }

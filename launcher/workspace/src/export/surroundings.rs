@@ -1,0 +1,151 @@
+//! What an artifact would mean to the host, given where the output directory is.
+//!
+//! A change to the user's project comes as a patch, which they review. An artifact gets no review, yet the
+//! output directory may hold the workspace, or lie in it. So the place of each artifact is judged here:
+//!
+//! | Its place | Result |
+//! |---|---|
+//! | In the workspace, by way of an output directory that is or holds the workspace | Refused |
+//! | Among a repository's own files, or under a name that would make a repository | Set aside |
+//! | In the workspace or the work tree around it, and tracked by git, or of a name that `apply` flags | Set aside |
+//!
+//! Paths are compared in lower case, as some file systems do.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use doberman_host::{Directory, Untrusted};
+
+use super::error::Error;
+use super::exported::Reason;
+use super::names::{self, GIT_HEAD};
+use crate::capture::Capture;
+
+/// Whether `name` in the output directory leads down into the workspace.
+pub fn enters_workspace(output: &Directory, name: &Path, workspace: &Capture) -> bool {
+    match workspace.directory.strip_prefix(output.path()) {
+        Ok(way_down) => lower_case(name).starts_with(lower_case(way_down)),
+        Err(_) => false,
+    }
+}
+
+pub struct Surroundings<'a> {
+    output: &'a Directory,
+    is_output_in_git_directory: bool,
+    /// None if no artifact can be in it.
+    work_tree: Option<WorkTree>,
+    /// The directory in the output that was last found to be none of git's. Files come by directory.
+    cleared: Option<PathBuf>,
+}
+
+/// The workspace, or the git work tree around it. All paths are absolute, and in lower case.
+struct WorkTree {
+    top: PathBuf,
+    /// Only those in the output directory.
+    tracked: HashSet<PathBuf>,
+}
+
+impl<'a> Surroundings<'a> {
+    pub fn of(output: &'a Directory, workspace: &Capture, session: &Path) -> Result<Self, Error> {
+        let top = top_of_work_tree(&workspace.directory);
+        let overlaps = output.path().starts_with(&top) || top.starts_with(output.path());
+        // A workspace such as the home directory holds the session's folder, but does not include it.
+        let is_private = session
+            .canonicalize()
+            .is_ok_and(|session| output.path().starts_with(session));
+        let work_tree = if overlaps && !is_private {
+            Some(WorkTree {
+                top: lower_case(&top),
+                tracked: tracked_files(workspace, output.path())?,
+            })
+        } else {
+            None
+        };
+        Ok(Self {
+            output,
+            is_output_in_git_directory: is_in_git_directory(output.path())?,
+            work_tree,
+            cleared: None,
+        })
+    }
+
+    /// Whether a file may be put at `name` in the output directory. If not, it is set aside.
+    pub fn check(&mut self, name: &Path) -> Result<(), Reason> {
+        self.check_git(name)?;
+        let Some(work_tree) = &self.work_tree else {
+            return Ok(());
+        };
+        let place = lower_case(&self.output.path().join(name));
+        let Ok(in_work_tree) = place.strip_prefix(&work_tree.top) else {
+            return Ok(());
+        };
+        if work_tree.tracked.contains(&place) {
+            return Err(Reason::Tracked);
+        }
+        match names::hazard(in_work_tree) {
+            Some(why) => Err(Reason::Hazard(why)),
+            None => Ok(()),
+        }
+    }
+
+    fn check_git(&mut self, name: &Path) -> Result<(), Reason> {
+        // Git would read the `config` beside it, as soon as a shell's prompt ran there.
+        if name.ends_with(GIT_HEAD) {
+            return Err(Reason::GitHead);
+        }
+        let parent = name.parent().unwrap_or(name);
+        if self.cleared.as_deref() == Some(parent) {
+            return Ok(());
+        }
+        if self.is_output_in_git_directory || names::passes_git_directory(self.output, parent) {
+            return Err(Reason::InGitDirectory);
+        }
+        self.cleared = Some(parent.to_owned());
+        Ok(())
+    }
+}
+
+fn lower_case(path: &Path) -> PathBuf {
+    path.to_string_lossy().to_lowercase().into()
+}
+
+fn top_of_work_tree(workspace: &Path) -> PathBuf {
+    // A workspace that has gone has nothing around it.
+    let untrusted = Untrusted::around(workspace).unwrap_or(Untrusted::NOTHING);
+    let is_inside = |directory: &&Path| untrusted.resolve_outside(directory).is_err();
+    let top = workspace.ancestors().take_while(is_inside).last();
+    top.unwrap_or(workspace).to_owned()
+}
+
+fn is_in_git_directory(output: &Path) -> Result<bool, Error> {
+    let root = Directory::open_trusted(Path::new("/")).map_err(Error::writing(output))?;
+    let way_down = output.strip_prefix("/").unwrap_or(output);
+    Ok(way_down.iter().any(names::is_dot_git) || names::passes_git_directory(&root, way_down))
+}
+
+fn tracked_files(workspace: &Capture, output: &Path) -> Result<HashSet<PathBuf>, Error> {
+    let mut tracked = HashSet::new();
+    let mut add = |file: PathBuf| {
+        if file.starts_with(output) {
+            tracked.insert(lower_case(&file));
+        }
+    };
+    for file in workspace.original.tracked() {
+        add(workspace.directory.join(file));
+    }
+    // The capture of a folder knows nothing of the rest of its repository.
+    if let Some(checkout) = workspace.original.checkout()
+        && !output.starts_with(&workspace.directory)
+        && !checkout.folder.as_os_str().is_empty()
+    {
+        tracing::debug!("asking git which files it tracks around the workspace");
+        let repository = &checkout.repository;
+        let listed = repository.output(&["ls-files", "-z", "--full-name"])?;
+        for file in listed.split(|byte| *byte == 0) {
+            add(repository.top.join(OsStr::from_bytes(file)));
+        }
+    }
+    Ok(tracked)
+}
