@@ -14,11 +14,11 @@ pub struct Echoes {
 }
 
 impl Echoes {
-    /// Takes pairs of a real value and its stand-in.
+    /// Takes pairs of a real value and its placeholder.
     pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) -> Self {
         let mut forms: Vec<_> = pairs
             .into_iter()
-            .flat_map(|(real, stand_in)| spellings(real).into_iter().zip(spellings(stand_in)))
+            .flat_map(|(real, placeholder)| spellings(real).into_iter().zip(spellings(placeholder)))
             .collect();
         forms.sort_by(|one, other| one.0.cmp(&other.0));
         forms.dedup_by(|one, other| one.0 == other.0);
@@ -45,8 +45,8 @@ impl Echoes {
         if !self.finder.is_match(&bytes[..]) {
             return bytes;
         }
-        let stand_ins: Vec<_> = self.forms.iter().map(|form| &form.1).collect();
-        self.finder.replace_all_bytes(&bytes, &stand_ins).into()
+        let placeholders: Vec<_> = self.forms.iter().map(|form| &form.1).collect();
+        self.finder.replace_all_bytes(&bytes, &placeholders).into()
     }
 
     /// Scrubs one piece of a stream. An end that may begin a value waits in `held` for the next

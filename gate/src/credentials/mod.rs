@@ -11,7 +11,7 @@ use doberman_profiles::HostPattern;
 use doberman_secrets::Secret;
 
 pub use self::echo::Echoes;
-pub use self::swap::{Channel, Offer};
+pub use self::swap::{Channel, HostCredentials};
 
 /// A value must fit in a header.
 pub const MAX_VALUE_BYTES: usize = 16 << 10;

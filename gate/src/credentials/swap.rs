@@ -11,7 +11,7 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 use super::{Credential, Echoes};
-use crate::policy::{Objection, route};
+use crate::policy::{Denial, route};
 
 /// How the names of headers and query parameters that carry credentials end, without `-` and `_`.
 const HEADER_ENDINGS: &[&str] = &[
@@ -42,9 +42,9 @@ pub enum Channel {
 }
 
 /// The credentials of one host.
-pub struct Offer<'a>(Vec<&'a Credential>);
+pub struct HostCredentials<'a>(Vec<&'a Credential>);
 
-impl<'a> Offer<'a> {
+impl<'a> HostCredentials<'a> {
     /// None if the profile gives this host no credential.
     pub fn to(host: &HostName, credentials: &'a [Credential]) -> Option<Self> {
         let own = credentials
@@ -79,7 +79,7 @@ impl<'a> Offer<'a> {
         head: &mut Parts,
         channel: Channel,
         now: SystemTime,
-    ) -> Result<Arc<Echoes>, Objection> {
+    ) -> Result<Arc<Echoes>, Denial> {
         self.refuse_others(head)?;
         let mut encoded = Vec::new();
         for (name, value) in &mut head.headers {
@@ -122,7 +122,7 @@ impl<'a> Offer<'a> {
         text: &str,
         channel: Channel,
         now: SystemTime,
-    ) -> Result<Option<Vec<u8>>, Objection> {
+    ) -> Result<Option<Vec<u8>>, Denial> {
         let (mut rest, mut real) = (text, Vec::new());
         let next = |rest: &str| {
             let found = self
@@ -139,7 +139,7 @@ impl<'a> Offer<'a> {
                 return Err(Reason::CredentialExpired.into());
             }
             if real.len() > 2 * super::MAX_VALUE_BYTES {
-                return Err(Objection::new(
+                return Err(Denial::new(
                     Reason::BadRequest,
                     "a header holds too many placeholders",
                 ));
@@ -151,7 +151,7 @@ impl<'a> Offer<'a> {
         Ok((rest.len() < text.len()).then(|| [&real, rest.as_bytes()].concat()))
     }
 
-    fn refuse_others(&self, head: &mut Parts) -> Result<(), Objection> {
+    fn refuse_others(&self, head: &mut Parts) -> Result<(), Denial> {
         let is_credential = |name: &HeaderName| {
             let name = squeezed(name.as_str().as_bytes());
             HEADER_ENDINGS.iter().any(|ending| name.ends_with(ending))
@@ -159,7 +159,7 @@ impl<'a> Offer<'a> {
         if head.headers.iter().any(|(name, value)| {
             is_credential(name) && !value.is_empty() && !self.is_own(name, value)
         }) {
-            return Err(Objection::new(
+            return Err(Denial::new(
                 Reason::ForeignCredential,
                 "a header holds another credential",
             ));
@@ -181,7 +181,7 @@ impl<'a> Offer<'a> {
             .query()
             .is_some_and(|query| query.split(['&', ';']).any(is_foreign))
         {
-            return Err(Objection::new(
+            return Err(Denial::new(
                 Reason::ForeignCredential,
                 "the query holds another credential",
             ));

@@ -19,8 +19,8 @@ use tokio::sync::broadcast;
 
 use self::permit::Stream;
 pub use self::permit::{Flow, Permit};
-use self::summary::Tally;
-use crate::policy::{AnswerError, Cause, Memory, Objection, Ruling, Terms};
+use self::summary::Counts;
+use crate::policy::{AnswerError, Attributes, Cause, Decision, Denial, TaintState};
 
 /// A subscriber that falls further behind misses refusals; the log has them all.
 const REFUSAL_BACKLOG: usize = 256;
@@ -68,10 +68,10 @@ impl Subject {
 }
 
 /// A request that a rule allows and in which the scan has found nothing so far.
-pub struct Application {
+pub struct Candidate {
     pub subject: Subject,
-    pub terms: Terms,
-    /// The rule's place in the profile.
+    pub attributes: Attributes,
+    /// The rule's index in the profile.
     pub rule: usize,
     pub flow: Flow,
     /// What was taken out of its body.
@@ -88,10 +88,10 @@ pub struct Judge {
 
 #[derive(Default)]
 struct State {
-    memory: Memory,
+    taint: TaintState,
     /// What the guest can still write to, by the `seq` of its `PASS`.
     open: HashMap<u64, Arc<Stream>>,
-    tally: Tally,
+    counts: Counts,
     closed: bool,
 }
 
@@ -113,20 +113,22 @@ impl Judge {
     }
 
     /// Applies the floor.
-    pub fn admit(self: &Arc<Self>, application: Application) -> Result<Permit, Refused> {
-        let Application {
+    pub fn admit(self: &Arc<Self>, candidate: Candidate) -> Result<Permit, Refused> {
+        let Candidate {
             subject,
-            terms,
+            attributes,
             rule,
             flow,
             redacted,
-        } = application;
+        } = candidate;
         let state = &mut *lock(&self.state);
-        let reason = match state.memory.rule(&terms) {
-            Ruling::Pass(reason) => reason,
-            ruling => return Err(self.stop_at_floor(state, &subject, &terms, ruling, None)),
+        let reason = match state.taint.decide(&attributes) {
+            Decision::Pass(reason) => reason,
+            decision => {
+                return Err(self.stop_at_floor(state, &subject, &attributes, decision, None));
+            }
         };
-        let mut egress = subject.judged(Verdict::Pass, reason, state.memory.cause());
+        let mut egress = subject.judged(Verdict::Pass, reason, state.taint.cause());
         if let Some(secret) = redacted {
             egress.reason = Reason::Redacted;
             self.name_secret(state, &mut egress, &secret);
@@ -136,50 +138,53 @@ impl Judge {
             return Err(self.block(state, &subject, Reason::GateClosed.into(), None));
         };
         state
-            .tally
+            .counts
             .count(&subject.host, subject.port, Verdict::Pass);
-        let stream = Arc::new(Stream::new(seq, subject, terms, rule));
+        let stream = Arc::new(Stream::new(seq, subject, attributes, rule));
         if flow == Flow::Open {
             state.open.insert(seq, Arc::clone(&stream));
         }
         Ok(Permit::new(Arc::clone(self), stream))
     }
 
-    pub fn would_pass(&self, terms: &Terms) -> bool {
-        matches!(lock(&self.state).memory.rule(terms), Ruling::Pass(_))
+    pub fn would_pass(&self, attributes: &Attributes) -> bool {
+        matches!(
+            lock(&self.state).taint.decide(attributes),
+            Decision::Pass(_)
+        )
     }
 
     /// Stops a request at the floor, for one whose body was used up after [`Self::would_pass`] said no.
-    pub fn turn_away(&self, subject: &Subject, terms: &Terms) -> Refused {
+    pub fn refuse_unsent(&self, subject: &Subject, attributes: &Attributes) -> Refused {
         let state = &mut *lock(&self.state);
-        let ruling = match state.memory.rule(terms) {
-            Ruling::Pass(_) => {
-                let late = Objection::new(
+        let decision = match state.taint.decide(attributes) {
+            Decision::Pass(_) => {
+                let late = Denial::new(
                     Reason::TaintedSession,
                     "it was approved meanwhile; send it again",
                 );
                 return self.block(state, subject, late, None);
             }
-            ruling => ruling,
+            decision => decision,
         };
-        self.stop_at_floor(state, subject, terms, ruling, None)
+        self.stop_at_floor(state, subject, attributes, decision, None)
     }
 
-    pub fn refuse(&self, subject: &Subject, objection: Objection) -> Refused {
-        self.block(&mut lock(&self.state), subject, objection, None)
+    pub fn refuse(&self, subject: &Subject, denial: Denial) -> Refused {
+        self.block(&mut lock(&self.state), subject, denial, None)
     }
 
     fn block(
         &self,
         state: &mut State,
         subject: &Subject,
-        objection: Objection,
+        denial: Denial,
         overturns: Option<u64>,
     ) -> Refused {
-        let mut egress = subject.judged(Verdict::Block, objection.reason, state.memory.cause());
-        egress.detail = objection.detail.map(Into::into);
+        let mut egress = subject.judged(Verdict::Block, denial.reason, state.taint.cause());
+        egress.detail = denial.detail.map(Into::into);
         egress.overturns = overturns;
-        let Some(secret) = objection.secret else {
+        let Some(secret) = denial.secret else {
             return self.announce(state, egress);
         };
         // Without this taint, the gate would confirm guesses for free.
@@ -192,34 +197,35 @@ impl Judge {
         &self,
         state: &mut State,
         subject: &Subject,
-        terms: &Terms,
-        ruling: Ruling,
+        attributes: &Attributes,
+        decision: Decision,
         overturns: Option<u64>,
     ) -> Refused {
-        if let Ruling::Block(reason) = ruling {
+        if let Decision::Block(reason) = decision {
             return self.block(state, subject, reason.into(), overturns);
         }
-        let mut egress =
-            subject.judged(Verdict::Auth, Reason::TaintedSession, state.memory.cause());
-        egress.detail = terms.excess.map(Into::into);
+        let mut egress = subject.judged(Verdict::Auth, Reason::TaintedSession, state.taint.cause());
+        egress.detail = attributes.excess.map(Into::into);
         egress.overturns = overturns;
         egress.id = Some(
             state
-                .memory
-                .id_of(&terms.lane)
+                .taint
+                .id_of(&attributes.scope)
                 .unwrap_or_else(|| random::hex(4)),
         );
         state
-            .memory
-            .hold(&terms.lane, egress.clone(), SystemTime::now());
+            .taint
+            .hold(&attributes.scope, egress.clone(), SystemTime::now());
         self.announce(state, egress)
     }
 
     fn announce(&self, state: &mut State, egress: Egress) -> Refused {
         if egress.overturns.is_some() {
-            state.tally.take_back_pass(&egress.host, egress.port);
+            state.counts.take_back_pass(&egress.host, egress.port);
         }
-        state.tally.count(&egress.host, egress.port, egress.verdict);
+        state
+            .counts
+            .count(&egress.host, egress.port, egress.verdict);
         // A refusal stands whether or not it could be logged, and whether or not anyone listens.
         let _ = self.log.commit_scrubbed(Event::Egress(egress.clone()));
         let _ = self.refusals.send(egress.clone());
@@ -227,12 +233,12 @@ impl Judge {
     }
 
     pub fn held(&self) -> Vec<Held> {
-        lock(&self.state).memory.held().cloned().collect()
+        lock(&self.state).taint.held().cloned().collect()
     }
 
     pub fn answer(&self, id: &str, answer: Answer) -> Result<Held, AnswerError> {
         let mut state = lock(&self.state);
-        let held = state.memory.answer(id, answer)?;
+        let held = state.taint.answer(id, answer)?;
         let Egress {
             host, port, method, ..
         } = held.request.clone();
@@ -253,8 +259,8 @@ impl Judge {
     pub fn summary(&self) -> Summary {
         let state = lock(&self.state);
         state
-            .tally
-            .summary(state.memory.sources(), self.log.programs())
+            .counts
+            .summary(state.taint.sources(), self.log.programs())
     }
 
     /// Refuses everything from now on.

@@ -7,7 +7,7 @@ use doberman_profiles::HostName;
 use tokio::sync::SetOnce;
 
 use super::{Judge, Refused, State, Subject};
-use crate::policy::{Objection, Terms};
+use crate::policy::{Attributes, Denial};
 
 /// Whether the guest can add to a request after its verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,17 +21,17 @@ pub enum Flow {
 pub(super) struct Stream {
     pub seq: u64,
     pub subject: Subject,
-    pub terms: Terms,
+    pub attributes: Attributes,
     rule: usize,
     pub refusal: SetOnce<Refused>,
 }
 
 impl Stream {
-    pub fn new(seq: u64, subject: Subject, terms: Terms, rule: usize) -> Self {
+    pub fn new(seq: u64, subject: Subject, attributes: Attributes, rule: usize) -> Self {
         Self {
             seq,
             subject,
-            terms,
+            attributes,
             rule,
             refusal: SetOnce::new(),
         }
@@ -45,23 +45,23 @@ impl Stream {
 
 /// Proof of a logged `PASS`.
 #[derive(Clone)]
-pub struct Permit(Arc<Grant>);
+pub struct Permit(Arc<Issued>);
 
-struct Grant {
+struct Issued {
     judge: Arc<Judge>,
     stream: Arc<Stream>,
 }
 
 impl Permit {
     pub(super) fn new(judge: Arc<Judge>, stream: Arc<Stream>) -> Self {
-        Self(Arc::new(Grant { judge, stream }))
+        Self(Arc::new(Issued { judge, stream }))
     }
 
     pub fn host(&self) -> &HostName {
-        &self.0.stream.terms.lane.host
+        &self.0.stream.attributes.scope.host
     }
 
-    /// The place of its rule in the profile.
+    /// The index of its rule in the profile.
     pub fn rule(&self) -> usize {
         self.0.stream.rule
     }
@@ -78,18 +78,18 @@ impl Permit {
     }
 
     /// Takes the permit back.
-    pub fn refuse(&self, objection: Objection) -> Refused {
-        let Grant { judge, stream } = &*self.0;
+    pub fn refuse(&self, denial: Denial) -> Refused {
+        let Issued { judge, stream } = &*self.0;
         let state = &mut *lock(&judge.state);
         let earlier = stream.refusal.get();
-        if let Some(refused) = earlier.filter(|_| objection.secret.is_none()) {
+        if let Some(refused) = earlier.filter(|_| denial.secret.is_none()) {
             return Arc::clone(refused);
         }
         state.open.remove(&stream.seq);
         let refused = judge.block(
             state,
             &stream.subject,
-            objection,
+            denial,
             earlier.is_none().then_some(stream.seq),
         );
         stream.end(state, Arc::clone(&refused));
@@ -103,7 +103,7 @@ impl Permit {
 
     /// Logs why the host gave no answer, and returns that text as logged.
     pub fn report(&self, error: &dyn std::error::Error) -> String {
-        let Grant { judge, stream } = &*self.0;
+        let Issued { judge, stream } = &*self.0;
         let causes = std::iter::successors(Some(error), |error| error.source());
         let error = judge.log.scrubbed(
             &causes
@@ -125,7 +125,7 @@ impl Permit {
     }
 }
 
-impl Drop for Grant {
+impl Drop for Issued {
     fn drop(&mut self) {
         if let Ok(mut state) = self.judge.state.lock() {
             state.open.remove(&self.stream.seq);

@@ -9,12 +9,12 @@ const MAX_DESTINATIONS: usize = 1024;
 const OTHER_HOSTS: &str = "(others)";
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Counts {
     destinations: BTreeMap<(String, u16), Destination>,
     withheld: BTreeSet<(Access, String)>,
 }
 
-impl Tally {
+impl Counts {
     pub fn count(&mut self, host: &str, port: u16, verdict: Verdict) {
         let destination = self.destination(host, port);
         match verdict {

@@ -6,7 +6,7 @@ use doberman_secrets::Secret;
 
 use super::permit::Stream;
 use super::{Judge, State};
-use crate::policy::{Cause, Ruling};
+use crate::policy::{Cause, Decision};
 
 /// Keeps a line within the length that readers accept.
 const MAX_FINGERPRINTS: usize = 4096;
@@ -30,8 +30,8 @@ impl Judge {
             secret: Some(access),
         })?;
         if access != Access::Granted {
-            state.tally.withhold(self.log.scrubbed(path), access);
-        } else if state.memory.cause_of(path).is_none() {
+            state.counts.withhold(self.log.scrubbed(path), access);
+        } else if state.taint.cause_of(path).is_none() {
             self.taint(state, Via::Read, path, Some(seq), None)?;
         }
         Ok(())
@@ -60,7 +60,7 @@ impl Judge {
     }
 
     pub(super) fn taint_by_response(&self, request: &Stream) -> Result<(), LogError> {
-        let host = Some(&request.terms.lane.host);
+        let host = Some(&request.attributes.scope.host);
         self.taint(
             &mut lock(&self.state),
             Via::Response,
@@ -79,7 +79,7 @@ impl Judge {
 
     /// The event that brought this value in. Several files may hold the same one.
     fn cause_behind<'a>(&self, state: &'a State, secret: &Secret) -> Option<&'a Cause> {
-        state.memory.cause_of(&origin(secret)).or_else(|| {
+        state.taint.cause_of(&origin(secret)).or_else(|| {
             let holds_it = |secrets: &[Secret]| {
                 secrets
                     .iter()
@@ -87,7 +87,7 @@ impl Judge {
             };
             let holders = self.secrets.iter().filter(|(_, secrets)| holds_it(secrets));
             holders
-                .filter_map(|(origin, _)| state.memory.cause_of(origin))
+                .filter_map(|(origin, _)| state.taint.cause_of(origin))
                 .min_by_key(|cause| cause.seq)
         })
     }
@@ -121,22 +121,22 @@ impl Judge {
             .filter(|_| via == Via::Read)
             .or(logged.as_ref().ok().copied())
             .unwrap_or_default();
-        let first = state.memory.cause().is_none();
-        state.memory.taint(origin, Cause { seq, source }, from);
+        let first = state.taint.cause().is_none();
+        state.taint.taint(origin, Cause { seq, source }, from);
 
-        let rulings = state
+        let decisions = state
             .open
             .values()
-            .map(|stream| (stream.clone(), state.memory.rule(&stream.terms)));
-        let lapsed: Vec<_> = rulings
-            .filter(|(_, ruling)| !matches!(ruling, Ruling::Pass(_)))
+            .map(|stream| (stream.clone(), state.taint.decide(&stream.attributes)));
+        let lapsed: Vec<_> = decisions
+            .filter(|(_, decision)| !matches!(decision, Decision::Pass(_)))
             .collect();
-        for (stream, ruling) in lapsed {
+        for (stream, decision) in lapsed {
             let refused = self.stop_at_floor(
                 state,
                 &stream.subject,
-                &stream.terms,
-                ruling,
+                &stream.attributes,
+                decision,
                 Some(stream.seq),
             );
             stream.end(state, refused);

@@ -10,17 +10,17 @@ use std::borrow::Cow;
 use doberman_log::Reason;
 use doberman_secrets::{Refusal, Secret, Unscannable};
 
-pub use self::taint::{AnswerError, Cause, Lane, Memory, Ruling, Terms};
+pub use self::taint::{AnswerError, Attributes, Cause, Decision, Scope, TaintState};
 
 /// Grounds to refuse. The detail is the gate's own text, never the guest's.
 #[derive(Clone, Debug)]
-pub struct Objection {
+pub struct Denial {
     pub reason: Reason,
     pub detail: Option<Cow<'static, str>>,
     pub secret: Option<Secret>,
 }
 
-impl Objection {
+impl Denial {
     pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
         Self {
             reason,
@@ -44,7 +44,7 @@ impl Objection {
     }
 }
 
-impl From<Reason> for Objection {
+impl From<Reason> for Denial {
     fn from(reason: Reason) -> Self {
         Self {
             reason,
@@ -54,7 +54,7 @@ impl From<Reason> for Objection {
     }
 }
 
-impl From<Unscannable> for Objection {
+impl From<Unscannable> for Denial {
     fn from(why: Unscannable) -> Self {
         Self::new(Reason::Unscannable, why.to_string())
     }

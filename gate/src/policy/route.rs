@@ -4,7 +4,7 @@ use doberman_log::Reason;
 use doberman_profiles::{HostName, Rule};
 use http::HeaderMap;
 
-use super::Objection;
+use super::Denial;
 
 /// Some servers decode a path more than once.
 const DECODINGS: usize = 3;
@@ -18,7 +18,7 @@ const OVERRIDES: &[&str] = &[
     "x-rewrite-url",
 ];
 
-/// The rules for a host and port, in order of precedence, with their places in `rules`.
+/// The rules for a host and port, in order of precedence, with their indices in `rules`.
 pub fn rules_at<'a>(
     rules: &'a [Rule],
     host: &'a HostName,
@@ -30,13 +30,13 @@ pub fn rules_at<'a>(
         .filter(move |(_, rule)| rule.port == port && rule.host.matches(host))
 }
 
-/// The place of the first of `rules` that allows the request.
+/// The index of the first of `rules` that allows the request.
 pub fn choose<'a>(
     mut rules: impl Iterator<Item = (usize, &'a Rule)> + Clone,
     method: &str,
     path: &str,
     headers: &HeaderMap,
-) -> Result<usize, Objection> {
+) -> Result<usize, Denial> {
     let Some((first, rule)) = rules.clone().next() else {
         return Err(Reason::NotInProfile.into());
     };
@@ -44,21 +44,21 @@ pub fn choose<'a>(
         return Ok(first);
     }
     if OVERRIDES.iter().any(|name| headers.contains_key(*name)) {
-        return Err(Objection::new(
+        return Err(Denial::new(
             Reason::NotInProfile,
             "a header overrides the method or the path",
         ));
     }
     if rules.clone().any(|(_, rule)| !rule.paths.is_empty()) && may_climb(path) {
-        return Err(Objection::new(
+        return Err(Denial::new(
             Reason::NotInProfile,
             "the path has a dot segment or a control character",
         ));
     }
     let path = normal(path);
     let allowing = rules.find(|(_, rule)| rule.allows_method(method) && rule.allows_path(&path));
-    allowing.map(|(place, _)| place).ok_or_else(|| {
-        Objection::new(
+    allowing.map(|(index, _)| index).ok_or_else(|| {
+        Denial::new(
             Reason::NotInProfile,
             "the host is allowed, but not this method or path",
         )

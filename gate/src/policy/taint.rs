@@ -20,7 +20,7 @@ pub struct AnswerError(pub String);
 
 /// What one answer covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Lane {
+pub struct Scope {
     pub host: HostName,
     pub port: u16,
     pub method: String,
@@ -28,8 +28,8 @@ pub struct Lane {
 
 /// What the floor needs to know of a request.
 #[derive(Clone, Debug)]
-pub struct Terms {
-    pub lane: Lane,
+pub struct Attributes {
+    pub scope: Scope,
     pub when_tainted: WhenTainted,
     /// Why it is more than a plain download, if it is.
     pub excess: Option<&'static str>,
@@ -43,22 +43,22 @@ pub struct Cause {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ruling {
+pub enum Decision {
     Pass(Reason),
     Ask,
     Block(Reason),
 }
 
 #[derive(Default)]
-pub struct Memory {
+pub struct TaintState {
     /// Each secret's origin, with the event that brought it in.
     origins: BTreeMap<String, Cause>,
     latest: Option<Cause>,
-    answers: HashMap<Lane, Answer>,
-    held: VecDeque<(Lane, Held)>,
+    answers: HashMap<Scope, Answer>,
+    held: VecDeque<(Scope, Held)>,
 }
 
-impl Memory {
+impl TaintState {
     /// Takes note of a secret. What a human was asked or has granted did not cover it, and lapses,
     /// except towards the host that it came from.
     pub fn taint(&mut self, origin: &str, cause: Cause, from: Option<&HostName>) {
@@ -67,8 +67,8 @@ impl Memory {
             .or_insert_with(|| cause.clone());
         self.latest = Some(cause);
         self.answers
-            .retain(|lane, answer| *answer == Answer::Refuse || Some(&lane.host) == from);
-        self.held.retain(|(lane, _)| Some(&lane.host) == from);
+            .retain(|scope, answer| *answer == Answer::Refuse || Some(&scope.host) == from);
+        self.held.retain(|(scope, _)| Some(&scope.host) == from);
     }
 
     pub fn cause_of(&self, origin: &str) -> Option<&Cause> {
@@ -84,33 +84,33 @@ impl Memory {
         self.origins.values().map(|cause| cause.source.as_str())
     }
 
-    pub fn rule(&self, terms: &Terms) -> Ruling {
-        match terms.when_tainted {
-            _ if self.latest.is_none() => Ruling::Pass(Reason::Allowed),
-            WhenTainted::Pass => Ruling::Pass(Reason::Trusted),
-            WhenTainted::Block => Ruling::Block(Reason::TaintedSession),
-            WhenTainted::Fetch if terms.excess.is_none() => Ruling::Pass(Reason::Fetch),
-            WhenTainted::Fetch | WhenTainted::Ask => match self.answers.get(&terms.lane) {
-                Some(Answer::Grant) => Ruling::Pass(Reason::Approved),
-                Some(Answer::Refuse) => Ruling::Block(Reason::RefusedByUser),
-                None => Ruling::Ask,
+    pub fn decide(&self, attributes: &Attributes) -> Decision {
+        match attributes.when_tainted {
+            _ if self.latest.is_none() => Decision::Pass(Reason::Allowed),
+            WhenTainted::Pass => Decision::Pass(Reason::Trusted),
+            WhenTainted::Block => Decision::Block(Reason::TaintedSession),
+            WhenTainted::Fetch if attributes.excess.is_none() => Decision::Pass(Reason::Fetch),
+            WhenTainted::Fetch | WhenTainted::Ask => match self.answers.get(&attributes.scope) {
+                Some(Answer::Grant) => Decision::Pass(Reason::Approved),
+                Some(Answer::Refuse) => Decision::Block(Reason::RefusedByUser),
+                None => Decision::Ask,
             },
         }
     }
 
-    /// The id under which the lane waits already.
-    pub fn id_of(&self, lane: &Lane) -> Option<String> {
+    /// The id under which the scope waits already.
+    pub fn id_of(&self, scope: &Scope) -> Option<String> {
         self.held
             .iter()
-            .find(|(waiting, _)| waiting == lane)?
+            .find(|(waiting, _)| waiting == scope)?
             .1
             .request
             .id
             .clone()
     }
 
-    pub fn hold(&mut self, lane: &Lane, request: Egress, now: SystemTime) {
-        if let Some((_, held)) = self.held.iter_mut().find(|(waiting, _)| waiting == lane) {
+    pub fn hold(&mut self, scope: &Scope, request: Egress, now: SystemTime) {
+        if let Some((_, held)) = self.held.iter_mut().find(|(waiting, _)| waiting == scope) {
             held.request = request;
             held.attempts += 1;
             return;
@@ -120,7 +120,7 @@ impl Memory {
         }
         let since = humantime::format_rfc3339_seconds(now).to_string();
         self.held.push_back((
-            lane.clone(),
+            scope.clone(),
             Held {
                 request,
                 attempts: 1,
@@ -137,10 +137,10 @@ impl Memory {
         let place = self
             .held()
             .position(|held| held.request.id.as_deref() == Some(id));
-        let (lane, held) = place
+        let (scope, held) = place
             .and_then(|place| self.held.remove(place))
             .ok_or_else(|| AnswerError(id.to_owned()))?;
-        self.answers.insert(lane, answer);
+        self.answers.insert(scope, answer);
         Ok(held)
     }
 }
@@ -188,36 +188,36 @@ mod tests {
 
         #[test]
         fn taint_only_grows_and_nothing_passes_it_unapproved(steps in prop::collection::vec(step(), 0..60)) {
-            let (mut memory, mut read, mut granted) = (Memory::default(), HashSet::new(), HashSet::new());
+            let (mut taint, mut read, mut granted) = (TaintState::default(), HashSet::new(), HashSet::new());
             for (seq, step) in (0..).zip(steps) {
                 match step {
                     Step::Read(file) => {
-                        memory.taint(&file.to_string(), Cause { seq, source: file.to_string() }, None);
+                        taint.taint(&file.to_string(), Cause { seq, source: file.to_string() }, None);
                         read.insert(file.to_string());
                         granted.clear();
                     }
                     Step::Answer(host, answer) => {
-                        if memory.answer(&host.to_string(), answer).is_ok() && answer == Answer::Grant {
+                        if taint.answer(&host.to_string(), answer).is_ok() && answer == Answer::Grant {
                             granted.insert(host);
                         }
                     }
                     Step::Request(host, when_tainted, download) => {
-                        let lane = Lane { host: format!("h{host}.test").parse().unwrap(), port: 443, method: "GET".into() };
-                        let terms = Terms { lane, when_tainted, excess: (!download).then_some("a body") };
-                        let ruling = memory.rule(&terms);
+                        let scope = Scope { host: format!("h{host}.test").parse().unwrap(), port: 443, method: "GET".into() };
+                        let attributes = Attributes { scope, when_tainted, excess: (!download).then_some("a body") };
+                        let decision = taint.decide(&attributes);
                         let may_pass = read.is_empty() || match when_tainted {
                             WhenTainted::Pass => true,
                             WhenTainted::Block => false,
                             WhenTainted::Ask => granted.contains(&host),
                             WhenTainted::Fetch => download || granted.contains(&host),
                         };
-                        prop_assert_eq!(matches!(ruling, Ruling::Pass(_)), may_pass);
-                        if ruling == Ruling::Ask {
-                            memory.hold(&terms.lane, request(host), SystemTime::UNIX_EPOCH);
+                        prop_assert_eq!(matches!(decision, Decision::Pass(_)), may_pass);
+                        if decision == Decision::Ask {
+                            taint.hold(&attributes.scope, request(host), SystemTime::UNIX_EPOCH);
                         }
                     }
                 }
-                prop_assert_eq!(memory.sources().map(str::to_owned).collect::<HashSet<_>>(), read.clone());
+                prop_assert_eq!(taint.sources().map(str::to_owned).collect::<HashSet<_>>(), read.clone());
             }
         }
     }

@@ -21,14 +21,14 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use super::{BoxedStream, FRAME_BYTES, MAX_CONNECTIONS, Services, exchange, tcp};
 use crate::judge::Subject;
-use crate::policy::{Objection, route};
+use crate::policy::{Denial, route};
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
 /// A client that waits for a greeting from a denied host waits no longer than this.
-const DENIED_PATIENCE: Duration = Duration::from_secs(10);
+const DENIED_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a handshake, or the next request's head.
-const IDLE_PATIENCE: Duration = Duration::from_mins(10);
+const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 const READ_BYTES: usize = 32 << 10;
 const MAX_HEAD_BYTES: u32 = 64 << 10;
 const MAX_STREAMS: u32 = 256;
@@ -44,7 +44,7 @@ pub const WITHHELD: &str = "[withheld]";
 pub struct Connection {
     pub services: Arc<Services>,
     /// The name asked for, or why no request to it can pass.
-    pub host: Result<HostName, Objection>,
+    pub host: Result<HostName, Denial>,
     pub port: u16,
     pub protocol: Protocol,
     /// The connection as the log shows it.
@@ -79,9 +79,9 @@ pub async fn serve(
         return tcp::relay(&connection, rule, stream).await;
     }
     let patience = if first_rule.is_some() {
-        IDLE_PATIENCE
+        IDLE_TIMEOUT
     } else {
-        DENIED_PATIENCE
+        DENIED_TIMEOUT
     };
     let accepted = timeout(patience, Box::pin(connection.accept(stream)))
         .await
@@ -103,14 +103,14 @@ impl Connection {
     fn new(services: Arc<Services>, name: &str, port: u16, process: Process) -> Self {
         let parsed = name
             .parse::<HostName>()
-            .map_err(|_| Objection::new(Reason::NotInProfile, "it is not a host name"));
+            .map_err(|_| Denial::new(Reason::NotInProfile, "it is not a host name"));
         // A value may be cut into labels, and spelled in either case.
         let found = [name, &name.replace('.', "")]
             .iter()
             .find_map(|name| services.tracker.check(name.as_bytes()).err());
         let (host, shown) = if let Some(refusal) = found {
             (
-                Err(Objection::found_in("host name", refusal)),
+                Err(Denial::found_in("host name", refusal)),
                 WITHHELD.to_owned(),
             )
         } else {
@@ -176,7 +176,7 @@ impl Connection {
             .server_name()
             .map(|name| name.trim_end_matches('.').to_ascii_lowercase());
         if announced.is_some() && announced != asked && self.rules().next().is_some() {
-            self.host = Err(Objection::new(
+            self.host = Err(Denial::new(
                 Reason::HostMismatch,
                 "the TLS server name is another",
             ));
@@ -192,13 +192,13 @@ impl Connection {
     /// Logs an attempt that never became a request.
     fn account_for(&self, trouble: Option<&'static str>) {
         let silent = !self.had_request.load(Ordering::Relaxed);
-        let objection = match (&self.host, self.rules().next(), trouble) {
-            (Err(objection), ..) if silent => objection.clone(),
+        let denial = match (&self.host, self.rules().next(), trouble) {
+            (Err(denial), ..) if silent => denial.clone(),
             (_, None, _) if silent => Reason::NotInProfile.into(),
-            (_, _, Some(trouble)) => Objection::new(Reason::BadRequest, trouble),
+            (_, _, Some(trouble)) => Denial::new(Reason::BadRequest, trouble),
             _ => return,
         };
-        self.services.judge.refuse(&self.subject, objection);
+        self.services.judge.refuse(&self.subject, denial);
     }
 }
 
@@ -218,7 +218,7 @@ async fn speak_http(connection: &Arc<Connection>, stream: BoxedStream) -> Result
     (builder
         .http1()
         .timer(TokioTimer::new())
-        .header_read_timeout(IDLE_PATIENCE))
+        .header_read_timeout(IDLE_TIMEOUT))
     .max_buf_size(room as usize)
     .half_close(true)
     .title_case_headers(true)

@@ -14,11 +14,11 @@ use hyper::body::{Body, Frame, Incoming};
 use tokio::time::Instant;
 
 use super::payload::{Cut, Next, Payload, Source};
-use super::reply::Stop;
+use super::reply::Failure;
 use super::{head, until};
 use crate::credentials::Echoes;
 use crate::judge::{Permit, Refused};
-use crate::policy::Objection;
+use crate::policy::Denial;
 
 /// How much compressed input is decoded before the guest has to take the output.
 const DECODING_STEP_BYTES: usize = 1024;
@@ -62,11 +62,11 @@ pub fn respond(
     permit: Permit,
     limits: Limits,
     echoes: Option<Arc<Echoes>>,
-) -> Result<Response<Payload>, Stop> {
+) -> Result<Response<Payload>, Failure> {
     let (mut head, body) = response.into_parts();
     if head.status.is_informational() {
         return Err(permit
-            .refuse(Objection::new(
+            .refuse(Denial::new(
                 Reason::Unscannable,
                 "the host switched protocols unasked",
             ))

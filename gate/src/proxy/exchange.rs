@@ -19,12 +19,12 @@ use hyper::body::{Body, Incoming};
 
 use super::connection::Connection;
 use super::download::{self, Limits};
-use super::reply::{Format, Stop};
-use super::upload::{Fault, Sent, Upload};
+use super::reply::{Failure, Format};
+use super::upload::{BodyError, RequestBody, Upload};
 use super::{Payload, Services, head, redact, until, websocket};
-use crate::credentials::{Channel, Echoes, Offer};
-use crate::judge::{Application, Flow, Permit, Subject};
-use crate::policy::{Lane, Objection, Terms, fetch};
+use crate::credentials::{Channel, Echoes, HostCredentials};
+use crate::judge::{Candidate, Flow, Permit, Subject};
+use crate::policy::{Attributes, Denial, Scope, fetch};
 
 pub async fn handle(connection: &Connection, request: Request<Incoming>) -> Response<Payload> {
     let format = Format::of(request.headers());
@@ -43,7 +43,7 @@ enum Content {
 struct Routed<'a> {
     services: &'a Services,
     subject: Subject,
-    lane: Lane,
+    scope: Scope,
     place: usize,
     rule: &'a Rule,
 }
@@ -51,10 +51,10 @@ struct Routed<'a> {
 async fn exchange(
     connection: &Connection,
     request: Request<Incoming>,
-) -> Result<Response<Payload>, Stop> {
+) -> Result<Response<Payload>, Failure> {
     let services = &*connection.services;
     let (mut head, body) = request.into_parts();
-    let sent = Sent::new(body);
+    let sent = RequestBody::new(body);
     let slot = services.budgets.requests.try_acquire();
     let (subject, place) = head::examine(connection, &head);
     let (place, host) = match place.and_then(|place| Ok((place, connection.host.clone()?))) {
@@ -65,13 +65,13 @@ async fn exchange(
                 .into());
         }
         Ok(routed) => routed,
-        Err(mut objection) => {
-            if objection.secret.is_none()
+        Err(mut denial) => {
+            if denial.secret.is_none()
                 && let Ok(upload) = Upload::new(sent, &head.headers, &services.tracker)
             {
-                objection = Box::pin(upload.search()).await.unwrap_or(objection);
+                denial = Box::pin(upload.search()).await.unwrap_or(denial);
             }
-            return Err(services.judge.refuse(&subject, objection).into());
+            return Err(services.judge.refuse(&subject, denial).into());
         }
     };
     let rule = &services.rules[place];
@@ -80,7 +80,7 @@ async fn exchange(
         .then(|| websocket::requested(&mut head))
         .flatten();
     if upgrade.is_some() && rule.on_secret == OnSecret::Redact {
-        return Err(Stop::NoWebSocket);
+        return Err(Failure::NoWebSocket);
     }
     // A WebSocket can carry anything, so an approval of GET does not cover it.
     let method = if upgrade.is_some() {
@@ -100,7 +100,7 @@ async fn exchange(
     let routed = Routed {
         services,
         subject,
-        lane: Lane {
+        scope: Scope {
             host,
             port: connection.port,
             method,
@@ -118,7 +118,7 @@ async fn exchange(
         biased;
         refused = permit.withdrawn() => return Err(refused.into()),
         () = until(limits.deadline) => return Err(permit.refuse(Reason::TimeLimit.into()).into()),
-        response = sending => response.map_err(|error| Stop::upstream(&permit, &error))?,
+        response = sending => response.map_err(|error| Failure::upstream(&permit, &error))?,
     };
     if rule.sensitive {
         permit
@@ -141,13 +141,13 @@ impl Routed<'_> {
     async fn admit(
         self,
         head: &mut Parts,
-        sent: Sent,
+        sent: RequestBody,
         upgrades: bool,
-    ) -> Result<(Permit, Payload, Option<Arc<Echoes>>), Stop> {
+    ) -> Result<(Permit, Payload, Option<Arc<Echoes>>), Failure> {
         let Services {
             judge, credentials, ..
         } = self.services;
-        let offer = Offer::to(&self.lane.host, credentials);
+        let offer = HostCredentials::to(&self.scope.host, credentials);
         let excess = match self.rule.when_tainted {
             WhenTainted::Fetch if upgrades => Some("a WebSocket is no download"),
             WhenTainted::Fetch if !sent.is_over() => Some("a download has no body"),
@@ -160,10 +160,10 @@ impl Routed<'_> {
         };
         let (content, redacted) = match self.scan(head, sent).await {
             Ok(scanned) => scanned,
-            Err(Fault::Objection(objection)) => {
-                return Err(judge.refuse(&self.subject, objection).into());
+            Err(BodyError::Denial(denial)) => {
+                return Err(judge.refuse(&self.subject, denial).into());
             }
-            Err(Fault::Gone) => return Err(Stop::Gone),
+            Err(BodyError::Gone) => return Err(Failure::Gone),
         };
         let chunked = head.headers.contains_key(TRANSFER_ENCODING);
         let length = head
@@ -179,26 +179,26 @@ impl Routed<'_> {
             websocket::offer(&mut head.headers);
         }
         let echoes = offer.map(|offer| self.swap(&offer, head)).transpose();
-        let echoes = echoes.map_err(|objection| judge.refuse(&self.subject, objection))?;
+        let echoes = echoes.map_err(|denial| judge.refuse(&self.subject, denial))?;
 
-        let terms = Terms {
-            lane: self.lane,
+        let attributes = Attributes {
+            scope: self.scope,
             when_tainted: self.rule.when_tainted,
             excess,
         };
         let (content, flow) = match content {
-            Content::Upload(upload) if !upload.is_whole() && !judge.would_pass(&terms) => {
-                if let Some(objection) = upload.search().await {
-                    return Err(judge.refuse(&self.subject, objection).into());
+            Content::Upload(upload) if !upload.is_whole() && !judge.would_pass(&attributes) => {
+                if let Some(denial) = upload.search().await {
+                    return Err(judge.refuse(&self.subject, denial).into());
                 }
-                return Err(judge.turn_away(&self.subject, &terms).into());
+                return Err(judge.refuse_unsent(&self.subject, &attributes).into());
             }
             Content::Upload(upload) if !upload.is_whole() => (Content::Upload(upload), Flow::Open),
             whole => (whole, if upgrades { Flow::Open } else { Flow::Complete }),
         };
-        let permit = judge.admit(Application {
+        let permit = judge.admit(Candidate {
             subject: self.subject,
-            terms,
+            attributes,
             rule: self.place,
             flow,
             redacted,
@@ -222,7 +222,11 @@ impl Routed<'_> {
         Ok((permit, payload, echoes))
     }
 
-    async fn scan(&self, head: &mut Parts, sent: Sent) -> Result<(Content, Option<Secret>), Fault> {
+    async fn scan(
+        &self,
+        head: &mut Parts,
+        sent: RequestBody,
+    ) -> Result<(Content, Option<Secret>), BodyError> {
         if sent.is_over() {
             return Ok((Content::Whole(Payload::empty()), None));
         }
@@ -236,7 +240,7 @@ impl Routed<'_> {
         Ok((Content::Upload(upload), None))
     }
 
-    fn swap(&self, offer: &Offer<'_>, head: &mut Parts) -> Result<Arc<Echoes>, Objection> {
+    fn swap(&self, offer: &HostCredentials<'_>, head: &mut Parts) -> Result<Arc<Echoes>, Denial> {
         // An echo is easier to find in a response that is not compressed.
         head.headers
             .insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::connection::{Connection, WITHHELD};
 use crate::judge::Subject;
-use crate::policy::{Objection, route};
+use crate::policy::{Denial, route};
 
 /// The matcher follows the smallest pieces of a value only through texts up to this long.
 const BATCH_BYTES: usize = 512;
@@ -29,7 +29,7 @@ const USUAL_METHODS: [Method; 7] = [
 ];
 
 /// Scans the head. Returns it as the log may show it, and the place of the rule that allows it.
-pub fn examine(connection: &Connection, head: &Parts) -> (Subject, Result<usize, Objection>) {
+pub fn examine(connection: &Connection, head: &Parts) -> (Subject, Result<usize, Denial>) {
     let (tracker, log) = (&connection.services.tracker, &connection.services.log);
     let (method, mut subject) = (head.method.as_str(), connection.subject.clone());
     let usual = USUAL_METHODS.contains(&head.method);
@@ -44,7 +44,7 @@ pub fn examine(connection: &Connection, head: &Parts) -> (Subject, Result<usize,
     };
     if let Err(refusal) = line.and_then(|()| tracker.check(target.as_bytes())) {
         (if usual { method } else { WITHHELD }).clone_into(&mut subject.method);
-        return (subject, Err(Objection::found_in("URL", refusal)));
+        return (subject, Err(Denial::found_in("URL", refusal)));
     }
     subject.method = if usual {
         method.to_owned()
@@ -52,8 +52,8 @@ pub fn examine(connection: &Connection, head: &Parts) -> (Subject, Result<usize,
         log.scrubbed(method)
     };
     subject.path = Some(log.scrubbed(head.uri.path()));
-    let scanned = scan_fields(tracker, &head.headers)
-        .map_err(|refusal| Objection::found_in("headers", refusal));
+    let scanned =
+        scan_fields(tracker, &head.headers).map_err(|refusal| Denial::found_in("headers", refusal));
     (subject, scanned.and_then(|()| find_rule(connection, head)))
 }
 
@@ -74,7 +74,7 @@ pub fn scan_fields(tracker: &Tracker, fields: &HeaderMap) -> Result<(), Refusal>
     tracker.check(&text)
 }
 
-fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Objection> {
+fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Denial> {
     let host = connection.host.as_ref().map_err(Clone::clone)?;
     let place = route::choose(
         connection.rules(),
@@ -82,7 +82,7 @@ fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Objection> 
         head.uri.path(),
         &head.headers,
     )?;
-    let bad = |detail| Err(Objection::new(Reason::BadRequest, detail));
+    let bad = |detail| Err(Denial::new(Reason::BadRequest, detail));
     if head.method == Method::CONNECT {
         return bad("the gate opens no tunnels; connect to the host itself, without a proxy");
     }
@@ -100,7 +100,7 @@ fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Objection> 
         .iter()
         .any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
     {
-        return Err(Objection::new(
+        return Err(Denial::new(
             Reason::Unscannable,
             "the only transfer coding supported is chunked",
         ));
@@ -114,18 +114,18 @@ fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Objection> 
     if !named.all(|authority| {
         authority.is_some_and(|authority| names(&authority, host, connection.port))
     }) {
-        return Err(Objection::new(
+        return Err(Denial::new(
             Reason::HostMismatch,
             "the request names another host or port",
         ));
     }
     match connection.services.rules[place].protocol {
         protocol if protocol == connection.protocol => Ok(place),
-        Protocol::Http => Err(Objection::new(
+        Protocol::Http => Err(Denial::new(
             Reason::NotInProfile,
             "the rule is for plain HTTP, and this is HTTPS",
         )),
-        _ => Err(Objection::new(
+        _ => Err(Denial::new(
             Reason::NotInProfile,
             "the rule is not for plain HTTP; that needs protocol = \"http\"",
         )),

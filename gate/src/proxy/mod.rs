@@ -11,7 +11,7 @@ mod head;
 mod payload;
 mod redact;
 mod reply;
-mod screen;
+mod scan_queue;
 mod tcp;
 mod upload;
 mod websocket;

@@ -7,15 +7,15 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use hyper::body::Frame;
 use tokio::time::timeout;
 
-use super::upload::{self, Fault, STALL, Sent};
+use super::upload::{self, BodyError, RequestBody, STALL};
 use super::{Payload, Services, head};
-use crate::policy::Objection;
+use crate::policy::Denial;
 
 /// The largest request that model providers take, both as sent and decoded.
 pub const MAX_BODY_BYTES: usize = 32 << 20;
 
 /// Whether the body can be held whole. Another one is scanned as under `on_secret = "block"`.
-pub fn applies(sent: &Sent, headers: &HeaderMap) -> bool {
+pub fn applies(sent: &RequestBody, headers: &HeaderMap) -> bool {
     !upload::is_grpc(headers)
         && sent
             .remaining()
@@ -26,8 +26,8 @@ pub fn applies(sent: &Sent, headers: &HeaderMap) -> bool {
 pub async fn redact(
     services: &Services,
     headers: &mut HeaderMap,
-    mut sent: Sent,
-) -> Result<(Payload, Option<Secret>), Fault> {
+    mut sent: RequestBody,
+) -> Result<(Payload, Option<Secret>), BodyError> {
     let encoding = head::content_encoding(headers);
     let most = sent
         .remaining()
@@ -47,7 +47,7 @@ pub async fn redact(
     let (mut body, mut trailers) = (Vec::new(), None);
     while let Some(frame) = timeout(STALL, sent.frame())
         .await
-        .map_err(|_| Fault::Gone)??
+        .map_err(|_| BodyError::Gone)??
     {
         match Frame::into_data(frame) {
             Ok(piece) if body.len() + piece.len() <= MAX_BODY_BYTES => {
@@ -55,7 +55,7 @@ pub async fn redact(
             }
             Ok(_) => {
                 return Err(
-                    Objection::new(Reason::Unscannable, "the body is too large to redact").into(),
+                    Denial::new(Reason::Unscannable, "the body is too large to redact").into(),
                 );
             }
             Err(frame) => trailers = Some(upload::scanned_trailers(frame, &services.tracker)?),
@@ -65,7 +65,7 @@ pub async fn redact(
     let cleaned = tokio::task::spawn_blocking(move || clean(&tracker, &encoding, body)).await;
     let (body, matches) = cleaned
         .map_err(|_| Reason::Unscannable)?
-        .map_err(|refusal| Objection::found_in("body", refusal))?;
+        .map_err(|refusal| Denial::found_in("body", refusal))?;
 
     for found in &matches {
         services.judge.matched(&found.secret);

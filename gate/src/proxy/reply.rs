@@ -11,7 +11,7 @@ use crate::judge::{Permit, Refused};
 use crate::upstream;
 
 /// Why a request got no response from its host.
-pub enum Stop {
+pub enum Failure {
     Refused(Refused),
     Failed(String),
     /// Frames cannot be redacted. Clients that know this status fall back to plain requests.
@@ -43,13 +43,13 @@ impl Format {
     }
 }
 
-impl From<Refused> for Stop {
+impl From<Refused> for Failure {
     fn from(refused: Refused) -> Self {
         Self::Refused(refused)
     }
 }
 
-impl Stop {
+impl Failure {
     pub fn upstream(permit: &Permit, error: &upstream::Error) -> Self {
         match (permit.check(), error) {
             (Err(refused), _) => refused.into(),

@@ -9,10 +9,10 @@ use super::BoxedStream;
 use super::connection::Connection;
 use super::download::Limits;
 use super::payload::Cut;
-use super::reply::Stop;
-use super::screen::Screen;
-use crate::judge::{Application, Flow, Permit};
-use crate::policy::{Lane, Objection, Terms};
+use super::reply::Failure;
+use super::scan_queue::ScanQueue;
+use crate::judge::{Candidate, Flow, Permit};
+use crate::policy::{Attributes, Denial, Scope};
 
 /// What the log and approvals have in place of an HTTP method.
 pub const METHOD: &str = "TCP";
@@ -25,38 +25,38 @@ pub async fn relay(connection: &Connection, place: usize, guest: BoxedStream) {
         return;
     };
     let rule = &services.rules[place];
-    let lane = Lane {
+    let scope = Scope {
         host,
         port: connection.port,
         method: METHOD.to_owned(),
     };
-    let terms = Terms {
-        lane,
+    let attributes = Attributes {
+        scope,
         when_tainted: rule.when_tainted,
         excess: None,
     };
     let subject = connection.subject.clone();
-    let application = Application {
+    let candidate = Candidate {
         subject,
-        terms,
+        attributes,
         rule: place,
         flow: Flow::Open,
         redacted: None,
     };
-    let Ok(permit) = services.judge.admit(application) else {
+    let Ok(permit) = services.judge.admit(candidate) else {
         return;
     };
     let limits = Limits::of(rule);
     let mut host = match services.upstreams.connect(&permit).await {
         Ok(host) => host,
-        Err(error) => return drop(Stop::upstream(&permit, &error)),
+        Err(error) => return drop(Failure::upstream(&permit, &error)),
     };
     if rule.sensitive && permit.taint().is_err() {
         return;
     }
     let (from_guest, to_guest) = tokio::io::split(guest);
     let (from_host, to_host) = host.split();
-    let screen = Screen::new(services.tracker.stream());
+    let screen = ScanQueue::new(services.tracker.stream());
     let both = async {
         tokio::try_join!(
             send(from_guest, to_host, screen, &permit),
@@ -77,7 +77,7 @@ pub async fn relay(connection: &Connection, place: usize, guest: BoxedStream) {
 async fn send(
     mut guest: impl AsyncRead + Unpin,
     mut host: impl AsyncWrite + Unpin,
-    mut screen: Screen,
+    mut screen: ScanQueue,
     permit: &Permit,
 ) -> Result<(), Cut> {
     let (mut buffer, mut opening) = (BytesMut::new(), Vec::new());
@@ -97,9 +97,7 @@ async fn send(
             Some(0) => screen.finish(),
             Some(_) if is_encrypted(&opening) => {
                 let why = "the stream turns to TLS or SSH, which the gate cannot see into; switch that off in the client";
-                return Err(permit
-                    .refuse(Objection::new(Reason::Unscannable, why))
-                    .into());
+                return Err(permit.refuse(Denial::new(Reason::Unscannable, why)).into());
             }
             Some(_) => screen.feed(buffer.split().freeze()),
             None => {
@@ -107,7 +105,7 @@ async fn send(
                 Ok(())
             }
         };
-        scanned.map_err(|refusal| permit.refuse(Objection::found_in("stream", refusal)))?;
+        scanned.map_err(|refusal| permit.refuse(Denial::found_in("stream", refusal)))?;
         permit.check()?;
         while let Some(piece) = screen.take() {
             host.write_all(&piece).await?;

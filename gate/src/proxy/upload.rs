@@ -18,9 +18,9 @@ use tokio::time::timeout;
 
 use super::head;
 use super::payload::{Cut, Next, Payload, Source};
-use super::screen::Screen;
+use super::scan_queue::ScanQueue;
 use crate::judge::Permit;
-use crate::policy::Objection;
+use crate::policy::Denial;
 
 const GATHER_BYTES: u32 = 1 << 20;
 /// What a body may gather when the session's budget for it is used up.
@@ -31,27 +31,27 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub const STALL: Duration = Duration::from_mins(10);
 /// How much of a refused body is searched for a graver reason, and how long it may fall silent.
 const MAX_SEARCHED_BYTES: usize = 64 << 20;
-const SEARCH_PATIENCE: Duration = Duration::from_secs(1);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the rest of a refused body is read, since many clients listen only after sending it.
 const LINGER: Duration = Duration::from_secs(10);
 
 /// Why a body went no further.
-pub enum Fault {
-    Objection(Objection),
+pub enum BodyError {
+    Denial(Denial),
     /// The guest broke off.
     Gone,
 }
 
-impl<T: Into<Objection>> From<T> for Fault {
-    fn from(objection: T) -> Self {
-        Self::Objection(objection.into())
+impl<T: Into<Denial>> From<T> for BodyError {
+    fn from(denial: T) -> Self {
+        Self::Denial(denial.into())
     }
 }
 
 /// A body from the guest. Dropping it reads the rest, so that the guest gets to see its answer.
-pub struct Sent(Option<Incoming>);
+pub struct RequestBody(Option<Incoming>);
 
-impl Sent {
+impl RequestBody {
     pub fn new(body: Incoming) -> Self {
         Self(Some(body).filter(|body| !body.is_end_stream()))
     }
@@ -67,7 +67,7 @@ impl Sent {
             .map_or(Some(0), |body| body.size_hint().exact())
     }
 
-    pub async fn frame(&mut self) -> Result<Option<Frame<Bytes>>, Fault> {
+    pub async fn frame(&mut self) -> Result<Option<Frame<Bytes>>, BodyError> {
         let Some(body) = &mut self.0 else {
             return Ok(None);
         };
@@ -75,11 +75,11 @@ impl Sent {
         if !matches!(frame, Some(Ok(_))) || body.is_end_stream() {
             self.0 = None;
         }
-        frame.transpose().map_err(|_| Fault::Gone)
+        frame.transpose().map_err(|_| BodyError::Gone)
     }
 }
 
-impl Drop for Sent {
+impl Drop for RequestBody {
     fn drop(&mut self) {
         if let (Some(mut body), Ok(runtime)) =
             (self.0.take(), tokio::runtime::Handle::try_current())
@@ -95,8 +95,8 @@ impl Drop for Sent {
 }
 
 pub struct Upload {
-    sent: Sent,
-    screen: Screen,
+    sent: RequestBody,
+    screen: ScanQueue,
     tracker: Tracker,
     trailers: Option<HeaderMap>,
     /// The silence that counts as a pause; none if the sender never waits for an answer.
@@ -105,8 +105,8 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn new(sent: Sent, headers: &HeaderMap, tracker: &Tracker) -> Result<Self, Objection> {
-        let screen = Screen::new(matcher(headers, tracker)?);
+    pub fn new(sent: RequestBody, headers: &HeaderMap, tracker: &Tracker) -> Result<Self, Denial> {
+        let screen = ScanQueue::new(matcher(headers, tracker)?);
         let pause = sent.remaining().is_none().then_some(if is_grpc(headers) {
             Duration::from_millis(1)
         } else {
@@ -123,7 +123,7 @@ impl Upload {
     }
 
     /// Reads and scans until the body ends, grows too long to hold, or pauses.
-    pub async fn gather(&mut self, budget: &Arc<Semaphore>) -> Result<(), Fault> {
+    pub async fn gather(&mut self, budget: &Arc<Semaphore>) -> Result<(), BodyError> {
         let declared = self
             .sent
             .remaining()
@@ -148,17 +148,17 @@ impl Upload {
     }
 
     /// Looks for a secret in a body that will not be sent.
-    pub async fn search(mut self) -> Option<Objection> {
+    pub async fn search(mut self) -> Option<Denial> {
         let mut searched = 0;
         while !self.is_whole() && searched < MAX_SEARCHED_BYTES {
-            if let Err(fault) = timeout(self.pause.unwrap_or(SEARCH_PATIENCE), self.pull())
+            if let Err(fault) = timeout(self.pause.unwrap_or(SEARCH_TIMEOUT), self.pull())
                 .await
                 .ok()?
             {
-                let Fault::Objection(objection) = fault else {
+                let BodyError::Denial(denial) = fault else {
                     return None;
                 };
-                return objection.secret.is_some().then_some(objection);
+                return denial.secret.is_some().then_some(denial);
             }
             searched += std::iter::from_fn(|| self.screen.take())
                 .map(|piece| piece.len())
@@ -185,8 +185,8 @@ impl Upload {
     }
 
     /// Scans one more frame. Nothing is lost if the future is dropped.
-    async fn pull(&mut self) -> Result<(), Fault> {
-        let in_body = |refusal| Objection::found_in("body", refusal);
+    async fn pull(&mut self) -> Result<(), BodyError> {
+        let in_body = |refusal| Denial::found_in("body", refusal);
         match self.sent.frame().await?.map(Frame::into_data) {
             Some(Ok(piece)) => self.screen.feed(piece).map_err(in_body)?,
             Some(Err(frame)) => self.trailers = Some(scanned_trailers(frame, &self.tracker)?),
@@ -199,10 +199,10 @@ impl Upload {
     }
 
     /// False if the sender paused, in which case all that was scanned is released.
-    async fn pull_unless_paused(&mut self) -> Result<bool, Fault> {
+    async fn pull_unless_paused(&mut self) -> Result<bool, BodyError> {
         match timeout(self.pause.unwrap_or(STALL), self.pull()).await {
             Ok(pulled) => pulled.map(|()| true),
-            Err(_) if self.pause.is_none() => Err(Fault::Gone),
+            Err(_) if self.pause.is_none() => Err(BodyError::Gone),
             Err(_) => {
                 self.screen.pause();
                 Ok(false)
@@ -239,8 +239,8 @@ impl Source for Streaming {
                 biased;
                 _ = permit.withdrawn() => return Err(Cut),
                 pulled = pull => pulled.map_err(|fault| {
-                    if let Fault::Objection(objection) = fault {
-                        permit.refuse(objection);
+                    if let BodyError::Denial(denial) = fault {
+                        permit.refuse(denial);
                     }
                     Cut
                 })?,
@@ -253,16 +253,16 @@ impl Source for Streaming {
     }
 }
 
-pub fn matcher(headers: &HeaderMap, tracker: &Tracker) -> Result<Matcher, Objection> {
+pub fn matcher(headers: &HeaderMap, tracker: &Tracker) -> Result<Matcher, Denial> {
     Ok(tracker
         .stream()
         .with_encoding(&head::content_encoding(headers))?)
 }
 
-pub fn scanned_trailers(frame: Frame<Bytes>, tracker: &Tracker) -> Result<HeaderMap, Objection> {
+pub fn scanned_trailers(frame: Frame<Bytes>, tracker: &Tracker) -> Result<HeaderMap, Denial> {
     let trailers = frame.into_trailers().unwrap_or_default();
     head::scan_fields(tracker, &trailers)
-        .map_err(|refusal| Objection::found_in("trailers", refusal))?;
+        .map_err(|refusal| Denial::found_in("trailers", refusal))?;
     Ok(trailers)
 }
 

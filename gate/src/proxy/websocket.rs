@@ -22,17 +22,17 @@ use super::download::Limits;
 use super::frames::{CLOSE, Decoder, Frame};
 use super::head;
 use super::payload::{Cut, Payload};
-use super::screen::Screen;
+use super::scan_queue::ScanQueue;
 use super::tcp::READ_BYTES;
 use crate::credentials::Echoes;
 use crate::judge::Permit;
-use crate::policy::Objection;
+use crate::policy::Denial;
 
 /// What the log and approvals have in place of `GET`.
 pub const METHOD: &str = "WEBSOCKET";
 const POLICY_VIOLATION: u16 = 1008;
 /// For the guest to take the frame that says why its socket closes.
-const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The guest's end of the socket to be, if the request asks for one.
 pub fn requested(head: &mut Parts) -> Option<OnUpgrade> {
@@ -99,7 +99,7 @@ pub fn accept(
                 // A guest that is still sending would otherwise get a reset in place of the reason.
                 tokio::io::copy(&mut from_guest, &mut tokio::io::sink()).await
             };
-            let _ = tokio::time::timeout(FAREWELL_PATIENCE, parting).await;
+            let _ = tokio::time::timeout(FAREWELL_TIMEOUT, parting).await;
         }
     }));
     response.extensions_mut().clear();
@@ -114,14 +114,14 @@ async fn send(
     tracker: &Tracker,
     permit: &Permit,
 ) -> Result<(), Cut> {
-    let (mut frames, mut screen) = (Frames::new(guest), Screen::new(tracker.stream()));
+    let (mut frames, mut screen) = (Frames::new(guest), ScanQueue::new(tracker.stream()));
     while let Some(mut frame) = frames.next(permit).await? {
         let scanned = if frame.is_control() {
             tracker.check(&frame.payload)
         } else {
             screen.feed(frame.payload.clone())
         };
-        scanned.map_err(|refusal| permit.refuse(Objection::found_in("WebSocket", refusal)))?;
+        scanned.map_err(|refusal| permit.refuse(Denial::found_in("WebSocket", refusal)))?;
         permit.check()?;
         if !frame.is_control() {
             if frame.last {
@@ -133,9 +133,7 @@ async fn send(
                 .into();
             if frame.last && screen.len() > 0 {
                 let why = "a message ends inside a compressed block";
-                return Err(permit
-                    .refuse(Objection::new(Reason::Unscannable, why))
-                    .into());
+                return Err(permit.refuse(Denial::new(Reason::Unscannable, why)).into());
             }
         }
         // A mask of the guest's choosing would be four bytes that nothing scanned.
@@ -196,9 +194,9 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     async fn next(&mut self, permit: &Permit) -> Result<Option<Frame>, Cut> {
         loop {
             let decoded = self.decoder.decode(&mut self.wire);
-            if let Some(frame) = decoded.map_err(|why| {
-                permit.refuse(Objection::new(Reason::Unscannable, why.to_string()))
-            })? {
+            if let Some(frame) = decoded
+                .map_err(|why| permit.refuse(Denial::new(Reason::Unscannable, why.to_string())))?
+            {
                 return Ok(Some(frame));
             }
             self.wire.reserve(READ_BYTES);

@@ -22,14 +22,14 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
-use self::pool::{Place, Pool, Sender};
+use self::pool::{Pool, PoolKey, Sender};
 use self::trust::Trust;
 use crate::StartError;
 use crate::judge::Permit;
 use crate::proxy::{BoxedStream, FRAME_BYTES, Payload};
 
 /// For the name, the connection and the handshakes together.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// HTTP/2 flow control: enough for a distant host, and for 15 downloads that the guest has paused.
 const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
@@ -44,7 +44,7 @@ pub enum Error {
     Resolve(#[source] io::Error),
     #[error("cannot connect")]
     Connect(#[source] io::Error),
-    #[error("cannot connect within {CONNECT_PATIENCE:?}")]
+    #[error("cannot connect within {CONNECT_TIMEOUT:?}")]
     Slow,
     #[error("cannot get through the host's proxy")]
     Proxy(#[source] io::Error),
@@ -93,7 +93,7 @@ impl Upstreams {
     /// A plain TCP connection.
     pub async fn connect(&self, permit: &Permit) -> Result<TcpStream, Error> {
         let dialling = dial::dial(permit, &self.rules[permit.rule()].0, None);
-        tokio::time::timeout(CONNECT_PATIENCE, dialling)
+        tokio::time::timeout(CONNECT_TIMEOUT, dialling)
             .await
             .map_err(|_| Error::Slow)?
     }
@@ -105,26 +105,26 @@ impl Upstreams {
         permit: &Permit,
         mut request: Request<Payload>,
     ) -> Result<Response<Incoming>, Error> {
-        let place = Place {
+        let key = PoolKey {
             rule: permit.rule(),
             host: permit.host().clone(),
             http2: request.version() == Version::HTTP_2,
         };
         // The host may have closed an idle connection just as the request set out.
-        if let Some(sender) = self.pool.take(&place, Instant::now()) {
+        if let Some(sender) = self.pool.take(&key, Instant::now()) {
             let spare = request
                 .method()
                 .is_idempotent()
                 .then(|| Payload::repeat(&request))
                 .flatten();
-            match self.send_on(sender, &place, request).await {
+            match self.send_on(sender, &key, request).await {
                 Ok(response) => return Ok(response),
                 Err((error, unsent)) => request = unsent.or(spare).ok_or(error)?,
             }
         }
-        let opening = tokio::time::timeout(CONNECT_PATIENCE, Box::pin(self.open(permit, &place)));
+        let opening = tokio::time::timeout(CONNECT_TIMEOUT, Box::pin(self.open(permit, &key)));
         let sender = opening.await.map_err(|_| Error::Slow)??;
-        self.send_on(sender, &place, request)
+        self.send_on(sender, &key, request)
             .await
             .map_err(|(error, _)| error)
     }
@@ -133,21 +133,21 @@ impl Upstreams {
     async fn send_on(
         &self,
         sender: Sender,
-        place: &Place,
+        key: &PoolKey,
         mut request: Request<Payload>,
     ) -> Result<Response<Incoming>, (Error, Option<Request<Payload>>)> {
-        self.address(&mut request, place, &sender)
+        self.address(&mut request, key, &sender)
             .map_err(|error| (error.into(), None))?;
         let sent = match sender {
             Sender::Http1(mut sender) => {
                 let sent = sender.try_send_request(request).await;
-                self.pool.keep(place, Sender::Http1(sender), Instant::now());
+                self.pool.keep(key, Sender::Http1(sender), Instant::now());
                 sent
             }
             Sender::Http2(mut sender) => {
                 let sent = sender.try_send_request(request).await;
                 if sent.is_err() {
-                    self.pool.forget_shared(place);
+                    self.pool.forget_shared(key);
                 }
                 sent
             }
@@ -161,16 +161,16 @@ impl Upstreams {
     fn address(
         &self,
         request: &mut Request<Payload>,
-        place: &Place,
+        key: &PoolKey,
         sender: &Sender,
     ) -> Result<(), http::Error> {
-        let rule = &self.rules[place.rule].0;
+        let rule = &self.rules[key.rule].0;
         let target = request
             .uri()
             .path_and_query()
             .cloned()
             .unwrap_or(PathAndQuery::from_static("/"));
-        let authority = Authority::try_from(dial::authority(&place.host, rule))?;
+        let authority = Authority::try_from(dial::authority(&key.host, rule))?;
         let host = HeaderValue::from_str(authority.as_str())?;
         let scheme = if rule.protocol == Protocol::Https {
             Scheme::HTTPS
@@ -205,28 +205,25 @@ impl Upstreams {
         Ok(())
     }
 
-    async fn open(&self, permit: &Permit, place: &Place) -> Result<Sender, Error> {
-        let (rule, trust) = &self.rules[place.rule];
+    async fn open(&self, permit: &Permit, key: &PoolKey) -> Result<Sender, Error> {
+        let (rule, trust) = &self.rules[key.rule];
         let scheme = if rule.protocol == Protocol::Https {
             "https"
         } else {
             "http"
         };
-        let uri = Uri::try_from(format!(
-            "{scheme}://{}/",
-            dial::authority(&place.host, rule)
-        ))
-        .map_err(http::Error::from)?;
+        let uri = Uri::try_from(format!("{scheme}://{}/", dial::authority(&key.host, rule)))
+            .map_err(http::Error::from)?;
         let proxy = self
             .proxies
             .intercept(&uri)
             .filter(|_| rule.address.is_none());
         let socket = dial::dial(permit, rule, proxy.as_ref()).await?;
         let (stream, http2): (BoxedStream, _) = if rule.protocol == Protocol::Https {
-            let name = ServerName::try_from(place.host.to_string())
+            let name = ServerName::try_from(key.host.to_string())
                 .map_err(|error| Error::Tls(io::Error::other(error)))?;
             let clients = trust.clients().await.map_err(Error::Tls)?;
-            let client = Arc::clone(if place.http2 {
+            let client = Arc::clone(if key.http2 {
                 &clients.either
             } else {
                 &clients.http1
@@ -239,7 +236,7 @@ impl Upstreams {
             let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             (Box::new(stream), http2)
         } else {
-            (Box::new(socket), place.http2 && proxy.is_none())
+            (Box::new(socket), key.http2 && proxy.is_none())
         };
 
         let closing = self.closing.clone();
@@ -261,7 +258,7 @@ impl Upstreams {
             .await?;
         tokio::spawn(closing.run_until_cancelled_owned(connection));
         self.pool
-            .keep(place, Sender::Http2(sender.clone()), Instant::now());
+            .keep(key, Sender::Http2(sender.clone()), Instant::now());
         Ok(Sender::Http2(sender))
     }
 }

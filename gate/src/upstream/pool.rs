@@ -17,7 +17,7 @@ const MAX_IDLE: Duration = Duration::from_secs(50);
 
 /// Requests share a connection only if all of this is the same.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Place {
+pub struct PoolKey {
     pub rule: usize,
     pub host: HostName,
     pub http2: bool,
@@ -29,7 +29,7 @@ pub enum Sender {
 }
 
 struct Kept {
-    place: Place,
+    key: PoolKey,
     sender: Sender,
     used: Instant,
 }
@@ -53,29 +53,29 @@ pub struct Pool(Mutex<VecDeque<Kept>>);
 
 impl Pool {
     /// Keeps a connection, which may still be busy with a response.
-    pub fn keep(&self, place: &Place, sender: Sender, now: Instant) {
+    pub fn keep(&self, key: &PoolKey, sender: Sender, now: Instant) {
         let mut kept = lock(&self.0);
         if kept.len() == MAX_CONNECTIONS {
             kept.pop_front();
         }
         kept.push_back(Kept {
-            place: place.clone(),
+            key: key.clone(),
             sender,
             used: now,
         });
     }
 
     /// A connection that is free. One that speaks HTTP/2 stays here for others too.
-    pub fn take(&self, place: &Place, now: Instant) -> Option<Sender> {
+    pub fn take(&self, key: &PoolKey, now: Instant) -> Option<Sender> {
         let mut kept = lock(&self.0);
         kept.retain(|kept| kept.is_alive(now));
         let latest = kept
             .iter()
-            .rposition(|kept| kept.place == *place && kept.is_free())?;
-        let Kept { place, sender, .. } = kept.remove(latest)?;
+            .rposition(|kept| kept.key == *key && kept.is_free())?;
+        let Kept { key, sender, .. } = kept.remove(latest)?;
         if let Sender::Http2(shared) = &sender {
             kept.push_back(Kept {
-                place,
+                key,
                 sender: Sender::Http2(shared.clone()),
                 used: now,
             });
@@ -83,8 +83,7 @@ impl Pool {
         Some(sender)
     }
 
-    pub fn forget_shared(&self, place: &Place) {
-        lock(&self.0)
-            .retain(|kept| kept.place != *place || matches!(kept.sender, Sender::Http1(_)));
+    pub fn forget_shared(&self, key: &PoolKey) {
+        lock(&self.0).retain(|kept| kept.key != *key || matches!(kept.sender, Sender::Http1(_)));
     }
 }

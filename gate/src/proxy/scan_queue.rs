@@ -8,7 +8,7 @@ use doberman_secrets::{Matcher, Refusal};
 /// Smaller pieces are copied together: each would keep its whole read buffer alive.
 const SMALL_PIECE_BYTES: usize = 4096;
 
-pub struct Screen {
+pub struct ScanQueue {
     matcher: Matcher,
     queue: VecDeque<Bytes>,
     /// Small pieces that come after all of the queue.
@@ -16,7 +16,7 @@ pub struct Screen {
     released: usize,
 }
 
-impl Screen {
+impl ScanQueue {
     pub fn new(matcher: Matcher) -> Self {
         Self {
             matcher,
