@@ -7,7 +7,8 @@
 //! | Judge one workspace file | [`Scanner`] |
 //! | Know a set of values | [`Index`] |
 //! | Check what leaves, across requests | [`Tracker`], [`Matcher`] |
-//! | Undo a declared compression | [`ContentDecoder`], [`MessageInflater`] |
+//! | Undo a declared compression | [`ContentDecoder`] |
+//! | Share one memory limit among scans | [`Memory`], [`Tracker::within`] |
 //! | Remove values from model calls, logs and output | [`Index::redact`], [`Index::scrub`], [`Masker`] |
 
 #![forbid(unsafe_code)]
@@ -16,15 +17,17 @@ mod compression;
 mod conceal;
 mod index;
 mod matcher;
+mod memory;
 mod refusal;
 mod scan;
 mod secret;
 mod words;
 
-pub use compression::{ContentDecoder, MessageInflater};
+pub use compression::ContentDecoder;
 pub use conceal::{MARKER_PREFIX, Masker, Redacted};
 pub use index::Index;
 pub use matcher::{Matcher, Tracker};
+pub use memory::{Memory, Pool, Reservation};
 pub use refusal::{Match, Refusal, Unscannable};
 pub use scan::{Finding, GlobError, Scanner, SecretFile, ToolConfig, Tracking, rules_version};
 pub use secret::Secret;

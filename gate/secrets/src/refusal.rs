@@ -56,6 +56,10 @@ pub enum Unscannable {
     #[error("the {0} data needs too much memory to be scanned")]
     #[diagnostic(help("compress it at a lower level, or with gzip"))]
     Memory(&'static str),
+    /// Other scans hold the memory that this one needs.
+    #[error("too little memory is free to scan the data")]
+    #[diagnostic(help("send less at once"))]
+    LowMemory,
     /// Compressed data that is damaged or cut short.
     #[error("the {0} data is damaged or cut short, so it cannot be scanned")]
     #[diagnostic(help("send the whole, undamaged file in one request"))]
@@ -72,4 +76,14 @@ pub enum Unscannable {
     #[error("a secret cannot be removed from the body without breaking it")]
     #[diagnostic(help("start a new conversation that does not hold the value"))]
     Unredactable,
+}
+
+impl Unscannable {
+    /// The scan's own limit, where [`Self::Memory`] otherwise names a format that asks for too much.
+    pub(crate) const SCAN_TOO_LARGE: Self = Self::Memory("encoded");
+
+    /// Whether a pool refused, whatever the data is.
+    pub(crate) fn is_lack_of_memory(&self) -> bool {
+        *self == Self::LowMemory || *self == Self::SCAN_TOO_LARGE
+    }
 }

@@ -1,17 +1,27 @@
 //! One push interface over the decompression libraries, each with a memory limit.
 
-use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
+use brotli_decompressor::{
+    BrotliDecompressStream, BrotliResult, BrotliState, SliceWrapper, StandardAlloc,
+};
 use flate2::FlushDecompress;
-use zstd::stream::raw::{DParameter, Operation};
+use zstd::zstd_safe::{self, DCtx, DParameter, InBuffer, OutBuffer};
 
 use crate::Unscannable;
+use crate::memory::{Memory, Reservation};
 
 /// Output is handed on in pieces of this size, however far the input expands.
 const PIECE: usize = 16 * 1024;
 /// 32 MiB: every zstd level up to 20. HTTP allows only 8 MiB.
 const ZSTD_WINDOW_LOG: u32 = 25;
-/// Enough for `xz -9`. The dictionary's pages are touched only as output fills them.
-const XZ_MEMORY: u64 = 66 << 20;
+/// liblzma does not say what a stream needs, only that it needs more than its limit. So the limit
+/// rises through what `xz -0`, `-6`, `-7`, `-8` and `-9` need.
+const XZ_LIMITS: [u32; 5] = [1 << 20, 9 << 20, 17 << 20, 33 << 20, 66 << 20];
+/// A window of 32 KiB, and its tables.
+const FLATE_BYTES: usize = 48 << 10;
+/// Brotli's state, context maps and block trees, without its window and its Huffman codes.
+const BROTLI_BYTES: usize = 96 << 10;
+/// Four bytes for each of the 900,000 in the largest block, and the state.
+const BZIP2_BYTES: usize = 3_700_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -48,9 +58,33 @@ impl Format {
 enum Engine {
     Flate(flate2::Decompress),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
-    Zstd(zstd::stream::raw::Decoder<'static>),
+    Zstd(DCtx<'static>),
     Xz(liblzma::stream::Stream),
     Bzip2(bzip2::Decompress),
+}
+
+impl Engine {
+    /// What it has allocated, or may without asking again.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Flate(_) => FLATE_BYTES,
+            Self::Brotli(brotli) => {
+                let groups = [
+                    &brotli.literal_hgroup,
+                    &brotli.insert_copy_hgroup,
+                    &brotli.distance_hgroup,
+                ];
+                let codes: usize = groups
+                    .iter()
+                    .map(|group| size_of_val(group.codes.slice()))
+                    .sum();
+                BROTLI_BYTES + brotli.ringbuffer.slice().len() + codes
+            }
+            Self::Zstd(zstd) => zstd.sizeof(),
+            Self::Xz(xz) => usize::try_from(xz.memlimit()).unwrap_or(usize::MAX),
+            Self::Bzip2(_) => BZIP2_BYTES,
+        }
+    }
 }
 
 /// Where a stream stands after some input.
@@ -67,11 +101,12 @@ pub(crate) struct Codec {
     engine: Engine,
     piece: Vec<u8>,
     inside_block: bool,
+    reservation: Reservation,
 }
 
 impl Codec {
-    pub(crate) fn new(format: Format) -> Result<Self, Unscannable> {
-        let memory = Unscannable::Memory(format.name());
+    pub(crate) fn new(format: Format, memory: &Memory) -> Result<Self, Unscannable> {
+        let too_large = Unscannable::Memory(format.name());
         let engine = match format {
             Format::Gzip => Engine::Flate(flate2::Decompress::new_gzip(15)),
             Format::Zlib => Engine::Flate(flate2::Decompress::new(true)),
@@ -82,19 +117,21 @@ impl Codec {
                 Engine::Brotli(Box::new(BrotliState::new_strict(heap(), heap(), heap())))
             }
             Format::Zstd => {
-                let mut decoder = zstd::stream::raw::Decoder::new().map_err(|_| memory.clone())?;
+                let mut decoder = DCtx::try_create().ok_or(too_large.clone())?;
                 decoder
                     .set_parameter(DParameter::WindowLogMax(ZSTD_WINDOW_LOG))
-                    .map_err(|_| memory)?;
+                    .map_err(|_| too_large)?;
                 Engine::Zstd(decoder)
             }
-            Format::Xz | Format::Lzma => Engine::Xz(
-                liblzma::stream::Stream::new_auto_decoder(XZ_MEMORY, 0).map_err(|_| memory)?,
-            ),
+            Format::Xz | Format::Lzma => {
+                let decoder = liblzma::stream::Stream::new_auto_decoder(XZ_LIMITS[0].into(), 0);
+                Engine::Xz(decoder.map_err(|_| too_large)?)
+            }
             Format::Bzip2 => Engine::Bzip2(bzip2::Decompress::new(false)),
         };
         Ok(Self {
             format,
+            reservation: memory.reserve(PIECE + engine.bytes())?,
             engine,
             piece: vec![0; PIECE],
             inside_block: false,
@@ -148,8 +185,17 @@ impl Codec {
         loop {
             let (read, written, state) = self.step(&input[used..]);
             used += read;
+            if let Err(why) = self.reservation.grow_to(PIECE + self.engine.bytes()) {
+                return Ok((used, State::Failed(why)));
+            }
             if written > 0 {
                 sink(&self.piece[..written])?;
+            }
+            if matches!(state, State::Failed(Unscannable::Memory(_))) {
+                match self.raise_xz_limit() {
+                    Ok(()) => continue,
+                    Err(why) => return Ok((used, State::Failed(why))),
+                }
             }
             if state != State::Open || (used == input.len() && written < PIECE) {
                 return Ok((used, state));
@@ -161,6 +207,22 @@ impl Codec {
                 ));
             }
         }
+    }
+
+    /// Lets an xz stream that has met its limit go on with the least one that is enough.
+    fn raise_xz_limit(&mut self) -> Result<(), Unscannable> {
+        let too_large = Unscannable::Memory(self.format.name());
+        let Engine::Xz(xz) = &mut self.engine else {
+            return Err(too_large);
+        };
+        let current = xz.memlimit();
+        for limit in XZ_LIMITS {
+            // liblzma refuses a limit that is too low for the stream, and allocates only in the next step.
+            if u64::from(limit) > current && xz.set_memlimit(limit.into()).is_ok() {
+                return self.reservation.grow_to(PIECE + limit as usize);
+            }
+        }
+        Err(too_large)
     }
 
     fn step(&mut self, input: &[u8]) -> (usize, usize, State) {
@@ -201,18 +263,18 @@ impl Codec {
                 };
                 (read, written, state)
             }
-            Engine::Zstd(zstd) => match zstd.run_on_buffers(input, output) {
-                Ok(status) => {
-                    let state = if status.remaining == 0 {
-                        State::Ended
-                    } else {
-                        State::Open
-                    };
-                    (status.bytes_read, status.bytes_written, state)
+            Engine::Zstd(zstd) => {
+                let mut input = InBuffer::around(input);
+                let mut output = OutBuffer::around(output);
+                match zstd.decompress_stream(&mut output, &mut input) {
+                    Ok(0) => (input.pos(), output.pos(), State::Ended),
+                    Ok(_) => (input.pos(), output.pos(), State::Open),
+                    Err(code) if zstd_safe::get_error_name(code).contains("memory") => {
+                        (0, 0, memory)
+                    }
+                    Err(_) => (0, 0, corrupt),
                 }
-                Err(error) if error.to_string().contains("memory") => (0, 0, memory),
-                Err(_) => (0, 0, corrupt),
-            },
+            }
             Engine::Xz(xz) => {
                 let before = (xz.total_in(), xz.total_out());
                 let state = match xz.process(input, output, liblzma::stream::Action::Run) {

@@ -1,4 +1,4 @@
-//! Compression that the sender declared: `Content-Encoding` and WebSocket's permessage-deflate.
+//! Compression that the sender declared in `Content-Encoding`.
 //!
 //! The input is hostile. Output comes in small pieces, and its total is tied to the input's.
 
@@ -7,6 +7,7 @@ mod codec;
 pub(crate) use codec::{Codec, Format, State};
 
 use crate::Unscannable;
+use crate::memory::{Memory, Reservation};
 
 /// Any stream may expand to this much,
 const FREE_EXPANSION: u64 = 32 << 20;
@@ -42,6 +43,7 @@ struct Coding {
     format: Format,
     open: Option<Codec>,
     members: u64,
+    memory: Memory,
 }
 
 impl Coding {
@@ -73,8 +75,8 @@ impl Coding {
                 Err(Unscannable::Corrupt(self.format.name()))
             }
             // Some clients send `deflate` without the zlib header that HTTP asks for.
-            Format::Zlib if first & 0x8f != 0x08 => Codec::new(Format::Deflate),
-            format => Codec::new(format),
+            Format::Zlib if first & 0x8f != 0x08 => Codec::new(Format::Deflate, &self.memory),
+            format => Codec::new(format, &self.memory),
         }
     }
 }
@@ -90,6 +92,11 @@ impl ContentDecoder {
     /// Takes the header's value, such as `gzip` or `gzip, br`. With an empty value or `identity`, bytes
     /// pass through unchanged.
     pub fn new(content_encoding: &str) -> Result<Self, Unscannable> {
+        Self::within(content_encoding, &Memory::default())
+    }
+
+    /// The same, with its decoders in `memory`.
+    pub fn within(content_encoding: &str, memory: &Memory) -> Result<Self, Unscannable> {
         let mut codings = Vec::new();
         for name in content_encoding.rsplit(',') {
             let format = match name.trim().to_ascii_lowercase().as_str() {
@@ -107,6 +114,7 @@ impl ContentDecoder {
                 format,
                 open: None,
                 members: 0,
+                memory: memory.clone(),
             });
         }
         Ok(Self {
@@ -121,12 +129,27 @@ impl ContentDecoder {
         body: &[u8],
         limit: usize,
     ) -> Result<Vec<u8>, Unscannable> {
-        let mut decoder = Self::new(content_encoding)?;
+        let mut room = Memory::default().empty_reservation();
+        Self::decode_all_within(content_encoding, body, limit, &mut room)
+    }
+
+    /// The same. `room` grows to hold the result, and the decoders draw on its pool.
+    pub fn decode_all_within(
+        content_encoding: &str,
+        body: &[u8],
+        limit: usize,
+        room: &mut Reservation,
+    ) -> Result<Vec<u8>, Unscannable> {
+        let mut decoder = Self::within(content_encoding, room.memory())?;
         let mut whole = Vec::new();
         decoder.feed(body, |piece| {
-            if whole.len() + piece.len() > limit {
+            let length = whole.len() + piece.len();
+            if length > limit {
                 return Err(Unscannable::Bomb);
             }
+            let capacity = length.next_power_of_two().min(limit);
+            room.grow_to(capacity)?;
+            whole.reserve_exact(capacity - whole.len());
             whole.extend_from_slice(piece);
             Ok(())
         })?;
@@ -177,60 +200,4 @@ fn feed_through<E: From<Unscannable>>(
         expansion.wrote(piece.len())?;
         feed_through(inner, piece, expansion, sink)
     })
-}
-
-/// Inflates one direction of a WebSocket with permessage-deflate (RFC 7692). The window carries over
-/// from message to message, which is also right for a sender without context takeover.
-#[derive(Default)]
-pub struct MessageInflater {
-    open: Option<Codec>,
-    /// The message so far ends in a final deflate block.
-    ended: bool,
-    expansion: Expansion,
-}
-
-impl MessageInflater {
-    /// Allocates nothing until the first message.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Takes unmasked payload bytes of a compressed message, and hands `sink` what they decode to.
-    pub fn feed<E: From<Unscannable>>(
-        &mut self,
-        mut payload: &[u8],
-        mut sink: impl FnMut(&[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.expansion.read(payload.len());
-        while !payload.is_empty() {
-            let mut codec = self
-                .open
-                .take()
-                .map_or_else(|| Codec::new(Format::Deflate), Ok)?;
-            let (used, state) = codec.feed(payload, &mut |piece| {
-                self.expansion.wrote(piece.len())?;
-                sink(piece)
-            })?;
-            payload = &payload[used..];
-            self.ended = state == State::Ended;
-            match state {
-                State::Open => self.open = Some(codec),
-                State::Ended => {}
-                State::Failed(why) => return Err(why.into()),
-            }
-        }
-        Ok(())
-    }
-
-    /// Call after a message's last frame: supplies the four bytes that the sender left off.
-    pub fn end_message<E: From<Unscannable>>(
-        &mut self,
-        sink: impl FnMut(&[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        if self.ended || self.open.is_none() {
-            Ok(())
-        } else {
-            self.feed(&[0, 0, 0xff, 0xff], sink)
-        }
-    }
 }

@@ -10,10 +10,15 @@ use memchr::memmem;
 
 use crate::index::{Sampling, Strength, Table};
 use crate::matcher::{Pieces, scan_whole, sextet};
+use crate::memory::Memory;
 use crate::{Match, Refusal};
 
 /// After this many searches in one text, all the rest of it goes.
 const MAX_SEARCHES: usize = 1000;
+/// After this many plain values in one text, all the rest of it goes.
+const MAX_PLACES: usize = 1 << 16;
+/// A [`Place`] with its [`Match`], in a list that doubles as it grows, and its marker.
+const PLACE_BYTES: usize = 256;
 /// Base64 in lines this long continues on the next.
 const WRAPPED_LINE: usize = 60;
 
@@ -24,15 +29,25 @@ pub(super) struct Place {
 }
 
 /// Fails on any value, and on any piece of one.
-pub(super) fn check(table: &Table, text: &[u8]) -> Result<(), Refusal> {
-    scan_whole(table, Pieces::EachCounts, text)
+pub(super) fn check(table: &Table, text: &[u8], memory: &Memory) -> Result<(), Refusal> {
+    scan_whole(table, Pieces::EachCounts, text, memory)
+}
+
+/// The most that [`places`] and then [`replace`] hold for a text that fails [`check`], beside scans.
+pub(super) fn working_bytes(length: usize) -> usize {
+    length + length.min(MAX_PLACES + MAX_SEARCHES) * PLACE_BYTES
 }
 
 /// What must go from `text`, in no order.
-pub(super) fn places(table: &Table, text: &[u8]) -> Vec<Place> {
-    if check(table, text).is_ok() {
+pub(super) fn places(table: &Table, text: &[u8], memory: &Memory) -> Vec<Place> {
+    if check(table, text, memory).is_ok() {
         return Vec::new();
     }
+    places_in_failed(table, text, memory)
+}
+
+/// The same, for a text that has failed [`check`].
+pub(super) fn places_in_failed(table: &Table, text: &[u8], memory: &Memory) -> Vec<Place> {
     let mut places = direct(table, text);
     let mut rest = text.to_vec();
     for place in &places {
@@ -40,7 +55,7 @@ pub(super) fn places(table: &Table, text: &[u8]) -> Vec<Place> {
         rest[place.range.clone()].fill(b'z');
     }
     let (mut from, mut searches) = (0, 0);
-    while let Some(Place { range, found }) = first_encoded(table, &rest[from..]) {
+    while let Some(Place { range, found }) = first_encoded(table, &rest[from..], memory) {
         searches += 1;
         let range = if searches < MAX_SEARCHES {
             widen(text, from + range.start..from + range.end)
@@ -68,10 +83,7 @@ fn direct(table: &Table, text: &[u8]) -> Vec<Place> {
             } else {
                 span.text
             };
-            places.push(Place {
-                range,
-                found: Some(found),
-            });
+            add(&mut places, range, found, text.len());
         }
         Ok(())
     });
@@ -82,25 +94,32 @@ fn direct(table: &Table, text: &[u8]) -> Vec<Place> {
             .split(|&byte| byte == b'\n')
             .filter(|line| line.len() >= 8 && line[0] != b'-')
         {
-            let found = || {
-                Some(Match {
+            for at in memmem::find_iter(text, line) {
+                let found = Match {
                     secret: secret.clone(),
                     via: Vec::new(),
-                })
-            };
-            places.extend(memmem::find_iter(text, line).map(|at| Place {
-                range: at..at + line.len(),
-                found: found(),
-            }));
+                };
+                add(&mut places, at..at + line.len(), found, text.len());
+            }
         }
     }
     places
 }
 
+/// Once the list is full, its last place grows to the end of the text instead.
+fn add(places: &mut Vec<Place>, range: Range<usize>, found: Match, text_end: usize) {
+    if let Some(last) = places.get_mut(MAX_PLACES - 1) {
+        last.range = last.range.start.min(range.start)..text_end;
+        return;
+    }
+    let found = Some(found);
+    places.push(Place { range, found });
+}
+
 /// The shortest stretch that ends first and still holds a value.
-fn first_encoded(table: &Table, text: &[u8]) -> Option<Place> {
+fn first_encoded(table: &Table, text: &[u8], memory: &Memory) -> Option<Place> {
     let mut found = None;
-    let mut holds = |range: Range<usize>| match check(table, &text[range]) {
+    let mut holds = |range: Range<usize>| match check(table, &text[range], memory) {
         Err(Refusal::Secret(secret)) => {
             found = Some(secret);
             true
@@ -108,7 +127,7 @@ fn first_encoded(table: &Table, text: &[u8]) -> Option<Place> {
         _ => false,
     };
     let Some(end) = shortest(text.len(), |length| holds(0..length)) else {
-        return check(table, text).is_err().then_some(Place {
+        return check(table, text, memory).is_err().then_some(Place {
             range: 0..text.len(),
             found: None,
         });

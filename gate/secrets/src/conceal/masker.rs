@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::locate;
 use crate::Index;
 use crate::index::{Sampling, Table};
+use crate::memory::Memory;
 
 /// A word longer than this is shown without waiting for its end.
 const LONGEST_HELD: usize = 4096;
@@ -90,7 +91,7 @@ impl Masker {
         if end <= self.shown {
             return Vec::new();
         }
-        let mut places = locate::places(table, &self.text);
+        let mut places = locate::places(table, &self.text, &Memory::default());
         // Output that cannot be scanned is no known value, and stdout is the workload's.
         places.retain(|place| {
             place.found.is_some() && place.range.end > self.shown && place.range.start < end

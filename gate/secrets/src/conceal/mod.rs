@@ -9,10 +9,19 @@ use locate::Place;
 pub use masker::Masker;
 
 use crate::index::Table;
+use crate::matcher::{Ledger, Pieces, scan_whole};
+use crate::memory::{Memory, Reservation};
 use crate::{Index, Match, Refusal, Unscannable, scan};
 
 /// How every redaction marker starts. A whole one reads `[doberman:redacted NAME]`.
 pub const MARKER_PREFIX: &str = "[doberman:redacted";
+
+/// JSON in a string of JSON is redacted as JSON down to this depth, and as text below it.
+const MAX_JSON_DEPTH: usize = 8;
+/// A string literal shorter than this holds no value.
+const SHORTEST_LITERAL: usize = 8;
+/// A text for the log is short. One that needs more than this to be scanned is left out.
+const SCRUB_BYTES: usize = 16 << 20;
 
 /// A body with its secrets replaced by markers.
 #[derive(Debug)]
@@ -27,34 +36,50 @@ impl Index {
     /// Replaces every known value in a decoded body with a marker. `None` means that it was clean. JSON
     /// stays valid, and the same text always gives the same result. On an error, refuse the request.
     pub fn redact(&self, body: &[u8]) -> Result<Option<Redacted>, Refusal> {
+        self.redact_within(body, &Memory::default())
+    }
+
+    /// The same, working in `memory`. The caller accounts for the result.
+    pub fn redact_within(&self, body: &[u8], memory: &Memory) -> Result<Option<Redacted>, Refusal> {
         let table = self.table();
-        let Err(refusal) = locate::check(&table, body) else {
+        let Err(refusal) = locate::check(&table, body, memory) else {
             return Ok(None);
         };
-        let mut matches = Vec::new();
-        let redacted = if serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok() {
-            redact_json(&table, body, &mut matches)
+        memory.check_never_ran_out()?;
+        let mut redactor = Redactor {
+            table: &table,
+            memory,
+            matches: Vec::new(),
+        };
+        let redacted = if is_json(body) {
+            redactor.json(body, 0)?
         } else if std::str::from_utf8(body).is_ok() {
-            redact_text(&table, body, &mut matches)
+            redactor.text(body)?
         } else {
             // Lengths and checksums in binary data would break.
             None
         };
-        match redacted.filter(|redacted| locate::check(&table, redacted).is_ok()) {
-            Some(body) => Ok(Some(Redacted { body, matches })),
-            // What is left lies between strings, as a list of numbers does. A mere piece may pass.
-            None => match (self.find(body), refusal) {
-                (Ok(()), Refusal::Secret(_)) => Ok(None),
-                (Ok(()), Refusal::Unscannable(_)) => Err(Unscannable::Unredactable.into()),
-                (Err(refusal), _) => Err(refusal),
-            },
+        let clean = redacted.filter(|text| locate::check(&table, &text.bytes, memory).is_ok());
+        memory.check_never_ran_out()?;
+        if let Some(clean) = clean {
+            return Ok(Some(Redacted {
+                body: clean.bytes,
+                matches: redactor.matches,
+            }));
+        }
+        // What is left lies between strings, as a list of numbers does. A mere piece may pass.
+        scan_whole(&table, Pieces::AddUp(&Ledger::default()), body, memory)?;
+        match refusal {
+            Refusal::Secret(_) => Ok(None),
+            Refusal::Unscannable(_) => Err(Unscannable::Unredactable.into()),
         }
     }
 
     /// Makes `text` fit for the log: without known values in any form, and without token shapes, URL
     /// passwords or values under secret names, which no scan may have seen.
     pub fn scrub(&self, text: &str) -> String {
-        let mut places = locate::places(&self.table(), text.as_bytes());
+        let memory = Memory::private(SCRUB_BYTES);
+        let mut places = locate::places(&self.table(), text.as_bytes(), &memory);
         places.extend(
             scan::suspects(text.as_bytes())
                 .into_iter()
@@ -82,45 +107,120 @@ fn marker(place: &Place) -> String {
     )
 }
 
-fn redact_text(table: &Table, text: &[u8], matches: &mut Vec<Match>) -> Option<Vec<u8>> {
-    let mut places = locate::places(table, text);
-    let redacted = (!places.is_empty()).then(|| locate::replace(text, &mut places, marker))?;
-    for found in places.into_iter().filter_map(|place| place.found) {
-        if !matches
-            .iter()
-            .any(|known| known.secret.expose() == found.secret.expose())
-        {
-            matches.push(found);
-        }
-    }
-    Some(redacted)
+fn is_json(text: &[u8]) -> bool {
+    serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok()
 }
 
-/// Redacts each string of valid JSON by itself. All other bytes stay, which keeps a prompt cache warm.
-fn redact_json(table: &Table, json: &[u8], matches: &mut Vec<Match>) -> Option<Vec<u8>> {
-    let (mut output, mut done, mut at) = (Vec::with_capacity(json.len()), 0, 0);
-    while let Some(literal) = next_string(json, at) {
-        at = literal.end;
-        if literal.len() < 8 {
-            continue;
-        }
-        let text = decode_string(&json[literal.clone()])?;
-        // A tool's arguments and results are often JSON inside a string, and must stay valid too.
-        let is_json = text.starts_with(['{', '['])
-            && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-        let inner = is_json
-            .then(|| redact_json(table, text.as_bytes(), matches))
-            .flatten();
-        let redacted =
-            redact_text(table, inner.as_deref().unwrap_or(text.as_bytes()), matches).or(inner);
-        if let Some(redacted) = redacted {
-            output.extend_from_slice(&json[done..literal.start]);
-            serde_json::to_writer(&mut output, &String::from_utf8_lossy(&redacted)).ok()?;
-            done = literal.end;
-        }
+/// Bytes, with the memory that they take.
+struct Text {
+    bytes: Vec<u8>,
+    reservation: Reservation,
+}
+
+impl Text {
+    /// Makes room for `more` bytes, and no more than that.
+    fn make_room(&mut self, more: usize) -> Result<(), Unscannable> {
+        self.reservation.grow_to(self.bytes.len() + more)?;
+        self.bytes.reserve_exact(more);
+        Ok(())
     }
-    output.extend_from_slice(&json[done..]);
-    (done > 0).then_some(output)
+}
+
+/// Each method returns `None` for a text that it leaves as it is.
+struct Redactor<'a> {
+    table: &'a Table,
+    memory: &'a Memory,
+    /// Each secret once.
+    matches: Vec<Match>,
+}
+
+impl Redactor<'_> {
+    fn text(&mut self, text: &[u8]) -> Result<Option<Text>, Unscannable> {
+        if locate::check(self.table, text, self.memory).is_ok() {
+            return Ok(None);
+        }
+        let working = self.memory.reserve(locate::working_bytes(text.len()))?;
+        let mut places = locate::places_in_failed(self.table, text, self.memory);
+        self.memory.check_never_ran_out()?;
+        if places.is_empty() {
+            return Ok(None);
+        }
+        let mut bytes = locate::replace(text, &mut places, marker);
+        bytes.shrink_to_fit();
+        for found in places.into_iter().filter_map(|place| place.found) {
+            let is_same = |known: &Match| known.secret.expose() == found.secret.expose();
+            if !self.matches.iter().any(is_same) {
+                self.matches.push(found);
+            }
+        }
+        drop(working);
+        let reservation = self.memory.reserve(bytes.len())?;
+        Ok(Some(Text { bytes, reservation }))
+    }
+
+    /// Redacts each string of valid JSON by itself. All other bytes stay, which keeps a prompt cache warm.
+    fn json(&mut self, json: &[u8], depth: usize) -> Result<Option<Text>, Unscannable> {
+        let mut output = Text {
+            bytes: Vec::new(),
+            reservation: self.memory.empty_reservation(),
+        };
+        let mut copied = 0;
+        let mut searched = 0;
+        while let Some(literal) = next_string(json, searched) {
+            searched = literal.end;
+            let Some(redacted) = self.literal(&json[literal.clone()], depth)? else {
+                continue;
+            };
+            // With room for all the rest, so that the output seldom has to grow again.
+            output.make_room(json.len() - copied - literal.len() + redacted.bytes.len())?;
+            output.bytes.extend_from_slice(&json[copied..literal.start]);
+            output.bytes.extend_from_slice(&redacted.bytes);
+            copied = literal.end;
+        }
+        if copied == 0 {
+            return Ok(None);
+        }
+        output.bytes.extend_from_slice(&json[copied..]);
+        Ok(Some(output))
+    }
+
+    /// Redacts one string literal, quotes included.
+    fn literal(&mut self, literal: &[u8], depth: usize) -> Result<Option<Text>, Unscannable> {
+        if literal.len() < SHORTEST_LITERAL {
+            return Ok(None);
+        }
+        let Some(redacted) = self.string(literal, depth)? else {
+            return Ok(None);
+        };
+        // Escapes take no more room than they did before, and markers have none.
+        let room = literal.len() + redacted.bytes.len();
+        let _encoding = self.memory.reserve(room)?;
+        let mut bytes = Vec::with_capacity(room);
+        serde_json::to_writer(&mut bytes, &String::from_utf8_lossy(&redacted.bytes))
+            .map_err(|_| Unscannable::Unredactable)?;
+        bytes.shrink_to_fit();
+        let mut reservation = redacted.reservation;
+        reservation.grow_to(bytes.len())?;
+        Ok(Some(Text { bytes, reservation }))
+    }
+
+    /// The redacted content of a string literal.
+    fn string(&mut self, literal: &[u8], depth: usize) -> Result<Option<Text>, Unscannable> {
+        let _text = self.memory.reserve(literal.len())?;
+        let parser_copy = self.memory.reserve(literal.len())?;
+        let text = decode_string(literal).ok_or(Unscannable::Unredactable)?;
+        drop(parser_copy);
+        // A tool's arguments and results are often JSON inside a string, and must stay valid too.
+        let holds_json =
+            depth < MAX_JSON_DEPTH && text.starts_with(['{', '[']) && is_json(text.as_bytes());
+        let inner = if holds_json {
+            self.json(text.as_bytes(), depth + 1)?
+        } else {
+            None
+        };
+        let so_far = inner.as_ref().map_or(text.as_bytes(), |inner| &inner.bytes);
+        Ok(self.text(so_far)?.or(inner))
+    }
 }
 
 /// The next string literal, with its quotes.

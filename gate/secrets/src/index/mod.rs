@@ -14,6 +14,7 @@ pub(crate) use strength::Strength;
 pub(crate) use table::{Sampling, Span, Table};
 
 use crate::matcher::{Ledger, Pieces, scan_whole};
+use crate::memory::Memory;
 use crate::{Refusal, Secret};
 
 /// The secrets that a session knows. Share it in an `Arc`.
@@ -58,7 +59,12 @@ impl Index {
 
     /// Checks `bytes` on their own, with no memory of earlier calls. `Ok` means clean.
     pub fn find(&self, bytes: &[u8]) -> Result<(), Refusal> {
-        scan_whole(&self.table(), Pieces::AddUp(&Ledger::default()), bytes)
+        scan_whole(
+            &self.table(),
+            Pieces::AddUp(&Ledger::default()),
+            bytes,
+            &Memory::default(),
+        )
     }
 
     pub(crate) fn table(&self) -> Arc<Table> {

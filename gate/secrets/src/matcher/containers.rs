@@ -116,7 +116,7 @@ impl Containers {
         }
         scan.limits.decompressors += 1;
         self.open = Some(Box::new(Stream {
-            codec: Codec::new(format)?,
+            codec: Codec::new(format, scan.limits.memory())?,
             name,
             start,
             announced,
@@ -179,6 +179,10 @@ impl Containers {
         scan.limits.leave_block(view.place.id);
         self.unfinished_output = Some((stream.name, self.cursor));
         let Some(fault) = fault else { return Ok(()) };
+        if fault.is_lack_of_memory() {
+            // This says nothing of the data, so the stream cannot be dismissed as chance.
+            return Err(fault.into());
+        }
         let on_trial = self.cursor < stream.start + TRIAL;
         let is_sure = match stream.codec.format() {
             // Two bytes are a weak signature, and other formats cut zlib streams up.

@@ -52,6 +52,13 @@ static KINDS: [Kind; 4] = [
 pub(super) struct Escapes([Decoder; 4]);
 
 impl Escapes {
+    pub(super) fn buffer_bytes(&self) -> usize {
+        self.0
+            .iter()
+            .map(|decoder| decoder.outlet.buffer_bytes())
+            .sum()
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.0.iter().any(|decoder| decoder.open)
     }

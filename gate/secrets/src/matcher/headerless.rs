@@ -32,7 +32,8 @@ impl Headerless {
                 && !matches!(magic::find(sample), Some((0, _)))
             {
                 for format in [Format::Deflate, Format::Brotli] {
-                    self.attempts.push((Codec::new(format)?, Outlet::default()));
+                    let codec = Codec::new(format, scan.limits.memory())?;
+                    self.attempts.push((codec, Outlet::default()));
                 }
             }
         }
@@ -43,10 +44,10 @@ impl Headerless {
                 outlet.pending.extend_from_slice(piece);
                 outlet.drain(name, view.place, scan)
             })?;
-            if state == State::Open {
-                self.attempts.push((codec, outlet));
-            } else {
-                outlet.finish(name, scan)?;
+            match state {
+                State::Open => self.attempts.push((codec, outlet)),
+                State::Failed(why) if why.is_lack_of_memory() => return Err(why.into()),
+                State::Ended | State::Failed(_) => outlet.finish(name, scan)?,
             }
         }
         Ok(())

@@ -10,6 +10,7 @@ use super::radix::Radix;
 use super::wide::Wide;
 use crate::compression::Expansion;
 use crate::index::{Sampling, Strength, Table};
+use crate::memory::{Memory, Reservation};
 use crate::secret::WINDOW;
 use crate::words::variety;
 use crate::{Refusal, Unscannable};
@@ -27,11 +28,9 @@ const MAX_DEPTH: u8 = 10;
 const WORK_RATIO: u64 = 48;
 /// and this many besides.
 const FREE_WORK: u64 = 4 << 20;
-/// Each layer buffers some 100 kB at most.
 const MAX_LAYERS: usize = 4096;
 
 /// What one stream has cost so far.
-#[derive(Default)]
 pub(super) struct Limits {
     expansion: Expansion,
     earned: u64,
@@ -42,9 +41,28 @@ pub(super) struct Limits {
     /// For each decompressor inside an unfinished block: its layer, and where the block began at the earliest.
     blocks: Vec<(usize, u64)>,
     pub decompressors: usize,
+    /// The buffers of all layers.
+    buffers: Reservation,
 }
 
 impl Limits {
+    pub(super) fn new(memory: &Memory) -> Self {
+        Self {
+            expansion: Expansion::default(),
+            earned: 0,
+            work: 0,
+            layers: 0,
+            slice: 0..0,
+            blocks: Vec::new(),
+            decompressors: 0,
+            buffers: memory.empty_reservation(),
+        }
+    }
+
+    pub(super) fn memory(&self) -> &Memory {
+        self.buffers.memory()
+    }
+
     pub(super) fn admit(&mut self, count: usize) {
         self.slice = self.slice.end..self.slice.end + count as u64;
         self.earned += count as u64;
@@ -130,6 +148,8 @@ pub(super) struct Layer {
     numbers: Numbers,
     wide: Wide,
     escapes: Escapes,
+    /// Its share of [`Limits::buffers`].
+    reserved: usize,
 }
 
 impl Layer {
@@ -145,9 +165,28 @@ impl Layer {
         if scan.limits.work > FREE_WORK + scan.limits.earned * WORK_RATIO {
             return Err(Unscannable::TooDeep.into());
         }
-        bytes
-            .chunks(SLICE)
-            .try_for_each(|slice| self.step(slice, scan))
+        for slice in bytes.chunks(SLICE) {
+            self.step(slice, scan)?;
+            self.reserve_buffers(scan.limits)?;
+        }
+        Ok(())
+    }
+
+    /// Accounts for what the last step allocated, which is a few slices at most.
+    fn reserve_buffers(&mut self, limits: &mut Limits) -> Result<(), Unscannable> {
+        let bytes = size_of::<Self>()
+            + self.window.capacity()
+            + self.squeezed.capacity()
+            + self.marks.capacity() * size_of::<Mark>()
+            + self.radix.buffer_bytes()
+            + self.numbers.buffer_bytes()
+            + self.wide.buffer_bytes()
+            + self.escapes.buffer_bytes();
+        if bytes > self.reserved {
+            limits.buffers.grow(bytes - self.reserved)?;
+            self.reserved = bytes;
+        }
+        Ok(())
     }
 
     /// All that was fed, unless some has been forgotten.
@@ -274,6 +313,11 @@ pub(super) struct Outlet {
 }
 
 impl Outlet {
+    /// Without the layer behind it, which accounts for itself.
+    pub(super) fn buffer_bytes(&self) -> usize {
+        self.pending.capacity()
+    }
+
     /// Ends a run of a text decoder's output.
     pub(super) fn end_run(&mut self) {
         self.pending.push(SEPARATOR);

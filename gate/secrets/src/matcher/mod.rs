@@ -25,6 +25,7 @@ pub(crate) use ledger::{Ledger, Pieces};
 pub(crate) use radix::sextet;
 
 use crate::index::Table;
+use crate::memory::Memory;
 use crate::{ContentDecoder, Index, Refusal, Unscannable};
 
 /// Scanned bytes that still wait, so that the start of a value does not leave before it is recognised.
@@ -32,14 +33,19 @@ const HOLDBACK: u64 = 512;
 /// The most that may wait for the end of a compressed block. bzip2's are the largest, at 900 kB.
 const MAX_HELD: u64 = 4 << 20;
 
-pub(crate) fn scan_whole(table: &Table, pieces: Pieces<'_>, bytes: &[u8]) -> Result<(), Refusal> {
+pub(crate) fn scan_whole(
+    table: &Table,
+    pieces: Pieces<'_>,
+    bytes: &[u8],
+    memory: &Memory,
+) -> Result<(), Refusal> {
     if table.secrets().is_empty() {
         return Ok(());
     }
     let mut scan = Scan {
         table,
         pieces,
-        limits: &mut Limits::default(),
+        limits: &mut Limits::new(memory),
     };
     let mut root = Layer::root();
     for slice in bytes.chunks(SLICE) {
@@ -49,11 +55,13 @@ pub(crate) fn scan_whole(table: &Table, pieces: Pieces<'_>, bytes: &[u8]) -> Res
     root.finish(&mut scan)
 }
 
-/// One session's view of what has left so far. Clones share their memory.
+/// One session's view of what has left so far. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Tracker {
     index: Arc<Index>,
     ledger: Arc<Ledger>,
+    /// Without one, each scan has a limit of its own.
+    memory: Option<Memory>,
 }
 
 impl Tracker {
@@ -62,7 +70,22 @@ impl Tracker {
         Self {
             index,
             ledger: Arc::default(),
+            memory: None,
         }
+    }
+
+    /// The same view, whose scans draw on `memory`.
+    #[must_use]
+    pub fn within(&self, memory: Memory) -> Self {
+        Self {
+            memory: Some(memory),
+            ..self.clone()
+        }
+    }
+
+    /// What its next scan draws on.
+    pub fn memory(&self) -> Memory {
+        self.memory.clone().unwrap_or_default()
     }
 
     /// The index behind it.
@@ -73,15 +96,22 @@ impl Tracker {
     /// Checks one whole part of a request: a host, a path and query, a header, a small body.
     pub fn check(&self, part: &[u8]) -> Result<(), Refusal> {
         let table = self.index.table();
-        scan_whole(&table, Pieces::AddUp(&self.ledger), part)?;
+        scan_whole(&table, Pieces::AddUp(&self.ledger), part, &self.memory())?;
         self.ledger.follow(&table, part)
     }
 
     /// Starts to check a body, a TCP stream or a WebSocket's payloads.
     pub fn stream(&self) -> Matcher {
         Matcher {
+            index: Arc::clone(&self.index),
             ledger: Arc::clone(&self.ledger),
-            ..Matcher::new(Arc::clone(&self.index))
+            declared: None,
+            declared_block: 0,
+            root: Box::new(Layer::root()),
+            limits: Limits::new(&self.memory()),
+            fed: 0,
+            released: 0,
+            refusal: None,
         }
     }
 }
@@ -102,24 +132,14 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    /// A matcher with no memory of other streams, as for an exported file. See also [`Tracker::stream`].
+    /// A matcher that knows no other stream, as for an exported file. See also [`Tracker::stream`].
     pub fn new(index: Arc<Index>) -> Self {
-        Self {
-            index,
-            ledger: Arc::default(),
-            declared: None,
-            declared_block: 0,
-            root: Box::new(Layer::root()),
-            limits: Limits::default(),
-            fed: 0,
-            released: 0,
-            refusal: None,
-        }
+        Tracker::new(index).stream()
     }
 
     /// Declares the stream's `Content-Encoding`. Feed and forward the encoded bytes.
     pub fn with_encoding(mut self, content_encoding: &str) -> Result<Self, Unscannable> {
-        let decoder = ContentDecoder::new(content_encoding)?;
+        let decoder = ContentDecoder::within(content_encoding, self.limits.memory())?;
         let encoded = decoder.names().next().is_some();
         self.declared = encoded.then_some(decoder);
         Ok(self)

@@ -53,6 +53,10 @@ pub(super) struct Numbers {
 }
 
 impl Numbers {
+    pub(super) fn buffer_bytes(&self) -> usize {
+        self.outlets.iter().map(Outlet::buffer_bytes).sum()
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.open.is_some()
     }

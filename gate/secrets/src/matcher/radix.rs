@@ -133,6 +133,14 @@ impl Alphabet {
 pub(super) struct Radix([Decoder; 5]);
 
 impl Radix {
+    pub(super) fn buffer_bytes(&self) -> usize {
+        let of_phase = |phase: &Phase| size_of::<Phase>() + phase.outlet.buffer_bytes();
+        let of_decoder = |decoder: &Decoder| {
+            decoder.values.capacity() + decoder.phases.iter().map(of_phase).sum::<usize>()
+        };
+        self.0.iter().map(of_decoder).sum()
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.0.iter().any(|decoder| decoder.run.is_some())
     }

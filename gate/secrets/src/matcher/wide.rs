@@ -13,6 +13,10 @@ pub(super) struct Wide {
 }
 
 impl Wide {
+    pub(super) fn buffer_bytes(&self) -> usize {
+        self.outlet.buffer_bytes()
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.open
     }

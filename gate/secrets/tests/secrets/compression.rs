@@ -1,7 +1,9 @@
 //! Declared encodings, archives, and what cannot be scanned.
 
-use doberman_secrets::{ContentDecoder, Matcher, MessageInflater, Refusal, Unscannable};
-use flate2::{Compress, Compression, FlushCompress};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use doberman_secrets::{ContentDecoder, Matcher, Memory, Pool, Refusal, Tracker, Unscannable};
 
 use crate::matching::{is_match, stream};
 use crate::synthetic::{ALPHANUMERIC, Random, index_of, shell};
@@ -166,33 +168,69 @@ fn a_value_at_the_end_of_a_large_wrapped_archive_is_found() {
     }
 }
 
-#[test]
-fn websocket_messages_share_one_window() {
-    let text = Random(6).text(ALPHANUMERIC, 200);
-    let (mut sender, mut inflater) = (
-        Compress::new(Compression::default(), false),
-        MessageInflater::new(),
-    );
-    for longest in [300, 20] {
-        let mut payload = Vec::with_capacity(1000);
-        sender
-            .compress_vec(text.as_bytes(), &mut payload, FlushCompress::Sync)
-            .unwrap();
-        assert!(payload.len() < longest);
-        let mut message = Vec::new();
-        let mut keep = |piece: &[u8]| {
-            message.extend_from_slice(piece);
-            Ok::<_, Unscannable>(())
-        };
-        inflater
-            .feed(&payload[..payload.len() - 4], &mut keep)
-            .unwrap();
-        inflater.end_message(&mut keep).unwrap();
-        assert_eq!(message, text.as_bytes());
+/// Counts what is taken, up to a limit.
+struct Counting {
+    taken: AtomicUsize,
+    limit: usize,
+}
+
+impl Pool for Counting {
+    fn take(&self, bytes: usize) -> Result<(), Unscannable> {
+        if self.taken.load(Ordering::SeqCst) + bytes > self.limit {
+            return Err(Unscannable::LowMemory);
+        }
+        self.taken.fetch_add(bytes, Ordering::SeqCst);
+        Ok(())
     }
-    assert!(
-        inflater
-            .feed(&[0xff; 8], |_| Ok::<_, Unscannable>(()))
-            .is_err()
-    );
+
+    fn give_back(&self, bytes: usize) {
+        self.taken.fetch_sub(bytes, Ordering::SeqCst);
+    }
+}
+
+#[test]
+fn a_scan_that_lacks_memory_refuses_and_never_passes_a_value() {
+    let [value, ..] = Random(6).kinds();
+    let text = filler(30_000) + &value;
+    let tracker = Tracker::new(index_of(&[&value]));
+    let json = r#"xz | base64 -w0 | sed 's/.*/["&"]/'"#;
+    for script in [
+        "xz -9",
+        "xz --format=lzma",
+        "zstd -q -19",
+        "bzip2",
+        "brotli",
+        "gzip | base64 | xxd",
+        json,
+    ] {
+        let encoded = shell(script, text.as_bytes());
+        let mut matched = false;
+        for limit in (10..=27).map(|bits| 1 << bits) {
+            let pool = Arc::new(Counting {
+                taken: AtomicUsize::new(0),
+                limit,
+            });
+            let memory = || Memory::new(pool.clone());
+            let result = tracker.within(memory()).check(&encoded);
+            matched = is_match(&result);
+            let is_low = matches!(result, Err(Refusal::Unscannable(Unscannable::LowMemory)));
+            assert!(matched || is_low, "{script} in {limit} bytes: {result:?}");
+            if let Ok(redacted) = tracker.index().redact_within(&encoded, &memory()) {
+                assert!(
+                    redacted.is_some_and(|redacted| !redacted.matches.is_empty()),
+                    "{script}"
+                );
+            }
+            assert_eq!(pool.taken.load(Ordering::SeqCst), 0);
+        }
+        assert!(matched, "{script}");
+    }
+}
+
+#[test]
+fn a_scan_of_its_own_holds_one_large_decoder_but_not_two() {
+    let text = Random(7).text(ALPHANUMERIC, 100_000);
+    assert_eq!(unscannable(&shell("xz -9", text.as_bytes())), None);
+    let nested = shell("xz -9 | xz -9", text.as_bytes());
+    assert!(matches!(unscannable(&nested), Some(Unscannable::Memory(_))));
 }
