@@ -9,6 +9,7 @@
 mod channel;
 pub mod export;
 mod framing;
+mod inbox;
 mod messages;
 mod stream;
 

@@ -5,12 +5,22 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::client::ResponseFuture;
 use h2::{Reason, RecvStream, SendStream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::PollSemaphore;
+
+use crate::inbox::Inbox;
+
+/// The most that one write takes.
+const MAX_WRITE_BYTES: u32 = 64 << 10;
+/// What a frame costs in `h2`'s queue, beside its bytes.
+const FRAME_OVERHEAD_BYTES: u32 = 512;
 
 #[derive(Debug)]
 pub struct Stream {
@@ -20,6 +30,10 @@ pub struct Stream {
     shut_down: bool,
     /// Whether dropping the stream would make `h2` discard what it has not yet sent.
     lingers: bool,
+    /// For an accepted stream: the room for what all streams have written and the transport has not taken.
+    outbox: Option<PollSemaphore>,
+    /// Lets the acceptor count its streams.
+    _counted: Option<Arc<()>>,
 }
 
 #[derive(Debug)]
@@ -27,6 +41,8 @@ enum Receiver {
     /// The opener may write before the peer has accepted, which saves a round trip.
     Awaited(ResponseFuture),
     Open(RecvStream),
+    /// The accepting side does not trust its peer with its memory.
+    Accepted(Inbox),
     Dropped,
 }
 
@@ -38,16 +54,25 @@ impl Stream {
             unread: Bytes::new(),
             shut_down: false,
             lingers: true,
+            outbox: None,
+            _counted: None,
         }
     }
 
-    pub(crate) fn accepted(sender: SendStream<Bytes>, body: RecvStream) -> Self {
+    pub(crate) fn accepted(
+        sender: SendStream<Bytes>,
+        body: RecvStream,
+        outbox: PollSemaphore,
+        counted: Arc<()>,
+    ) -> Self {
         Self {
             sender,
-            receiver: Receiver::Open(body),
+            receiver: Receiver::Accepted(Inbox::of(body)),
             unread: Bytes::new(),
             shut_down: false,
             lingers: false,
+            outbox: Some(outbox),
+            _counted: Some(counted),
         }
     }
 
@@ -75,7 +100,7 @@ impl Drop for Stream {
             let mut body = match receiver {
                 Receiver::Awaited(response) => response.await.ok()?.into_body(),
                 Receiver::Open(body) => body,
-                Receiver::Dropped => return None::<()>,
+                Receiver::Accepted(_) | Receiver::Dropped => return None::<()>,
             };
             loop {
                 let discarded = body.data().await?.ok()?;
@@ -95,6 +120,7 @@ impl AsyncRead for Stream {
         let body = loop {
             match &mut this.receiver {
                 Receiver::Open(body) => break body,
+                Receiver::Accepted(inbox) => return inbox.poll_read(context, buffer),
                 Receiver::Dropped => return Poll::Ready(Ok(())),
                 Receiver::Awaited(response) => {
                     let response = ready!(Pin::new(response).poll(context)).map_err(broken)?;
@@ -121,26 +147,66 @@ impl AsyncRead for Stream {
     }
 }
 
-impl AsyncWrite for Stream {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        if data.is_empty() {
-            return Poll::Ready(Ok(0));
-        }
-        self.sender.reserve_capacity(data.len());
+/// A frame's bytes, which give their room in the outbox back when they have been sent.
+struct Outgoing {
+    bytes: Vec<u8>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Outgoing {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Stream {
+    /// Waits until the peer's window has room for some of `wanted` bytes, and returns for how many.
+    fn poll_window(&mut self, context: &mut Context<'_>, wanted: usize) -> Poll<io::Result<usize>> {
+        self.sender.reserve_capacity(wanted);
         while self.sender.capacity() == 0 {
             ready!(self.sender.poll_capacity(context))
                 .ok_or(io::ErrorKind::BrokenPipe)?
                 .map_err(broken)?;
         }
-        let (accepted, _) = data.split_at(self.sender.capacity().min(data.len()));
-        self.sender
-            .send_data(Bytes::copy_from_slice(accepted), false)
-            .map_err(broken)?;
-        Poll::Ready(Ok(accepted.len()))
+        Poll::Ready(Ok(self.sender.capacity().min(wanted)))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[io::IoSlice::new(data)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let offered: usize = slices.iter().map(|slice| slice.len()).sum();
+        if offered == 0 {
+            return Poll::Ready(Ok(0));
+        }
+        let count = ready!(self.poll_window(context, offered.min(MAX_WRITE_BYTES as usize)))?;
+        let cost = FRAME_OVERHEAD_BYTES + u32::try_from(count).unwrap_or(MAX_WRITE_BYTES);
+        let room = match &mut self.outbox {
+            Some(outbox) => ready!(outbox.poll_acquire_many(context, cost)),
+            None => None,
+        };
+        let mut bytes = Vec::with_capacity(count);
+        for slice in slices {
+            bytes.extend_from_slice(&slice[..slice.len().min(count - bytes.len())]);
+        }
+        let frame = Bytes::from_owner(Outgoing { bytes, _room: room });
+        self.sender.send_data(frame, false).map_err(broken)?;
+        Poll::Ready(Ok(count))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
