@@ -11,6 +11,7 @@ use rcgen::{
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::server::ServerSessionMemoryCache;
 use time::{Duration, OffsetDateTime};
 
 /// A guest's clock may be behind the host's.
@@ -19,6 +20,8 @@ const BACKDATING: Duration = Duration::days(7);
 const LIFETIME: Duration = Duration::days(365);
 /// A guest can ask for any number of names.
 const MAX_CACHED_NAMES: usize = 512;
+/// TLS sessions that a guest may resume, for all names together.
+const MAX_CACHED_SESSIONS: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CertificateError {
@@ -33,6 +36,7 @@ pub struct Authority {
     /// All leaves share one key, so that a new name costs one signature.
     leaf_key: KeyPair,
     provider: Arc<CryptoProvider>,
+    sessions: Arc<ServerSessionMemoryCache>,
     servers: Mutex<HashMap<String, Arc<ServerConfig>>>,
 }
 
@@ -44,7 +48,8 @@ impl Authority {
         Ok(Self {
             issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?,
             leaf_key: KeyPair::generate()?,
-            provider: crate::crypto(),
+            provider: crate::crypto::provider(),
+            sessions: ServerSessionMemoryCache::new(MAX_CACHED_SESSIONS),
             servers: Mutex::default(),
         })
     }
@@ -71,6 +76,7 @@ impl Authority {
             .with_no_client_auth()
             .with_single_cert(vec![leaf.der().clone()], key.into())?;
         server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        server.session_storage = self.sessions.clone();
         let server = Arc::new(server);
 
         let mut servers = lock(&self.servers);
@@ -89,7 +95,8 @@ fn params(names: Vec<String>, common_name: &str) -> Result<CertificateParams, rc
         .distinguished_name
         .push(DnType::CommonName, common_name);
     let now = OffsetDateTime::now_utc();
-    (params.not_before, params.not_after) = (now - BACKDATING, now + LIFETIME);
+    params.not_before = now - BACKDATING;
+    params.not_after = now + LIFETIME;
     // The default serial number derives from the key, which all leaves share.
     let mut serial = [1; 16];
     random::fill(&mut serial[1..]);

@@ -15,9 +15,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::authority::{Authority, CertificateError};
 use crate::credentials::{Credential, CredentialValue};
 use crate::judge::Judge;
+use crate::memory::Budget;
 use crate::policy::AnswerError;
-use crate::proxy::{self, Budgets, Services};
-use crate::upstream::Upstreams;
+use crate::proxy::{self, Services, Slots};
+use crate::upstream::{CaFileError, Upstreams};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum StartError {
@@ -160,7 +161,9 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
         mut secrets,
     } = config;
     let closing = CancellationToken::new();
-    let upstreams = Upstreams::new(&rules, closing.clone())?;
+    let budget = Budget::new();
+    let upstreams = Upstreams::new(&rules, Arc::clone(&budget), closing.clone())
+        .map_err(|CaFileError { path, source }| StartError::CaFile { path, source })?;
     let authority = Authority::new()?;
     let credentials: Vec<_> = credentials.into_iter().map(Credential::new).collect();
     secrets.extend(
@@ -171,7 +174,6 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
     let judge = Arc::new(Judge::new(log.clone(), &secrets));
     log.secrets().add(secrets);
     let tracker = Tracker::new(Arc::clone(log.secrets()));
-    let budgets = Budgets::default();
     Ok(Services {
         rules,
         log,
@@ -180,7 +182,8 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
         authority,
         credentials,
         upstreams,
-        budgets,
+        budget,
+        slots: Slots::default(),
         closing,
     })
 }

@@ -10,31 +10,29 @@
 //! | `proxy` | Speaks to the guest, and scans what it sends |
 //! | `upstream` | Resolves and dials, given a `Permit` |
 //! | `credentials` | Swaps real values in, and scrubs their echoes |
+//! | `memory` | One budget for all that a guest can make the gate hold |
+//! | `socket` | Charges the libraries' buffers to that budget |
+//! | `payload` | The bodies that the gate sends |
 
 #![forbid(unsafe_code)]
 
 mod authority;
 mod credentials;
+mod crypto;
 mod gate;
 mod judge;
+mod memory;
+mod payload;
 mod policy;
 mod proxy;
+mod socket;
 mod upstream;
-
-use std::sync::Arc;
 
 pub use credentials::{CredentialValue, MAX_VALUE_BYTES};
 pub use gate::{Config, Gate, StartError};
+pub use memory::on_memory_freed;
 pub use policy::AnswerError;
 pub use policy::address::is_public;
-
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds without CMake"
-)]
-fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

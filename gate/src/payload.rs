@@ -1,13 +1,17 @@
 //! The body of a message that the gate sends, in either direction.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use doberman_log::lock;
 use futures_util::stream::{BoxStream, StreamExt, unfold};
 use http::{HeaderMap, Request};
 use hyper::body::{Body, Frame, SizeHint};
+
+use crate::judge::Refused;
+use crate::memory::Account;
 
 /// Ends a body so that its reader can tell that it is not whole.
 #[derive(Debug, thiserror::Error)]
@@ -17,12 +21,15 @@ pub struct Cut;
 /// A body's next frame, or none at its end.
 pub type Next = Result<Option<Frame<Bytes>>, Cut>;
 
+type Frames = BoxStream<'static, Result<Frame<Bytes>, Cut>>;
+
 pub enum Payload {
     Whole {
-        pieces: VecDeque<Bytes>,
+        data: Bytes,
         trailers: Option<HeaderMap>,
     },
-    Streamed(BoxStream<'static, Result<Frame<Bytes>, Cut>>),
+    /// None once its account was evicted.
+    Streamed(Arc<Mutex<Option<Frames>>>),
 }
 
 /// Something that makes a body as it is read.
@@ -31,12 +38,9 @@ pub trait Source: Send + 'static {
 }
 
 impl Payload {
-    pub fn of(bytes: impl Into<Bytes>) -> Self {
+    pub fn of(data: Bytes) -> Self {
         Self::Whole {
-            pieces: Some(bytes.into())
-                .into_iter()
-                .filter(|bytes| !bytes.is_empty())
-                .collect(),
+            data,
             trailers: None,
         }
     }
@@ -45,7 +49,9 @@ impl Payload {
         Self::of(Bytes::new())
     }
 
-    pub fn streamed(source: impl Source) -> Self {
+    /// hyper does not poll a body whose reader has stalled, so an eviction of `account` drops
+    /// the source from outside.
+    pub fn streamed(source: impl Source, account: &Account) -> Self {
         let frames = unfold(Some(source), |source| async move {
             let mut source = source?;
             match source.next().await {
@@ -57,19 +63,27 @@ impl Payload {
                 }
             }
         });
-        Self::Streamed(frames.fuse().boxed())
+        let slot = Arc::new(Mutex::new(Some(frames.fuse().boxed())));
+        let weak = Arc::downgrade(&slot);
+        account.on_eviction(move || {
+            if let Some(slot) = weak.upgrade() {
+                lock(&slot).take();
+            }
+        });
+        Self::Streamed(slot)
     }
 
     /// A copy of a request, if its body can be sent twice.
     pub fn repeat(request: &Request<Self>) -> Option<Request<Self>> {
-        let Self::Whole { pieces, trailers } = request.body() else {
+        let Self::Whole { data, trailers } = request.body() else {
             return None;
         };
         let mut copy = Request::new(Self::Whole {
-            pieces: pieces.clone(),
+            data: data.clone(),
             trailers: trailers.clone(),
         });
-        (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
+        copy.method_mut().clone_from(request.method());
+        copy.uri_mut().clone_from(request.uri());
         copy.headers_mut().clone_from(request.headers());
         Some(copy)
     }
@@ -84,27 +98,29 @@ impl Body for Payload {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
         match self.get_mut() {
-            Self::Whole { pieces, trailers } => Poll::Ready(
-                pieces
-                    .pop_front()
-                    .map(Frame::data)
-                    .or_else(|| trailers.take().map(Frame::trailers))
-                    .map(Ok),
-            ),
-            Self::Streamed(frames) => frames.poll_next_unpin(context),
+            Self::Whole { data, .. } if !data.is_empty() => {
+                Poll::Ready(Some(Ok(Frame::data(std::mem::take(data)))))
+            }
+            Self::Whole { trailers, .. } => {
+                Poll::Ready(trailers.take().map(Frame::trailers).map(Ok))
+            }
+            Self::Streamed(slot) => match &mut *lock(slot) {
+                Some(frames) => frames.poll_next_unpin(context),
+                None => Poll::Ready(Some(Err(Cut))),
+            },
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Whole { pieces, trailers: None } if pieces.is_empty())
+        matches!(self, Self::Whole { data, trailers: None } if data.is_empty())
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Whole {
-                pieces,
+                data,
                 trailers: None,
-            } => SizeHint::with_exact(pieces.iter().map(|piece| piece.len() as u64).sum()),
+            } => SizeHint::with_exact(data.len() as u64),
             _ => SizeHint::default(),
         }
     }
@@ -116,8 +132,8 @@ impl From<std::io::Error> for Cut {
     }
 }
 
-impl From<crate::judge::Refused> for Cut {
-    fn from(_: crate::judge::Refused) -> Self {
+impl From<Refused> for Cut {
+    fn from(_: Refused) -> Self {
         Self
     }
 }

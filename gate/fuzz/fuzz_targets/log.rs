@@ -1,9 +1,8 @@
 //! No change to a closed log verifies, or makes its reader panic.
 
-use doberman_log::{Integrity, verify, Event, Key, Log};
-
 #![no_main]
 
+use doberman_log::{Event, Integrity, Key, Log, verify};
 
 libfuzzer_sys::fuzz_target!(|input: (&str, u16, u8, &[u8])| {
     let (name, start, removed, inserted) = input;

@@ -62,11 +62,13 @@ reasons! {
     BadRequest "bad_request" "It is malformed, ambiguous, or in a protocol that the rule does not carry.",
     PrivateAddress "private_address" "The name leads to an address that is not public.",
     ForeignCredential "foreign_credential" "This host takes only the credential that the profile gives.",
+    MisplacedCredential "misplaced_credential" "It has a credential's placeholder where the gate puts no real value.",
     CredentialExpired "credential_expired" "The profile's credential has expired.",
     InsecureCredential "insecure_credential" "The profile's credential travels only over TLS or to a pinned address.",
     ResponseTooLarge "response_too_large" "The response is larger than the rule allows.",
     TimeLimit "time_limit" "It took longer than the rule allows.",
     TooManyStreams "too_many_streams" "The session has too many connections or requests open.",
+    LowMemory "low_memory" "The session's other streams need the gate's memory.",
     GateClosed "gate_closed" "The session is ending, or its log can take no more verdicts.",
 }
 

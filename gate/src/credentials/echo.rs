@@ -2,33 +2,54 @@
 
 use std::fmt::Write as _;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use bytes::Bytes;
 use data_encoding::{BASE64_NOPAD, HEXLOWER};
 use http::{HeaderMap, HeaderValue};
 
 /// The forms in which a host may repeat a real value, each with what the guest sees in its place.
 pub struct Echoes {
-    forms: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Each form of a real value, in the order of the finder's patterns.
+    real: Vec<Vec<u8>>,
+    placeholders: Vec<Vec<u8>>,
     finder: AhoCorasick,
 }
 
 impl Echoes {
     /// Takes pairs of a real value and its placeholder.
     pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) -> Self {
-        let mut forms: Vec<_> = pairs
-            .into_iter()
-            .flat_map(|(real, placeholder)| spellings(real).into_iter().zip(spellings(placeholder)))
-            .collect();
-        forms.sort_by(|one, other| one.0.cmp(&other.0));
-        forms.dedup_by(|one, other| one.0 == other.0);
+        let mut real = Vec::new();
+        let mut placeholders = Vec::new();
+        for (value, placeholder) in pairs {
+            for (form, replacement) in spellings(value).into_iter().zip(spellings(placeholder)) {
+                if !real.contains(&form) {
+                    real.push(form);
+                    placeholders.push(replacement);
+                }
+            }
+        }
+        // A DFA would take hundreds of kilobytes, and a request may need an automaton of its own.
         let finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
-            .build(forms.iter().map(|form| &form.0));
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .build(&real)
+            .expect("a few bounded values fit an automaton");
         Self {
-            finder: finder.expect("a few bounded values fit an automaton"),
-            forms,
+            real,
+            placeholders,
+            finder,
         }
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let forms: usize = self
+            .real
+            .iter()
+            .chain(&self.placeholders)
+            .map(Vec::len)
+            .sum();
+        forms + self.finder.memory_usage()
     }
 
     pub fn scrub_headers(&self, headers: &mut HeaderMap) {
@@ -45,8 +66,9 @@ impl Echoes {
         if !self.finder.is_match(&bytes[..]) {
             return bytes;
         }
-        let placeholders: Vec<_> = self.forms.iter().map(|form| &form.1).collect();
-        self.finder.replace_all_bytes(&bytes, &placeholders).into()
+        self.finder
+            .replace_all_bytes(&bytes, &self.placeholders)
+            .into()
     }
 
     /// Scrubs one piece of a stream. An end that may begin a value waits in `held` for the next
@@ -58,15 +80,15 @@ impl Echoes {
             Bytes::from([&held[..], &piece[..]].concat())
         };
         let mut cut = bytes.len() - self.unfinished(&bytes);
-        if cut < bytes.len()
-            && let Some(across) = self
-                .finder
-                .find_iter(&bytes[..])
-                .find(|found| found.range().contains(&cut))
-        {
-            cut = across.start();
+        if cut < bytes.len() {
+            let mut whole_values = self.finder.find_iter(&bytes[..]);
+            if let Some(across) = whole_values.find(|found| found.range().contains(&cut)) {
+                cut = across.start();
+            }
         }
-        *held = bytes.split_off(cut);
+        // A copy, so that it does not keep the whole piece alive.
+        *held = Bytes::copy_from_slice(&bytes[cut..]);
+        bytes.truncate(cut);
         self.scrub(bytes)
     }
 
@@ -75,32 +97,42 @@ impl Echoes {
         let longest = self.finder.max_pattern_len().min(bytes.len());
         let begins_a_form = |length: &usize| {
             let end = &bytes[bytes.len() - length..];
-            self.forms.iter().any(|(form, _)| {
+            // Comparing the first byte alone is much quicker, and settles most.
+            let goes_on = |form: &Vec<u8>| {
                 form.len() > end.len() && form[0] == end[0] && form.starts_with(end)
-            })
+            };
+            self.real.iter().any(goes_on)
         };
         (1..=longest).rev().find(begins_a_form).unwrap_or(0)
     }
 }
 
-fn spellings(value: &[u8]) -> [Vec<u8>; 5] {
-    let text = String::from_utf8_lossy(value);
-    let json = text.replace('\\', "\\\\").replace('"', "\\\"");
-    let percent = value.iter().fold(String::new(), |mut spelled, &byte| {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            spelled.push(char::from(byte));
-        } else {
-            let _ = write!(spelled, "%{byte:02X}");
-        }
-        spelled
-    });
+fn spellings(value: &[u8]) -> [Vec<u8>; 6] {
+    let json = String::from_utf8_lossy(value)
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"");
+    let json_with_escaped_slashes = json.replace('/', "\\/");
     [
         value.to_vec(),
-        json.replace('/', "\\/").into(),
-        percent.into(),
+        json.into(),
+        json_with_escaped_slashes.into(),
+        percent_encoded(value).into(),
         BASE64_NOPAD.encode(value).into(),
         HEXLOWER.encode(value).into(),
     ]
+}
+
+/// `value` with all but the unreserved characters of RFC 3986 escaped.
+pub fn percent_encoded(value: &[u8]) -> String {
+    let mut encoded = String::new();
+    for &byte in value {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            encoded.push(char::from(byte));
+        } else {
+            let _ = write!(encoded, "%{byte:02X}");
+        }
+    }
+    encoded
 }
 
 #[cfg(test)]

@@ -1,4 +1,8 @@
 //! Puts real values in place of placeholders, and keeps other credentials from their hosts.
+//!
+//! A real value goes only where a credential belongs: in a header for authentication, and in the
+//! headers and query parameters that its credential lists. A host may store or repeat anything else
+//! in a form that no scrubbing finds.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,31 +12,21 @@ use doberman_log::Reason;
 use doberman_profiles::HostName;
 use http::header::{AUTHORIZATION, COOKIE};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use memchr::memmem;
 
-use super::{Credential, Echoes};
+use super::echo::percent_encoded;
+use super::{Credential, Echoes, MAX_VALUE_BYTES, PlaceholderSearch, names};
 use crate::policy::{Denial, route};
 
-/// How the names of headers and query parameters that carry credentials end, without `-` and `_`.
-const HEADER_ENDINGS: &[&str] = &[
-    "authorization",
-    "auth",
-    "token",
-    "secret",
-    "password",
-    "apikey",
-    "authkey",
-    "accesskey",
-    "subscriptionkey",
-];
-const PARAMETER_ENDINGS: &[&str] = &[
-    "accesstoken",
-    "privatetoken",
-    "authtoken",
-    "clientsecret",
-    "apikey",
-];
-const PARAMETER_NAMES: &[&str] = &["key", "token"];
+/// Room for `Bearer`, `token` or `Token token`, but not for another credential.
+const MAX_SCHEME_BYTES: usize = 16;
+/// Room for the other half of a Basic login, but not for another credential.
+const MAX_NAME_BYTES: usize = 32;
+const MAX_MAIL_ADDRESS_BYTES: usize = 128;
+/// How much longer real values may make one request.
+const MAX_SWAPPED_BYTES: usize = 4 * MAX_VALUE_BYTES;
+const QUERY_SEPARATORS: [char; 2] = ['&', ';'];
 
 /// Whether others can read what goes to the host.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,31 +40,59 @@ pub struct HostCredentials<'a>(Vec<&'a Credential>);
 
 impl<'a> HostCredentials<'a> {
     /// None if the profile gives this host no credential.
-    pub fn to(host: &HostName, credentials: &'a [Credential]) -> Option<Self> {
-        let own = credentials
+    pub fn of(host: &HostName, credentials: &'a [Credential]) -> Option<Self> {
+        let own: Vec<_> = credentials
             .iter()
-            .filter(|credential| credential.hosts.iter().any(|hosts| hosts.matches(host)));
-        Some(Self(own.collect())).filter(|offer| !offer.0.is_empty())
+            .filter(|credential| credential.is_for(host))
+            .collect();
+        (!own.is_empty()).then_some(Self(own))
     }
 
-    /// Whether this is a credential header that holds a placeholder and nothing else of note.
+    /// Looks for these credentials' placeholders in a body.
+    pub fn placeholder_search(&self) -> PlaceholderSearch {
+        PlaceholderSearch::new(&self.0)
+    }
+
+    /// Whether the header holds a placeholder and nothing else of note.
     pub fn is_own(&self, name: &HeaderName, value: &HeaderValue) -> bool {
-        let is_placeholder = |text: &str| {
-            self.0
-                .iter()
-                .any(|credential| credential.placeholder == text)
-        };
-        let is_word =
-            |text: &str| text.len() <= 32 && !text.bytes().any(|byte| byte.is_ascii_whitespace());
-        if let Some(pair) = basic(name, value) {
-            let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
-            let is_account = user.len() <= 32 || user.len() <= 128 && user.contains('@');
-            return is_placeholder(password) && (is_account || is_placeholder(user))
-                || is_placeholder(user) && is_word(password);
+        if let Some(login) = basic_login(name, value) {
+            return self.is_own_login(&login);
         }
         let text = value.to_str().unwrap_or_default().trim();
-        let (scheme, rest) = text.rsplit_once([' ', '=']).unwrap_or(("", text));
-        scheme.len() <= 16 && is_placeholder(rest.trim_matches('"'))
+        let (scheme, token) = text.rsplit_once([' ', '=']).unwrap_or(("", text));
+        scheme.len() <= MAX_SCHEME_BYTES && self.is_placeholder(token.trim_matches('"'))
+    }
+
+    fn is_own_login(&self, login: &str) -> bool {
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        match (self.is_placeholder(user), self.is_placeholder(password)) {
+            (true, true) => true,
+            (false, true) if user.contains('@') => user.len() <= MAX_MAIL_ADDRESS_BYTES,
+            (false, true) => user.len() <= MAX_NAME_BYTES,
+            (true, false) => {
+                let is_one_word = !password.bytes().any(|byte| byte.is_ascii_whitespace());
+                is_one_word && password.len() <= MAX_NAME_BYTES
+            }
+            (false, false) => false,
+        }
+    }
+
+    fn is_placeholder(&self, text: &str) -> bool {
+        self.0
+            .iter()
+            .any(|credential| credential.placeholder == text)
+    }
+
+    /// The first placeholder in `text`, and where it starts.
+    fn find(&self, text: &[u8]) -> Option<(usize, &'a Credential)> {
+        let locate = |&credential: &&'a Credential| {
+            let start = memmem::find(text, credential.placeholder.as_bytes())?;
+            Some((start, credential))
+        };
+        self.0
+            .iter()
+            .filter_map(locate)
+            .min_by_key(|(start, _)| *start)
     }
 
     /// Swaps the request's placeholders, and returns what to scrub from its response.
@@ -80,141 +102,223 @@ impl<'a> HostCredentials<'a> {
         channel: Channel,
         now: SystemTime,
     ) -> Result<Arc<Echoes>, Denial> {
-        self.refuse_others(head)?;
-        let mut encoded = Vec::new();
+        self.refuse_foreign_headers(&head.headers)?;
+        self.drop_foreign_cookies(&mut head.headers);
+        if let Some((_, credential)) = self.find(&decoded(head.uri.path())) {
+            return Err(credential.misplaced("the path, where it is never swapped"));
+        }
+        let mut swap = Swap {
+            credentials: self,
+            channel,
+            now,
+            swapped_bytes: 0,
+            logins: Vec::new(),
+        };
+        swap.in_query(&mut head.uri)?;
         for (name, value) in &mut head.headers {
-            let pair = basic(name, value);
-            let Some(text) = pair.as_deref().or(value.to_str().ok()) else {
-                continue;
-            };
-            let Some(mut real) = self.fill(text, channel, now)? else {
-                continue;
-            };
-            if let Some(pair) = &pair {
-                let token = BASE64.encode(&real);
-                real = format!("Basic {token}").into();
-                encoded.push((token, BASE64.encode(pair.as_bytes())));
+            swap.in_header(name, value)?;
+        }
+        Ok(self.echoes(&swap.logins))
+    }
+
+    fn refuse_foreign_headers(&self, headers: &HeaderMap) -> Result<(), Denial> {
+        for (name, value) in headers {
+            if self.is_foreign_header(name, value) {
+                return Err(Denial::new(
+                    Reason::ForeignCredential,
+                    "a header holds another credential",
+                ));
             }
-            *value = HeaderValue::from_bytes(&real).map_err(|_| Reason::BadRequest)?;
-            value.set_sensitive(true);
         }
-        if let ([only], []) = (&self.0[..], &encoded[..]) {
-            return Ok(Arc::clone(&only.echoes));
+        Ok(())
+    }
+
+    fn is_foreign_header(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+        if value.is_empty() || name == COOKIE {
+            return false;
         }
-        let plain = self.0.iter().map(|credential| {
+        if names::looks_like_credential_header(name) {
+            return !self.is_own(name, value);
+        }
+        let is_listed = self
+            .0
+            .iter()
+            .any(|credential| credential.lists_header(name));
+        is_listed && self.find(value.as_bytes()).is_none()
+    }
+
+    /// A cookie may be a login, but clients also return harmless ones, so refusing would break them.
+    fn drop_foreign_cookies(&self, headers: &mut HeaderMap) {
+        let all_own = headers
+            .get_all(COOKIE)
+            .iter()
+            .all(|value| self.is_own(&COOKIE, value));
+        if !all_own {
+            headers.remove(COOKIE);
+        }
+    }
+
+    fn is_credential_parameter(&self, name: &[u8]) -> bool {
+        names::looks_like_credential_parameter(name)
+            || self
+                .0
+                .iter()
+                .any(|credential| credential.lists_parameter(name))
+    }
+
+    fn echoes(&self, logins: &[EncodedLogin]) -> Arc<Echoes> {
+        if let ([only], []) = (&self.0[..], logins) {
+            return Arc::clone(&only.echoes);
+        }
+        let values = self.0.iter().map(|credential| {
             (
                 credential.secret.expose(),
                 credential.placeholder.as_bytes(),
             )
         });
-        Ok(Arc::new(Echoes::new(
-            plain.chain(
-                encoded
-                    .iter()
-                    .map(|(real, seen)| (real.as_bytes(), seen.as_bytes())),
-            ),
-        )))
+        let logins = logins
+            .iter()
+            .map(|login| (login.real.as_bytes(), login.guests.as_bytes()));
+        Arc::new(Echoes::new(values.chain(logins)))
+    }
+}
+
+/// The base64 of a Basic login, as the host gets it and as the guest sent it.
+struct EncodedLogin {
+    real: String,
+    guests: String,
+}
+
+/// The swapping in one request.
+struct Swap<'a> {
+    credentials: &'a HostCredentials<'a>,
+    channel: Channel,
+    now: SystemTime,
+    swapped_bytes: usize,
+    logins: Vec<EncodedLogin>,
+}
+
+impl Swap<'_> {
+    /// The only way to a real value.
+    fn release<'c>(&mut self, credential: &'c Credential) -> Result<&'c [u8], Denial> {
+        if self.channel == Channel::Exposed {
+            return Err(Reason::InsecureCredential.into());
+        }
+        if credential.expires.is_some_and(|expiry| self.now >= expiry) {
+            return Err(Reason::CredentialExpired.into());
+        }
+        let value = credential.secret.expose();
+        self.swapped_bytes += value.len();
+        if self.swapped_bytes > MAX_SWAPPED_BYTES {
+            return Err(Denial::new(
+                Reason::BadRequest,
+                "it holds too many placeholders",
+            ));
+        }
+        Ok(value)
     }
 
-    /// `text` with real values; none if it holds no placeholder.
-    fn fill(
-        &self,
-        text: &str,
-        channel: Channel,
-        now: SystemTime,
-    ) -> Result<Option<Vec<u8>>, Denial> {
-        let (mut rest, mut real) = (text, Vec::new());
-        let next = |rest: &str| {
-            let found = self
-                .0
-                .iter()
-                .filter_map(|credential| Some((rest.find(&credential.placeholder)?, *credential)));
-            found.min_by_key(|(start, _)| *start)
+    fn in_header(&mut self, name: &HeaderName, value: &mut HeaderValue) -> Result<(), Denial> {
+        let login = basic_login(name, value);
+        let text = login.as_ref().map_or(value.as_bytes(), String::as_bytes);
+        let Some(mut real) = self.with_real_values(name, text)? else {
+            return Ok(());
         };
-        while let Some((start, credential)) = next(rest) {
-            if channel == Channel::Exposed {
-                return Err(Reason::InsecureCredential.into());
+        if let Some(login) = login {
+            if !self.logins.is_empty() {
+                return Err(Denial::new(Reason::BadRequest, "it holds two logins"));
             }
-            if credential.expires.is_some_and(|expiry| now >= expiry) {
-                return Err(Reason::CredentialExpired.into());
+            let login = EncodedLogin {
+                real: BASE64.encode(&real),
+                guests: BASE64.encode(login.as_bytes()),
+            };
+            real = format!("Basic {}", login.real).into();
+            self.logins.push(login);
+        }
+        *value = HeaderValue::from_bytes(&real).map_err(|_| Reason::BadRequest)?;
+        value.set_sensitive(true);
+        Ok(())
+    }
+
+    /// The text of the header `name` with real values; none if it holds no placeholder.
+    fn with_real_values(
+        &mut self,
+        name: &HeaderName,
+        text: &[u8],
+    ) -> Result<Option<Vec<u8>>, Denial> {
+        let mut real = Vec::new();
+        let mut rest = text;
+        while let Some((start, credential)) = self.credentials.find(rest) {
+            if !names::is_authentication_header(name) && !credential.lists_header(name) {
+                return Err(credential.misplaced("a header that its `headers` do not list"));
             }
-            if real.len() > 2 * super::MAX_VALUE_BYTES {
-                return Err(Denial::new(
-                    Reason::BadRequest,
-                    "a header holds too many placeholders",
-                ));
-            }
-            real.extend_from_slice(&rest.as_bytes()[..start]);
-            real.extend_from_slice(credential.secret.expose());
+            real.extend_from_slice(&rest[..start]);
+            real.extend_from_slice(self.release(credential)?);
             rest = &rest[start + credential.placeholder.len()..];
         }
-        Ok((rest.len() < text.len()).then(|| [&real, rest.as_bytes()].concat()))
+        if rest.len() == text.len() {
+            return Ok(None);
+        }
+        real.extend_from_slice(rest);
+        Ok(Some(real))
     }
 
-    fn refuse_others(&self, head: &mut Parts) -> Result<(), Denial> {
-        let is_credential = |name: &HeaderName| {
-            let name = squeezed(name.as_str().as_bytes());
-            HEADER_ENDINGS.iter().any(|ending| name.ends_with(ending))
+    fn in_query(&mut self, uri: &mut Uri) -> Result<(), Denial> {
+        let Some(query) = uri.query() else {
+            return Ok(());
         };
-        if head.headers.iter().any(|(name, value)| {
-            is_credential(name) && !value.is_empty() && !self.is_own(name, value)
-        }) {
-            return Err(Denial::new(
-                Reason::ForeignCredential,
-                "a header holds another credential",
-            ));
+        let mut swapped = String::new();
+        for item in query.split_inclusive(QUERY_SEPARATORS) {
+            let parameter = item.trim_end_matches(QUERY_SEPARATORS);
+            let separator = &item[parameter.len()..];
+            let real = self.in_parameter(parameter)?;
+            swapped.push_str(real.as_deref().unwrap_or(parameter));
+            swapped.push_str(separator);
         }
-        let is_foreign = |parameter: &str| {
-            let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-            let name = squeezed(&route::unescape(name.as_bytes(), |_| true));
-            (PARAMETER_NAMES.contains(&name.as_str())
-                || PARAMETER_ENDINGS
-                    .iter()
-                    .any(|ending| name.ends_with(ending)))
-                && self
-                    .0
-                    .iter()
-                    .all(|credential| credential.placeholder != value)
-        };
-        if head
-            .uri
-            .query()
-            .is_some_and(|query| query.split(['&', ';']).any(is_foreign))
-        {
-            return Err(Denial::new(
-                Reason::ForeignCredential,
-                "the query holds another credential",
-            ));
-        }
-        // A cookie may be a login, but clients also return harmless ones, so refusing would break them.
-        if head
-            .headers
-            .get_all(COOKIE)
-            .iter()
-            .any(|value| !self.is_own(&COOKIE, value))
-        {
-            head.headers.remove(COOKIE);
+        if swapped != query {
+            let target = format!("{}?{swapped}", uri.path());
+            *uri = Uri::try_from(target).map_err(|_| Reason::BadRequest)?;
         }
         Ok(())
     }
+
+    /// `NAME=VALUE` with the real value; none if it stays as it is.
+    fn in_parameter(&mut self, parameter: &str) -> Result<Option<String>, Denial> {
+        let (written_name, written_value) = parameter.split_once('=').unwrap_or((parameter, ""));
+        let name = decoded(written_name);
+        let Some((_, credential)) = self.credentials.find(&decoded(parameter)) else {
+            if self.credentials.is_credential_parameter(&name) {
+                return Err(Denial::new(
+                    Reason::ForeignCredential,
+                    "the query holds another credential",
+                ));
+            }
+            return Ok(None);
+        };
+        if !credential.lists_parameter(&name) {
+            return Err(credential.misplaced("a query parameter that its `parameters` do not list"));
+        }
+        if decoded(written_value) != credential.placeholder.as_bytes() {
+            return Err(credential.misplaced("a query parameter together with other text"));
+        }
+        let real = percent_encoded(self.release(credential)?);
+        Ok(Some(format!("{written_name}={real}")))
+    }
+}
+
+fn decoded(text: &str) -> Vec<u8> {
+    route::unescape(text.as_bytes(), |_| true)
 }
 
 /// The `user:password` of a Basic authorization.
-fn basic(name: &HeaderName, value: &HeaderValue) -> Option<String> {
-    let (scheme, token) = value
-        .to_str()
-        .ok()
-        .filter(|_| name == AUTHORIZATION)?
-        .split_once(' ')?;
-    let token = scheme
-        .eq_ignore_ascii_case("basic")
-        .then_some(token.trim())?;
-    String::from_utf8(BASE64.decode(token.as_bytes()).ok()?).ok()
-}
-
-fn squeezed(name: &[u8]) -> String {
-    name.iter()
-        .filter(|byte| byte.is_ascii_alphanumeric())
-        .map(|byte| char::from(byte.to_ascii_lowercase()))
-        .collect()
+fn basic_login(name: &HeaderName, value: &HeaderValue) -> Option<String> {
+    if name != AUTHORIZATION {
+        return None;
+    }
+    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    let login = BASE64.decode(token.trim().as_bytes()).ok()?;
+    String::from_utf8(login).ok()
 }

@@ -7,7 +7,7 @@ mod permit;
 mod summary;
 mod tainting;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -40,29 +40,20 @@ pub struct Subject {
 
 impl Subject {
     fn judged(&self, verdict: Verdict, reason: Reason, cause: Option<&Cause>) -> Egress {
-        let Self {
-            host,
-            port,
-            method,
-            path,
-            process,
-        } = self.clone();
-        let (cause, source) = cause.map(|cause| (cause.seq, cause.source.clone())).unzip();
-        let (detail, fingerprint, id, overturns) = (None, None, None, None);
         Egress {
-            host,
-            port,
-            method,
-            path,
+            host: self.host.clone(),
+            port: self.port,
+            method: self.method.clone(),
+            path: self.path.clone(),
             verdict,
             reason,
-            detail,
-            cause,
-            source,
-            fingerprint,
-            id,
-            overturns,
-            process,
+            detail: None,
+            cause: cause.map(|cause| cause.seq),
+            source: cause.map(|cause| cause.source.clone()),
+            fingerprint: None,
+            id: None,
+            overturns: None,
+            process: self.process.clone(),
         }
     }
 }
@@ -91,6 +82,8 @@ struct State {
     taint: TaintState,
     /// What the guest can still write to, by the `seq` of its `PASS`.
     open: HashMap<u64, Arc<Stream>>,
+    /// The fingerprints of the values that were found in a request.
+    matched: HashSet<String>,
     counts: Counts,
     closed: bool,
 }
@@ -133,8 +126,10 @@ impl Judge {
             egress.reason = Reason::Redacted;
             self.name_secret(state, &mut egress, &secret);
         }
-        let logged = (!state.closed).then(|| self.log.commit_scrubbed(Event::Egress(egress)).ok());
-        let Some(seq) = logged.flatten() else {
+        if state.closed {
+            return Err(self.block(state, &subject, Reason::GateClosed.into(), None));
+        }
+        let Ok(seq) = self.log.commit_scrubbed(Event::Egress(egress)) else {
             return Err(self.block(state, &subject, Reason::GateClosed.into(), None));
         };
         state
@@ -220,6 +215,7 @@ impl Judge {
     }
 
     fn announce(&self, state: &mut State, egress: Egress) -> Refused {
+        tracing::debug!(host = ?egress.host, egress.port, %egress.verdict, %egress.reason, "refused");
         if egress.overturns.is_some() {
             state.counts.take_back_pass(&egress.host, egress.port);
         }

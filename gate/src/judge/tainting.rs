@@ -31,7 +31,7 @@ impl Judge {
         })?;
         if access != Access::Granted {
             state.counts.withhold(self.log.scrubbed(path), access);
-        } else if state.taint.cause_of(path).is_none() {
+        } else if !state.taint.has_whole(path) {
             self.taint(state, Via::Read, path, Some(seq), None)?;
         }
         Ok(())
@@ -53,7 +53,13 @@ impl Judge {
     }
 
     pub(super) fn taint_by_match(&self, state: &mut State, secret: &Secret, request: Option<u64>) {
-        if self.cause_behind(state, secret).is_none() {
+        let is_first_match = state
+            .matched
+            .insert(self.log.key().fingerprint(secret.expose()));
+        let was_read = self
+            .cause_behind(state, secret)
+            .is_some_and(Cause::gave_whole_origin);
+        if is_first_match && !was_read {
             // The taint holds even so, and a log that fails closes the gate.
             let _ = self.taint(state, Via::Match, &origin(secret), request, None);
         }
@@ -72,24 +78,26 @@ impl Judge {
 
     pub(super) fn name_secret(&self, state: &State, egress: &mut Egress, secret: &Secret) {
         egress.fingerprint = Some(self.log.key().fingerprint(secret.expose()));
-        if let Some(Cause { seq, source }) = self.cause_behind(state, secret) {
-            (egress.cause, egress.source) = (Some(*seq), Some(source.clone()));
+        if let Some(cause) = self.cause_behind(state, secret) {
+            egress.cause = Some(cause.seq);
+            egress.source = Some(cause.source.clone());
         }
     }
 
     /// The event that brought this value in. Several files may hold the same one.
     fn cause_behind<'a>(&self, state: &'a State, secret: &Secret) -> Option<&'a Cause> {
-        state.taint.cause_of(&origin(secret)).or_else(|| {
-            let holds_it = |secrets: &[Secret]| {
-                secrets
-                    .iter()
-                    .any(|other| other.expose() == secret.expose())
-            };
-            let holders = self.secrets.iter().filter(|(_, secrets)| holds_it(secrets));
-            holders
-                .filter_map(|(origin, _)| state.taint.cause_of(origin))
-                .min_by_key(|cause| cause.seq)
-        })
+        let own = state.taint.cause_of(&origin(secret));
+        if own.is_some_and(Cause::gave_whole_origin) {
+            return own;
+        }
+        let is_same = |other: &Secret| other.expose() == secret.expose();
+        let holders = self
+            .secrets
+            .iter()
+            .filter(|(_, secrets)| secrets.iter().any(is_same));
+        let causes = holders.filter_map(|(origin, _)| state.taint.cause_of(origin));
+        let reads_first = |cause: &&Cause| (!cause.gave_whole_origin(), cause.seq);
+        causes.chain(own).min_by_key(reads_first)
     }
 
     /// Taints and judges open streams again, whether or not the log can say so.
@@ -101,37 +109,44 @@ impl Judge {
         cause: Option<u64>,
         from: Option<&HostName>,
     ) -> Result<(), LogError> {
-        let secrets = self
-            .secrets
-            .get(origin)
-            .into_iter()
-            .flatten()
-            .take(MAX_FINGERPRINTS);
-        let fingerprints = secrets
-            .map(|secret| self.log.key().fingerprint(secret.expose()))
-            .collect();
         let source = self.log.scrubbed(origin);
+        tracing::debug!(?via, ?source, "tainted");
         let logged = self.log.commit_scrubbed(Event::Taint(Taint {
             via,
             source: source.clone(),
             cause,
-            fingerprints,
+            fingerprints: self.fingerprints(origin),
         }));
-        let seq = cause
-            .filter(|_| via == Via::Read)
-            .or(logged.as_ref().ok().copied())
-            .unwrap_or_default();
-        let first = state.taint.cause().is_none();
-        state.taint.taint(origin, Cause { seq, source }, from);
+        // Verdicts point at the read itself, where there is one.
+        let seq = match (via, cause) {
+            (Via::Read, Some(read)) => read,
+            _ => logged.as_ref().copied().unwrap_or_default(),
+        };
+        let was_clean = state.taint.cause().is_none();
+        state.taint.taint(origin, Cause { seq, source, via }, from);
+        self.judge_open_streams(state);
 
-        let decisions = state
-            .open
-            .values()
-            .map(|stream| (stream.clone(), state.taint.decide(&stream.attributes)));
-        let lapsed: Vec<_> = decisions
-            .filter(|(_, decision)| !matches!(decision, Decision::Pass(_)))
-            .collect();
-        for (stream, decision) in lapsed {
+        logged?;
+        if was_clean {
+            self.log.sync()?;
+        }
+        Ok(())
+    }
+
+    fn fingerprints(&self, origin: &str) -> Vec<String> {
+        let secrets = self.secrets.get(origin).into_iter().flatten();
+        let fingerprint = |secret: &Secret| self.log.key().fingerprint(secret.expose());
+        secrets.take(MAX_FINGERPRINTS).map(fingerprint).collect()
+    }
+
+    /// Withdraws the permit of each open stream that would no longer pass.
+    fn judge_open_streams(&self, state: &mut State) {
+        let open: Vec<_> = state.open.values().cloned().collect();
+        for stream in open {
+            let decision = state.taint.decide(&stream.attributes);
+            if matches!(decision, Decision::Pass(_)) {
+                continue;
+            }
             let refused = self.stop_at_floor(
                 state,
                 &stream.subject,
@@ -141,7 +156,5 @@ impl Judge {
             );
             stream.end(state, refused);
         }
-        logged?;
-        if first { self.log.sync() } else { Ok(()) }
     }
 }

@@ -11,6 +11,7 @@ use doberman_log::Reason;
 use doberman_secrets::{Refusal, Secret, Unscannable};
 
 pub use self::taint::{AnswerError, Attributes, Cause, Decision, Scope, TaintState};
+use crate::memory::LowMemory;
 
 /// Grounds to refuse. The detail is the gate's own text, never the guest's.
 #[derive(Clone, Debug)]
@@ -56,6 +57,15 @@ impl From<Reason> for Denial {
 
 impl From<Unscannable> for Denial {
     fn from(why: Unscannable) -> Self {
-        Self::new(Reason::Unscannable, why.to_string())
+        match why {
+            Unscannable::LowMemory => Self::new(Reason::LowMemory, why.to_string()),
+            _ => Self::new(Reason::Unscannable, why.to_string()),
+        }
+    }
+}
+
+impl From<LowMemory> for Denial {
+    fn from(_: LowMemory) -> Self {
+        Reason::LowMemory.into()
     }
 }

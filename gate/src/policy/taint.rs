@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::SystemTime;
 
-use doberman_log::{Answer, Egress, Held, Reason};
+use doberman_log::{Answer, Egress, Held, Reason, Via};
 use doberman_profiles::{HostName, WhenTainted};
 
 /// Beyond this many, the oldest request stops waiting for an answer.
@@ -40,6 +40,14 @@ pub struct Attributes {
 pub struct Cause {
     pub seq: u64,
     pub source: String,
+    pub via: Via,
+}
+
+impl Cause {
+    /// A match shows only that the guest has one value, not that it has the rest of that file.
+    pub fn gave_whole_origin(&self) -> bool {
+        self.via != Via::Match
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,9 +70,9 @@ impl TaintState {
     /// Takes note of a secret. What a human was asked or has granted did not cover it, and lapses,
     /// except towards the host that it came from.
     pub fn taint(&mut self, origin: &str, cause: Cause, from: Option<&HostName>) {
-        self.origins
-            .entry(origin.to_owned())
-            .or_insert_with(|| cause.clone());
+        if !self.has_whole(origin) {
+            self.origins.insert(origin.to_owned(), cause.clone());
+        }
         self.latest = Some(cause);
         self.answers
             .retain(|scope, answer| *answer == Answer::Refuse || Some(&scope.host) == from);
@@ -73,6 +81,11 @@ impl TaintState {
 
     pub fn cause_of(&self, origin: &str) -> Option<&Cause> {
         self.origins.get(origin)
+    }
+
+    /// Whether the session has had all the secrets of this file or variable.
+    pub fn has_whole(&self, origin: &str) -> bool {
+        self.cause_of(origin).is_some_and(Cause::gave_whole_origin)
     }
 
     /// The latest taint; none while the session is clean.
@@ -100,13 +113,8 @@ impl TaintState {
 
     /// The id under which the scope waits already.
     pub fn id_of(&self, scope: &Scope) -> Option<String> {
-        self.held
-            .iter()
-            .find(|(waiting, _)| waiting == scope)?
-            .1
-            .request
-            .id
-            .clone()
+        let (_, held) = self.held.iter().find(|(waiting, _)| waiting == scope)?;
+        held.request.id.clone()
     }
 
     pub fn hold(&mut self, scope: &Scope, request: Egress, now: SystemTime) {
@@ -192,7 +200,7 @@ mod tests {
             for (seq, step) in (0..).zip(steps) {
                 match step {
                     Step::Read(file) => {
-                        taint.taint(&file.to_string(), Cause { seq, source: file.to_string() }, None);
+                        taint.taint(&file.to_string(), Cause { seq, source: file.to_string(), via: Via::Read }, None);
                         read.insert(file.to_string());
                         granted.clear();
                     }

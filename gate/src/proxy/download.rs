@@ -8,17 +8,18 @@ use doberman_log::Reason;
 use doberman_profiles::{Rule, Size};
 use doberman_secrets::{ContentDecoder, Unscannable};
 use http::header::{ALT_SVC, CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{Response, Version};
-use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming};
+use http::{HeaderMap, Response, Version};
+use hyper::body::Frame;
 use tokio::time::Instant;
 
-use super::payload::{Cut, Next, Payload, Source};
 use super::reply::Failure;
 use super::{head, until};
 use crate::credentials::Echoes;
 use crate::judge::{Permit, Refused};
+use crate::memory::{Account, Buffer, Need, Reservation};
+use crate::payload::{Cut, Next, Payload, Source};
 use crate::policy::Denial;
+use crate::socket::IncomingBody;
 
 /// How much compressed input is decoded before the guest has to take the output.
 const DECODING_STEP_BYTES: usize = 1024;
@@ -57,23 +58,32 @@ impl Limits {
     }
 }
 
+/// What a request that has passed hands on to its response.
+pub struct Passed {
+    pub permit: Permit,
+    pub limits: Limits,
+    /// Present if the host knows a real credential.
+    pub echoes: Option<Arc<Echoes>>,
+    /// The request's own cost, on its account.
+    pub reservation: Reservation,
+}
+
+/// What waits for the guest to take it is charged to `guest`, the account of its connection.
 pub fn respond(
-    response: Response<Incoming>,
-    permit: Permit,
-    limits: Limits,
-    echoes: Option<Arc<Echoes>>,
+    response: Response<IncomingBody>,
+    passed: Passed,
+    guest: &Account,
 ) -> Result<Response<Payload>, Failure> {
     let (mut head, body) = response.into_parts();
+    let refuse = |denial: Denial| Failure::from(passed.permit.refuse(denial));
     if head.status.is_informational() {
-        return Err(permit
-            .refuse(Denial::new(
-                Reason::Unscannable,
-                "the host switched protocols unasked",
-            ))
-            .into());
+        return Err(refuse(Denial::new(
+            Reason::Unscannable,
+            "the host switched protocols unasked",
+        )));
     }
-    if body.size_hint().lower() > limits.bytes {
-        return Err(permit.refuse(Reason::ResponseTooLarge.into()).into());
+    if body.size_hint().lower() > passed.limits.bytes {
+        return Err(refuse(Reason::ResponseTooLarge.into()));
     }
     if head.headers.contains_key(TRANSFER_ENCODING) {
         head.headers.remove(CONTENT_LENGTH);
@@ -87,129 +97,172 @@ pub fn respond(
     if body.is_end_stream() {
         return Ok(Response::from_parts(head, Payload::empty()));
     }
+    let account = passed.reservation.account().clone();
+    let mut scrubber = None;
+    if let Some(echoes) = &passed.echoes {
+        let made = Scrubber::new(echoes, &head::content_encoding(&head.headers), &account);
+        scrubber = Some(Box::new(made.map_err(|why| refuse(why.into()))?));
+        head.headers.remove(CONTENT_ENCODING);
+        head.headers.remove(CONTENT_LENGTH);
+    }
     let download = Download {
-        body,
-        permit,
-        limits,
+        host: HostBody { body, passed },
+        scrubber,
+        guest: guest.clone(),
     };
-    let Some(echoes) = echoes else {
-        return Ok(Response::from_parts(head, Payload::streamed(download)));
-    };
-
-    let encoding = head::content_encoding(&head.headers);
-    let decoder = (!encoding.is_empty())
-        .then(|| ContentDecoder::new(&encoding))
-        .transpose();
-    let decoder = decoder.map_err(|why| download.permit.refuse(why.into()))?;
-    head.headers.remove(CONTENT_ENCODING);
-    head.headers.remove(CONTENT_LENGTH);
-    let (encoded, ready) = Default::default();
-    let scrubbed = Scrubbed {
-        download,
-        echoes,
-        decoder,
-        encoded,
-        held: Bytes::new(),
-        ready,
-        ended: false,
-    };
-    Ok(Response::from_parts(head, Payload::streamed(scrubbed)))
+    Ok(Response::from_parts(
+        head,
+        Payload::streamed(download, &account),
+    ))
 }
 
 struct Download {
-    body: Incoming,
-    permit: Permit,
-    limits: Limits,
+    host: HostBody,
+    scrubber: Option<Box<Scrubber>>,
+    guest: Account,
 }
 
 impl Source for Download {
     async fn next(&mut self) -> Next {
+        let frame = match &mut self.scrubber {
+            Some(scrubber) => scrubber.next(&mut self.host).await?,
+            None => self.host.next().await?,
+        };
+        let Some(piece) = frame.as_ref().and_then(Frame::data_ref) else {
+            return Ok(frame);
+        };
+        let passed = &self.host.passed;
+        tokio::select! {
+            biased;
+            copied = Buffer::copy(&self.guest, piece) => match copied {
+                Ok(copy) => Ok(Some(Frame::data(copy))),
+                Err(error) => Err(passed.permit.refuse(error.into()).into()),
+            },
+            _ = passed.limits.ended(&passed.permit) => Err(Cut),
+        }
+    }
+}
+
+/// The body as the host sends it, within the rule's limits.
+struct HostBody {
+    body: IncomingBody,
+    passed: Passed,
+}
+
+impl HostBody {
+    async fn next(&mut self) -> Next {
+        let Passed { permit, limits, .. } = &mut self.passed;
         let frame = tokio::select! {
             biased;
-            _ = self.limits.ended(&self.permit) => return Err(Cut),
-            frame = self.body.frame() => frame.transpose().map_err(|_| Cut)?,
+            _ = limits.ended(permit) => return Err(Cut),
+            frame = self.body.frame() => frame.map_err(|_| Cut)?,
         };
         let bytes = frame
             .as_ref()
             .and_then(Frame::data_ref)
             .map_or(0, Bytes::len);
-        self.limits.spend(bytes, &self.permit).map_err(|_| Cut)?;
+        limits.spend(bytes, permit)?;
         Ok(frame)
     }
 }
 
-/// A download from a host that knows a real credential.
-struct Scrubbed {
-    download: Download,
+/// Decodes a body, and takes the real credentials out of it.
+struct Scrubber {
     echoes: Arc<Echoes>,
     decoder: Option<ContentDecoder>,
-    encoded: Bytes,
+    /// What has come from the host and was not yet looked at.
+    input: Bytes,
+    /// An end that may begin a real value.
     held: Bytes,
-    ready: VecDeque<Frame<Bytes>>,
-    ended: bool,
+    output: VecDeque<Frame<Bytes>>,
+    /// For `output`. A few bytes of input can decode to megabytes.
+    reservation: Reservation,
+    has_ended: bool,
 }
 
-impl Scrubbed {
-    fn decode_some(&mut self) -> Result<(), Unscannable> {
-        let Self {
-            echoes,
-            decoder,
-            encoded,
-            held,
-            ready,
-            ..
-        } = self;
-        let mut pass = |piece| {
-            let scrubbed = echoes.scrub_piece(held, piece);
-            ready.extend((!scrubbed.is_empty()).then(|| Frame::data(scrubbed)));
-            Ok(())
+impl Scrubber {
+    fn new(echoes: &Arc<Echoes>, encoding: &str, account: &Account) -> Result<Self, Unscannable> {
+        let decoder = match encoding {
+            "" => None,
+            _ => Some(ContentDecoder::within(encoding, &account.for_scans())?),
         };
-        match decoder {
-            None => pass(std::mem::take(encoded)),
-            Some(decoder) => {
-                let step = encoded.split_to(encoded.len().min(DECODING_STEP_BYTES));
-                decoder.feed(&step, |piece| pass(Bytes::copy_from_slice(piece)))
+        Ok(Self {
+            echoes: Arc::clone(echoes),
+            decoder,
+            input: Bytes::new(),
+            held: Bytes::new(),
+            output: VecDeque::new(),
+            reservation: account.empty_reservation(),
+            has_ended: false,
+        })
+    }
+
+    async fn next(&mut self, host: &mut HostBody) -> Next {
+        while self.output.is_empty() && !self.has_ended {
+            self.reservation.set(0);
+            let stepped = if self.input.is_empty() {
+                self.receive(host.next().await?)
+            } else {
+                self.scrub_some()
+            };
+            stepped.map_err(|why| host.passed.permit.refuse(why.into()))?;
+        }
+        Ok(self.output.pop_front())
+    }
+
+    fn receive(&mut self, frame: Option<Frame<Bytes>>) -> Result<(), Unscannable> {
+        match frame.map(Frame::into_data) {
+            Some(Ok(piece)) => {
+                self.input = piece;
+                Ok(())
             }
+            Some(Err(frame)) => self.end(frame.into_trailers().ok()),
+            None => self.end(None),
         }
     }
 
-    fn end(&mut self, trailers: Option<http::HeaderMap>) -> Result<(), Unscannable> {
-        self.ended = true;
-        self.decoder
-            .as_ref()
-            .map_or(Ok(()), ContentDecoder::finish)?;
+    fn scrub_some(&mut self) -> Result<(), Unscannable> {
+        let Some(decoder) = &mut self.decoder else {
+            let scrubbed = self
+                .echoes
+                .scrub_piece(&mut self.held, std::mem::take(&mut self.input));
+            self.reservation.set(scrubbed.len());
+            if !scrubbed.is_empty() {
+                self.output.push_back(Frame::data(scrubbed));
+            }
+            return Ok(());
+        };
+        let step = self
+            .input
+            .split_to(self.input.len().min(DECODING_STEP_BYTES));
+        decoder.feed(&step, |piece| {
+            let scrubbed = self
+                .echoes
+                .scrub_piece(&mut self.held, Bytes::copy_from_slice(piece));
+            let need = Need::to_hold(self.reservation.bytes() + scrubbed.len());
+            self.reservation
+                .try_grow(need, scrubbed.len())
+                .map_err(|_| Unscannable::LowMemory)?;
+            if !scrubbed.is_empty() {
+                self.output.push_back(Frame::data(scrubbed));
+            }
+            Ok(())
+        })
+    }
+
+    fn end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Unscannable> {
+        self.has_ended = true;
+        if let Some(decoder) = &self.decoder {
+            decoder.finish()?;
+        }
         if !self.held.is_empty() {
-            self.ready.push_back(Frame::data(
-                self.echoes.scrub(std::mem::take(&mut self.held)),
-            ));
+            let rest = self.echoes.scrub(std::mem::take(&mut self.held));
+            self.output.push_back(Frame::data(rest));
         }
         if let Some(mut trailers) = trailers {
             self.echoes.scrub_headers(&mut trailers);
-            self.ready.push_back(Frame::trailers(trailers));
+            self.output.push_back(Frame::trailers(trailers));
         }
         Ok(())
-    }
-}
-
-impl Source for Scrubbed {
-    async fn next(&mut self) -> Next {
-        while self.ready.is_empty() && !self.ended {
-            let stepped = if self.encoded.is_empty() {
-                match self.download.next().await?.map(Frame::into_data) {
-                    Some(Ok(piece)) => {
-                        self.encoded = piece;
-                        Ok(())
-                    }
-                    last => self.end(last.and_then(|last| last.err()?.into_trailers().ok())),
-                }
-            } else {
-                self.decode_some()
-            };
-            if let Err(why) = stepped {
-                self.download.permit.refuse(why.into());
-                return Err(Cut);
-            }
-        }
-        Ok(self.ready.pop_front())
     }
 }

@@ -11,248 +11,405 @@ use std::time::SystemTime;
 
 use doberman_log::Reason;
 use doberman_profiles::{OnSecret, Protocol, Rule, WhenTainted};
-use doberman_secrets::Secret;
+use doberman_secrets::{Secret, Tracker};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
+use hyper::upgrade::OnUpgrade;
 
 use super::connection::Connection;
-use super::download::{self, Limits};
+use super::download::{self, Limits, Passed};
 use super::reply::{Failure, Format};
 use super::upload::{BodyError, RequestBody, Upload};
-use super::{Payload, Services, head, redact, until, websocket};
-use crate::credentials::{Channel, Echoes, HostCredentials};
+use super::{head, redact, until, websocket};
+use crate::credentials::{Channel, Echoes, HostCredentials, PlaceholderSearch};
 use crate::judge::{Candidate, Flow, Permit, Subject};
+use crate::memory::{Account, LowMemory, Need, Reservation};
+use crate::payload::Payload;
 use crate::policy::{Attributes, Denial, Scope, fetch};
 
-pub async fn handle(connection: &Connection, request: Request<Incoming>) -> Response<Payload> {
-    let format = Format::of(request.headers());
-    exchange(connection, request)
-        .await
-        .unwrap_or_else(|stop| stop.into_response(format))
+/// What a request costs beside its head, its buffers and its scan: its task and its entries in tables.
+const REQUEST_BYTES: usize = 12 << 10;
+
+/// The request is charged for at once, before its future first runs.
+pub fn handle(
+    connection: Arc<Connection>,
+    request: Request<Incoming>,
+) -> BoxFuture<'static, Response<Payload>> {
+    let (head, body) = request.into_parts();
+    let account = Account::open(&connection.services.budget);
+    let reservation = account
+        .record(REQUEST_BYTES + head::memory_bytes(&head.headers, head::target(&head).len()));
+    let body = RequestBody::new(connection.backlog.reader(&account).read(body));
+    let format = Format::of(&head.headers);
+    async move {
+        let exchange = Exchange {
+            connection: &connection,
+            tracker: connection.services.tracker.within(account.for_scans()),
+            account,
+            reservation,
+            subject: connection.subject.clone(),
+            head,
+            upgrade: None,
+        };
+        let result = exchange.run(body).await;
+        result.unwrap_or_else(|failure| failure.into_response(format, &connection.account))
+    }
+    .boxed()
+}
+
+struct Exchange<'a> {
+    connection: &'a Connection,
+    account: Account,
+    /// For the request itself and its heads.
+    reservation: Reservation,
+    /// Draws on `account`.
+    tracker: Tracker,
+    subject: Subject,
+    head: Parts,
+    /// The guest's end of the WebSocket that it asks for.
+    upgrade: Option<OnUpgrade>,
 }
 
 /// A request's body, as far as the scan has got.
-enum Content {
-    Whole(Payload),
-    Upload(Box<Upload>),
+enum Scanned {
+    Whole {
+        payload: Payload,
+        /// One of the secrets that were taken out.
+        redacted: Option<Secret>,
+    },
+    /// More is to come.
+    Begun(Box<Upload>),
 }
 
-/// A request that a rule allows.
-struct Routed<'a> {
-    services: &'a Services,
-    subject: Subject,
-    scope: Scope,
-    place: usize,
+/// A request with a logged `PASS`.
+struct Admitted<'a> {
     rule: &'a Rule,
+    permit: Permit,
+    payload: Payload,
+    limits: Limits,
+    echoes: Option<Arc<Echoes>>,
 }
 
-async fn exchange(
-    connection: &Connection,
-    request: Request<Incoming>,
-) -> Result<Response<Payload>, Failure> {
-    let services = &*connection.services;
-    let (mut head, body) = request.into_parts();
-    let sent = RequestBody::new(body);
-    let slot = services.budgets.requests.try_acquire();
-    let (subject, place) = head::examine(connection, &head);
-    let (place, host) = match place.and_then(|place| Ok((place, connection.host.clone()?))) {
-        _ if slot.is_err() => {
-            return Err(services
-                .judge
-                .refuse(&subject, Reason::TooManyStreams.into())
-                .into());
-        }
-        Ok(routed) => routed,
-        Err(mut denial) => {
-            if denial.secret.is_none()
-                && let Ok(upload) = Upload::new(sent, &head.headers, &services.tracker)
-            {
-                denial = Box::pin(upload.search()).await.unwrap_or(denial);
-            }
-            return Err(services.judge.refuse(&subject, denial).into());
-        }
-    };
-    let rule = &services.rules[place];
-    let upgrade = sent
-        .is_over()
-        .then(|| websocket::requested(&mut head))
-        .flatten();
-    if upgrade.is_some() && rule.on_secret == OnSecret::Redact {
-        return Err(Failure::NoWebSocket);
-    }
-    // A WebSocket can carry anything, so an approval of GET does not cover it.
-    let method = if upgrade.is_some() {
-        websocket::METHOD
-    } else {
-        head.method.as_str()
-    }
-    .to_owned();
-    let subject = if upgrade.is_some() {
-        Subject {
-            method: method.clone(),
-            ..subject
-        }
-    } else {
-        subject
-    };
-    let routed = Routed {
-        services,
-        subject,
-        scope: Scope {
-            host,
-            port: connection.port,
-            method,
-        },
-        place,
-        rule,
-    };
-    let limits = Limits::of(rule);
-
-    let (permit, payload, echoes) = routed.admit(&mut head, sent, upgrade.is_some()).await?;
-    let sending = services
-        .upstreams
-        .send(&permit, Request::from_parts(head, payload));
-    let mut response = tokio::select! {
-        biased;
-        refused = permit.withdrawn() => return Err(refused.into()),
-        () = until(limits.deadline) => return Err(permit.refuse(Reason::TimeLimit.into()).into()),
-        response = sending => response.map_err(|error| Failure::upstream(&permit, &error))?,
-    };
-    if rule.sensitive {
-        permit
-            .taint()
-            .map_err(|_| permit.refuse(Reason::GateClosed.into()))?;
-    }
-    if let Some(echoes) = &echoes {
-        echoes.scrub_headers(response.headers_mut());
-    }
-    match upgrade {
-        Some(guest) if response.status() == http::StatusCode::SWITCHING_PROTOCOLS => Ok(
-            websocket::accept(connection, guest, response, permit, limits, echoes),
-        ),
-        _ => download::respond(response, permit, limits, echoes),
-    }
-}
-
-impl Routed<'_> {
-    /// Judges the request, and makes its head ready to send.
-    async fn admit(
-        self,
-        head: &mut Parts,
-        sent: RequestBody,
-        upgrades: bool,
-    ) -> Result<(Permit, Payload, Option<Arc<Echoes>>), Failure> {
-        let Services {
-            judge, credentials, ..
-        } = self.services;
-        let offer = HostCredentials::to(&self.scope.host, credentials);
-        let excess = match self.rule.when_tainted {
-            WhenTainted::Fetch if upgrades => Some("a WebSocket is no download"),
-            WhenTainted::Fetch if !sent.is_over() => Some("a download has no body"),
-            WhenTainted::Fetch => fetch::excess(head, |name, value| {
-                offer
-                    .as_ref()
-                    .is_some_and(|offer| offer.is_own(name, value))
-            }),
-            _ => None,
+impl<'a> Exchange<'a> {
+    async fn run(mut self, body: RequestBody) -> Result<Response<Payload>, Failure> {
+        let services = &*self.connection.services;
+        let slot = services.slots.requests.try_acquire();
+        let evicted = self.account.evicted();
+        let admitted = tokio::select! {
+            biased;
+            admitted = self.admit(body, slot.is_ok()) => admitted?,
+            () = evicted => return Err(self.refuse(Reason::LowMemory)),
         };
-        let (content, redacted) = match self.scan(head, sent).await {
+        let permit = admitted.permit.clone();
+        self.account
+            .on_eviction(move || drop(permit.refuse(Reason::LowMemory.into())));
+        self.forward(admitted).await
+    }
+
+    fn refuse(&self, denial: impl Into<Denial>) -> Failure {
+        self.connection
+            .services
+            .judge
+            .refuse(&self.subject, denial.into())
+            .into()
+    }
+
+    /// Judges the request, and makes its head ready to send.
+    async fn admit(&mut self, body: RequestBody, has_slot: bool) -> Result<Admitted<'a>, Failure> {
+        let connection = self.connection;
+        let services = &*connection.services;
+        let room = if has_slot {
+            self.reservation.grow(Need::Request, 0).await
+        } else {
+            Ok(())
+        };
+        let routed = head::examine(connection, &self.tracker, &self.head, &mut self.subject);
+        let rule_index = match routed {
+            Err(denial) if denial.secret.is_some() => return Err(self.refuse(denial)),
+            _ if !has_slot => return Err(self.refuse(Reason::TooManyStreams)),
+            _ if room == Err(LowMemory) => return Err(self.refuse(LowMemory)),
+            Err(denial) => return Err(Box::pin(self.refuse_after_search(denial, body)).await),
+            Ok(index) => index,
+        };
+        let rule = &services.rules[rule_index];
+        let host = connection
+            .host
+            .clone()
+            .map_err(|denial| self.refuse(denial))?;
+        let limits = Limits::of(rule);
+        if body.is_over() {
+            self.upgrade = websocket::requested(&mut self.head);
+        }
+        if self.upgrade.is_some() && rule.on_secret == OnSecret::Redact {
+            return Err(Failure::NoWebSocket);
+        }
+        let mut method = self.head.method.to_string();
+        if self.upgrade.is_some() {
+            // A WebSocket can carry anything, so an approval of GET does not cover it.
+            websocket::METHOD.clone_into(&mut method);
+            self.subject.method.clone_from(&method);
+        }
+        let credentials = HostCredentials::of(&host, &services.credentials);
+        let attributes = Attributes {
+            excess: self.excess_over_download(rule, &body, credentials.as_ref()),
+            when_tainted: rule.when_tainted,
+            scope: Scope {
+                host,
+                port: connection.port,
+                method,
+            },
+        };
+
+        let scanned = match self.scan(rule, body, credentials.as_ref()).await {
             Ok(scanned) => scanned,
-            Err(BodyError::Denial(denial)) => {
-                return Err(judge.refuse(&self.subject, denial).into());
-            }
+            Err(BodyError::Denied(denial)) => return Err(self.refuse(denial)),
             Err(BodyError::Gone) => return Err(Failure::Gone),
         };
-        let chunked = head.headers.contains_key(TRANSFER_ENCODING);
-        let length = head
-            .headers
-            .get(CONTENT_LENGTH)
-            .cloned()
-            .filter(|_| !chunked);
-        head::strip_hop(&mut head.headers);
-        head.headers.remove(EXPECT);
-        head.headers.remove(CONTENT_LENGTH);
-        head.extensions.clear();
-        if upgrades {
-            websocket::offer(&mut head.headers);
-        }
-        let echoes = offer.map(|offer| self.swap(&offer, head)).transpose();
-        let echoes = echoes.map_err(|denial| judge.refuse(&self.subject, denial))?;
+        let framing = self.strip_for_next_hop();
+        let echoes = match &credentials {
+            Some(credentials) => Some(self.swap(rule, credentials)?),
+            None => None,
+        };
+        let (permit, payload) = self.apply_floor(scanned, attributes, rule_index).await?;
+        framing.apply(&mut self.head, &payload);
+        Ok(Admitted {
+            rule,
+            permit,
+            payload,
+            limits,
+            echoes,
+        })
+    }
 
-        let attributes = Attributes {
-            scope: self.scope,
-            when_tainted: self.rule.when_tainted,
-            excess,
+    async fn refuse_after_search(&mut self, denial: Denial, body: RequestBody) -> Failure {
+        let search = PlaceholderSearch::default();
+        let found = match Upload::new(
+            body,
+            &self.head.headers,
+            &self.tracker,
+            search,
+            &self.account,
+        ) {
+            Ok(upload) => upload.search().await,
+            Err(_) => None,
         };
-        let (content, flow) = match content {
-            Content::Upload(upload) if !upload.is_whole() && !judge.would_pass(&attributes) => {
-                if let Some(denial) = upload.search().await {
-                    return Err(judge.refuse(&self.subject, denial).into());
-                }
-                return Err(judge.refuse_unsent(&self.subject, &attributes).into());
+        self.refuse(found.unwrap_or(denial))
+    }
+
+    /// Why `when_tainted = "fetch"` does not cover the request, if the rule says so and it does not.
+    fn excess_over_download(
+        &self,
+        rule: &Rule,
+        body: &RequestBody,
+        credentials: Option<&HostCredentials<'_>>,
+    ) -> Option<&'static str> {
+        if rule.when_tainted != WhenTainted::Fetch {
+            return None;
+        }
+        if self.upgrade.is_some() {
+            return Some("a WebSocket is no download");
+        }
+        if !body.is_over() {
+            return Some("a download has no body");
+        }
+        fetch::excess(&self.head, |name, value| {
+            credentials.is_some_and(|own| own.is_own(name, value))
+        })
+    }
+
+    async fn scan(
+        &mut self,
+        rule: &Rule,
+        body: RequestBody,
+        credentials: Option<&HostCredentials<'_>>,
+    ) -> Result<Scanned, BodyError> {
+        let whole = |payload| Scanned::Whole {
+            payload,
+            redacted: None,
+        };
+        let headers = &mut self.head.headers;
+        if body.is_over() {
+            return Ok(whole(Payload::empty()));
+        }
+        if rule.on_secret == OnSecret::Redact && redact::applies(&body, headers) {
+            let services = &self.connection.services;
+            let redacting = redact::redact(services, &self.account, headers, body);
+            let (payload, redacted) = Box::pin(redacting).await?;
+            return Ok(Scanned::Whole { payload, redacted });
+        }
+        // A model's history quotes whatever its agent has seen, such as its own environment.
+        let placeholders = match (credentials, rule.on_secret) {
+            (Some(credentials), OnSecret::Block) => credentials.placeholder_search(),
+            _ => PlaceholderSearch::default(),
+        };
+        let mut upload = Box::new(Upload::new(
+            body,
+            headers,
+            &self.tracker,
+            placeholders,
+            &self.account,
+        )?);
+        match upload.gather().await {
+            Ok(()) if upload.is_whole() => Ok(whole(upload.into_whole())),
+            Ok(()) => Ok(Scanned::Begun(upload)),
+            Err(BodyError::Denied(denial)) if denial.reason == Reason::MisplacedCredential => {
+                Err(Box::pin(upload.search()).await.unwrap_or(denial).into())
             }
-            Content::Upload(upload) if !upload.is_whole() => (Content::Upload(upload), Flow::Open),
-            whole => (whole, if upgrades { Flow::Open } else { Flow::Complete }),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Removes all that concerns only the connection to the guest.
+    fn strip_for_next_hop(&mut self) -> Framing {
+        let headers = &mut self.head.headers;
+        let framing = if headers.contains_key(TRANSFER_ENCODING) {
+            Framing::Chunked
+        } else {
+            headers
+                .get(CONTENT_LENGTH)
+                .cloned()
+                .map_or(Framing::Unstated, Framing::Length)
         };
-        let permit = judge.admit(Candidate {
-            subject: self.subject,
+        head::strip_hop(headers);
+        headers.remove(EXPECT);
+        headers.remove(CONTENT_LENGTH);
+        if self.upgrade.is_some() {
+            websocket::offer(headers);
+        }
+        self.head.extensions.clear();
+        framing
+    }
+
+    fn swap(
+        &mut self,
+        rule: &Rule,
+        credentials: &HostCredentials<'_>,
+    ) -> Result<Arc<Echoes>, Failure> {
+        // An echo is easier to find in a response that is not compressed.
+        self.head
+            .headers
+            .insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let is_private = rule.protocol == Protocol::Https || rule.address.is_some();
+        let channel = if is_private {
+            Channel::Private
+        } else {
+            Channel::Exposed
+        };
+        let swapped = credentials.swap(&mut self.head, channel, SystemTime::now());
+        let echoes = swapped.map_err(|denial| self.refuse(denial))?;
+        let head_bytes = head::memory_bytes(&self.head.headers, head::target(&self.head).len());
+        self.reservation
+            .set(REQUEST_BYTES + head_bytes + echoes.bytes());
+        Ok(echoes)
+    }
+
+    async fn apply_floor(
+        &mut self,
+        scanned: Scanned,
+        attributes: Attributes,
+        rule: usize,
+    ) -> Result<(Permit, Payload), Failure> {
+        let judge = &self.connection.services.judge;
+        let mut candidate = Candidate {
+            subject: self.subject.clone(),
             attributes,
-            rule: self.place,
-            flow,
-            redacted,
-        })?;
-        let payload = match content {
-            Content::Whole(payload) => payload,
-            Content::Upload(upload) => upload.into_payload(&permit),
+            rule,
+            flow: Flow::Open,
+            redacted: None,
         };
-        let measured = payload
-            .size_hint()
-            .exact()
-            .filter(|bytes| *bytes > 0 || chunked)
-            .map(HeaderValue::from);
-        if let Some(length) = measured.or(length) {
+        match scanned {
+            Scanned::Whole { payload, redacted } => {
+                if self.upgrade.is_none() {
+                    candidate.flow = Flow::Complete;
+                }
+                candidate.redacted = redacted;
+                Ok((judge.admit(candidate)?, payload))
+            }
+            Scanned::Begun(upload) if judge.would_pass(&candidate.attributes) => {
+                let permit = judge.admit(candidate)?;
+                let payload = upload.into_stream(&permit);
+                Ok((permit, payload))
+            }
+            Scanned::Begun(upload) => match Box::pin(upload.search()).await {
+                Some(found) => Err(self.refuse(found)),
+                None => Err(judge
+                    .refuse_unsent(&candidate.subject, &candidate.attributes)
+                    .into()),
+            },
+        }
+    }
+
+    /// Sends the request, and starts to pass its response on.
+    async fn forward(mut self, admitted: Admitted<'_>) -> Result<Response<Payload>, Failure> {
+        let Admitted {
+            rule,
+            permit,
+            payload,
+            limits,
+            echoes,
+        } = admitted;
+        let request = Request::from_parts(self.head, payload);
+        let sending = self
+            .connection
+            .services
+            .upstreams
+            .send(&permit, request, &self.account);
+        let mut response = tokio::select! {
+            biased;
+            refused = permit.withdrawn() => return Err(refused.into()),
+            () = until(limits.deadline) => return Err(permit.refuse(Reason::TimeLimit.into()).into()),
+            response = sending => response.map_err(|error| Failure::upstream(&permit, &error))?,
+        };
+        if rule.sensitive && permit.taint().is_err() {
+            return Err(permit.refuse(Reason::GateClosed.into()).into());
+        }
+        if let Some(echoes) = &echoes {
+            echoes.scrub_headers(response.headers_mut());
+        }
+        let head_bytes = head::memory_bytes(response.headers(), 0);
+        self.connection.record_head(head_bytes);
+        self.reservation.set(self.reservation.bytes() + head_bytes);
+        let passed = Passed {
+            permit,
+            limits,
+            echoes,
+            reservation: self.reservation,
+        };
+        match self.upgrade {
+            Some(guest) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                Ok(websocket::accept(self.connection, guest, response, passed))
+            }
+            _ => download::respond(response, passed, &self.connection.account),
+        }
+    }
+}
+
+/// How the guest said where its body ends.
+enum Framing {
+    Length(HeaderValue),
+    Chunked,
+    Unstated,
+}
+
+impl Framing {
+    /// Says where `payload` ends: by its own length if that is known, or else as the guest did.
+    fn apply(self, head: &mut Parts, payload: &Payload) {
+        let length = match (payload.size_hint().exact(), self) {
+            (Some(0), Self::Unstated) => return,
+            (Some(measured), _) => Some(measured.into()),
+            (None, Self::Length(declared)) => Some(declared),
+            (None, Self::Chunked | Self::Unstated) => None,
+        };
+        if let Some(length) = length {
             head.headers.insert(CONTENT_LENGTH, length);
-        } else if !payload.is_end_stream() && head.version != http::Version::HTTP_2 {
+        } else if head.version != Version::HTTP_2 {
             // Said outright, or a GET would lose its body.
             head.headers
                 .insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        Ok((permit, payload, echoes))
-    }
-
-    async fn scan(
-        &self,
-        head: &mut Parts,
-        sent: RequestBody,
-    ) -> Result<(Content, Option<Secret>), BodyError> {
-        if sent.is_over() {
-            return Ok((Content::Whole(Payload::empty()), None));
-        }
-        if self.rule.on_secret == OnSecret::Redact && redact::applies(&sent, &head.headers) {
-            let (payload, redacted) =
-                Box::pin(redact::redact(self.services, &mut head.headers, sent)).await?;
-            return Ok((Content::Whole(payload), redacted));
-        }
-        let mut upload = Box::new(Upload::new(sent, &head.headers, &self.services.tracker)?);
-        upload.gather(&self.services.budgets.gathering).await?;
-        Ok((Content::Upload(upload), None))
-    }
-
-    fn swap(&self, offer: &HostCredentials<'_>, head: &mut Parts) -> Result<Arc<Echoes>, Denial> {
-        // An echo is easier to find in a response that is not compressed.
-        head.headers
-            .insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let private = self.rule.protocol == Protocol::Https || self.rule.address.is_some();
-        offer.swap(
-            head,
-            if private {
-                Channel::Private
-            } else {
-                Channel::Exposed
-            },
-            SystemTime::now(),
-        )
     }
 }

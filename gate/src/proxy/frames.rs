@@ -6,9 +6,20 @@ const FINAL: u8 = 0x80;
 const RESERVED: u8 = 0x70;
 const MASKED: u8 = 0x80;
 const CONTINUATION: u8 = 0;
+const OPCODE: u8 = 0x0f;
+const TEXT: u8 = 1;
+const BINARY: u8 = 2;
+const PING: u8 = 9;
+const PONG: u8 = 10;
+/// In place of a length, these say that it follows in two bytes or in eight.
+const LENGTH_16: u8 = 126;
+const LENGTH_64: u8 = 127;
+pub const MASK_BYTES: usize = 4;
+const MIN_HEADER_BYTES: usize = 2;
+const MAX_HEADER_BYTES: usize = MIN_HEADER_BYTES + size_of::<u64>() + MASK_BYTES;
 const MAX_CONTROL_BYTES: u64 = 125;
 /// A longer frame goes on as several fragments, so no frame's length decides an allocation.
-const MAX_FRAGMENT_BYTES: usize = 256 << 10;
+const MAX_FRAGMENT_BYTES: usize = 64 << 10;
 
 pub const CLOSE: u8 = 8;
 
@@ -31,21 +42,21 @@ impl Frame {
     }
 
     /// A client masks its frames; a server does not.
-    pub fn encode(&self, mask: Option<[u8; 4]>) -> Vec<u8> {
-        let mut wire = Vec::with_capacity(self.payload.len() + 14);
+    pub fn encode(&self, mask: Option<[u8; MASK_BYTES]>) -> Vec<u8> {
+        let mut wire = Vec::with_capacity(self.payload.len() + MAX_HEADER_BYTES);
         wire.put_u8(self.opcode | if self.last { FINAL } else { 0 });
         let masked = if mask.is_some() { MASKED } else { 0 };
         match (
             u8::try_from(self.payload.len()),
             u16::try_from(self.payload.len()),
         ) {
-            (Ok(length @ ..126), _) => wire.put_u8(masked | length),
+            (Ok(length @ ..LENGTH_16), _) => wire.put_u8(masked | length),
             (_, Ok(length)) => {
-                wire.put_u8(masked | 0x7e);
+                wire.put_u8(masked | LENGTH_16);
                 wire.put_u16(length);
             }
             _ => {
-                wire.put_u8(masked | 0x7f);
+                wire.put_u8(masked | LENGTH_64);
                 wire.put_u64(self.payload.len() as u64);
             }
         }
@@ -66,7 +77,7 @@ pub struct Decoder {
 struct Header {
     opcode: u8,
     last: bool,
-    mask: Option<[u8; 4]>,
+    mask: Option<[u8; MASK_BYTES]>,
     remaining: u64,
 }
 
@@ -104,16 +115,19 @@ fn take_header(wire: &mut BytesMut) -> Result<Option<Header>, Malformed> {
     let [first, second, ..] = wire[..] else {
         return Ok(None);
     };
-    let (opcode, last, masked) = (first & 0x0f, first & FINAL != 0, second & MASKED != 0);
+    let opcode = first & OPCODE;
+    let last = first & FINAL != 0;
+    let masked = second & MASKED != 0;
+    let mask_bytes = if masked { MASK_BYTES } else { 0 };
     let length_bytes = match second & !MASKED {
-        0x7e => 2,
-        0x7f => 8,
+        LENGTH_16 => size_of::<u16>(),
+        LENGTH_64 => size_of::<u64>(),
         _ => 0,
     };
-    if wire.len() < 2 + length_bytes + if masked { 4 } else { 0 } {
+    if wire.len() < MIN_HEADER_BYTES + length_bytes + mask_bytes {
         return Ok(None);
     }
-    wire.advance(2);
+    wire.advance(MIN_HEADER_BYTES);
     let remaining = if length_bytes == 0 {
         u64::from(second & !MASKED)
     } else {
@@ -121,8 +135,8 @@ fn take_header(wire: &mut BytesMut) -> Result<Option<Header>, Malformed> {
     };
     let mask = masked.then(|| wire.get_u32().to_be_bytes());
     let sound = match opcode {
-        0..=2 => true,
-        8..=10 => last && remaining <= MAX_CONTROL_BYTES,
+        CONTINUATION | TEXT | BINARY => true,
+        CLOSE | PING | PONG => last && remaining <= MAX_CONTROL_BYTES,
         _ => false,
     };
     if sound && first & RESERVED == 0 {
@@ -137,9 +151,9 @@ fn take_header(wire: &mut BytesMut) -> Result<Option<Header>, Malformed> {
     }
 }
 
-fn apply(mask: Option<[u8; 4]>, payload: &mut [u8]) {
+fn apply(mask: Option<[u8; MASK_BYTES]>, payload: &mut [u8]) {
     let Some(mask) = mask else { return };
-    for word in payload.chunks_mut(4) {
+    for word in payload.chunks_mut(MASK_BYTES) {
         word.iter_mut()
             .zip(mask)
             .for_each(|(byte, key)| *byte ^= key);

@@ -4,7 +4,7 @@ use doberman_log::Reason;
 use doberman_profiles::{HostName, Protocol};
 use doberman_secrets::{Refusal, Tracker};
 use http::header::{
-    CONNECTION, CONTENT_ENCODING, COOKIE, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
+    CONNECTION, CONTENT_ENCODING, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
     TRANSFER_ENCODING, UPGRADE,
 };
 use http::request::Parts;
@@ -17,6 +17,9 @@ use crate::policy::{Denial, route};
 
 /// The matcher follows the smallest pieces of a value only through texts up to this long.
 const BATCH_BYTES: usize = 512;
+/// An entry in a `HeaderMap`.
+const FIELD_OVERHEAD_BYTES: usize = 112;
+const HEAD_COPIES: usize = 3;
 const MAX_METHOD_BYTES: usize = 32;
 const USUAL_METHODS: [Method; 7] = [
     Method::GET,
@@ -28,33 +31,39 @@ const USUAL_METHODS: [Method; 7] = [
     Method::OPTIONS,
 ];
 
-/// Scans the head. Returns it as the log may show it, and the place of the rule that allows it.
-pub fn examine(connection: &Connection, head: &Parts) -> (Subject, Result<usize, Denial>) {
-    let (tracker, log) = (&connection.services.tracker, &connection.services.log);
-    let (method, mut subject) = (head.method.as_str(), connection.subject.clone());
-    let usual = USUAL_METHODS.contains(&head.method);
-    let target = head
-        .uri
-        .path_and_query()
-        .map_or("", |target| target.as_str());
-    let line = if usual {
-        Ok(())
-    } else {
-        tracker.check(method.as_bytes())
-    };
-    if let Err(refusal) = line.and_then(|()| tracker.check(target.as_bytes())) {
-        (if usual { method } else { WITHHELD }).clone_into(&mut subject.method);
-        return (subject, Err(Denial::found_in("URL", refusal)));
+/// Scans the head, and returns the index of the rule that allows it. Each part that holds no secret
+/// goes into `subject` as the log may show it.
+pub fn examine(
+    connection: &Connection,
+    tracker: &Tracker,
+    head: &Parts,
+    subject: &mut Subject,
+) -> Result<usize, Denial> {
+    let log = &connection.services.log;
+    let in_url = |refusal| Denial::found_in("URL", refusal);
+    let method = head.method.as_str();
+    let is_usual = USUAL_METHODS.contains(&head.method);
+    subject.method = if is_usual { method } else { WITHHELD }.to_owned();
+    if !is_usual {
+        tracker.check(method.as_bytes()).map_err(in_url)?;
     }
-    subject.method = if usual {
-        method.to_owned()
-    } else {
-        log.scrubbed(method)
-    };
+    tracker.check(target(head).as_bytes()).map_err(in_url)?;
+    if !is_usual {
+        subject.method = log.scrubbed(method);
+    }
     subject.path = Some(log.scrubbed(head.uri.path()));
-    let scanned =
-        scan_fields(tracker, &head.headers).map_err(|refusal| Denial::found_in("headers", refusal));
-    (subject, scanned.and_then(|()| find_rule(connection, head)))
+    scan_fields(tracker, &head.headers).map_err(|refusal| Denial::found_in("headers", refusal))?;
+
+    let host = connection.host.as_ref().map_err(Clone::clone)?;
+    let rule = route::choose(connection.rules(), method, head.uri.path(), &head.headers)?;
+    check_method(&head.method)?;
+    check_transfer_coding(&head.headers)?;
+    check_named_host(head, host, connection.port)?;
+    check_protocol(
+        connection.services.rules[rule].protocol,
+        connection.protocol,
+    )?;
+    Ok(rule)
 }
 
 /// Scans headers or trailers, several at a time since each scan has a cost of its own.
@@ -74,62 +83,62 @@ pub fn scan_fields(tracker: &Tracker, fields: &HeaderMap) -> Result<(), Refusal>
     tracker.check(&text)
 }
 
-fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Denial> {
-    let host = connection.host.as_ref().map_err(Clone::clone)?;
-    let place = route::choose(
-        connection.rules(),
-        head.method.as_str(),
-        head.uri.path(),
-        &head.headers,
-    )?;
-    let bad = |detail| Err(Denial::new(Reason::BadRequest, detail));
-    if head.method == Method::CONNECT {
-        return bad("the gate opens no tunnels; connect to the host itself, without a proxy");
+fn check_method(method: &Method) -> Result<(), Denial> {
+    if method == Method::CONNECT {
+        let detail = "the gate opens no tunnels; connect to the host itself, without a proxy";
+        return Err(Denial::new(Reason::BadRequest, detail));
     }
-    if head.method.as_str().len() > MAX_METHOD_BYTES
-        || head
-            .method
-            .as_str()
-            .eq_ignore_ascii_case(super::tcp::METHOD)
-    {
-        return bad("the method is not one of HTTP");
-    }
-    if head
-        .headers
-        .get_all(TRANSFER_ENCODING)
-        .iter()
-        .any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
-    {
+    let name = method.as_str();
+    if name.len() > MAX_METHOD_BYTES || name.eq_ignore_ascii_case(super::tcp::METHOD) {
         return Err(Denial::new(
-            Reason::Unscannable,
-            "the only transfer coding supported is chunked",
+            Reason::BadRequest,
+            "the method is not one of HTTP",
         ));
     }
-    let in_headers = head
-        .headers
-        .get_all(HOST)
-        .iter()
-        .map(|value| Authority::try_from(value.as_bytes()).ok());
-    let mut named = in_headers.chain(head.uri.authority().cloned().map(Some));
-    if !named.all(|authority| {
-        authority.is_some_and(|authority| names(&authority, host, connection.port))
-    }) {
-        return Err(Denial::new(
-            Reason::HostMismatch,
-            "the request names another host or port",
-        ));
+    Ok(())
+}
+
+fn check_transfer_coding(headers: &HeaderMap) -> Result<(), Denial> {
+    for coding in headers.get_all(TRANSFER_ENCODING) {
+        if !coding.as_bytes().eq_ignore_ascii_case(b"chunked") {
+            return Err(Denial::new(
+                Reason::Unscannable,
+                "the only transfer coding supported is chunked",
+            ));
+        }
     }
-    match connection.services.rules[place].protocol {
-        protocol if protocol == connection.protocol => Ok(place),
-        Protocol::Http => Err(Denial::new(
-            Reason::NotInProfile,
-            "the rule is for plain HTTP, and this is HTTPS",
-        )),
-        _ => Err(Denial::new(
-            Reason::NotInProfile,
-            "the rule is not for plain HTTP; that needs protocol = \"http\"",
-        )),
+    Ok(())
+}
+
+/// The URL and each `Host` header must name the host that the guest connected to.
+fn check_named_host(head: &Parts, host: &HostName, port: u16) -> Result<(), Denial> {
+    let url_agrees = head
+        .uri
+        .authority()
+        .is_none_or(|authority| names(authority, host, port));
+    let header_agrees = |value: &HeaderValue| {
+        Authority::try_from(value.as_bytes()).is_ok_and(|authority| names(&authority, host, port))
+    };
+    if url_agrees && head.headers.get_all(HOST).iter().all(header_agrees) {
+        return Ok(());
     }
+    Err(Denial::new(
+        Reason::HostMismatch,
+        "the request names another host or port",
+    ))
+}
+
+fn check_protocol(allowed: Protocol, spoken: Protocol) -> Result<(), Denial> {
+    if allowed == spoken {
+        return Ok(());
+    }
+    let detail = match allowed {
+        Protocol::Http => "the rule is for plain HTTP, and this is HTTPS",
+        Protocol::Https | Protocol::Tcp => {
+            "the rule is not for plain HTTP; that needs protocol = \"http\""
+        }
+    };
+    Err(Denial::new(Reason::NotInProfile, detail))
 }
 
 fn names(authority: &Authority, host: &HostName, port: u16) -> bool {
@@ -137,15 +146,14 @@ fn names(authority: &Authority, host: &HostName, port: u16) -> bool {
     let Some(rest) = authority.as_str().strip_prefix(authority.host()) else {
         return false;
     };
-    (rest.is_empty()
-        || rest
-            .strip_prefix(':')
-            .is_some_and(|digits| digits.parse() == Ok(port)))
-        && (authority.host() == host.as_str()
-            || authority
-                .host()
-                .parse()
-                .is_ok_and(|named: HostName| named == *host))
+    let is_same_port = match rest.strip_prefix(':') {
+        Some(digits) => digits.parse() == Ok(port),
+        None => rest.is_empty(),
+    };
+    let name = authority.host();
+    let is_same_host =
+        name == host.as_str() || name.parse().is_ok_and(|named: HostName| named == *host);
+    is_same_port && is_same_host
 }
 
 /// Removes the headers that concern only one connection.
@@ -192,16 +200,17 @@ pub fn content_encoding(headers: &HeaderMap) -> String {
     codings.collect::<Vec<_>>().join(",")
 }
 
-/// HTTP/2 may send each cookie on its own; HTTP/1.1 must not.
-pub fn join_cookies(headers: &mut HeaderMap) {
-    let cookies: Vec<&[u8]> = headers
-        .get_all(COOKIE)
-        .iter()
-        .map(HeaderValue::as_bytes)
-        .collect();
-    if cookies.len() > 1
-        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
-    {
-        headers.insert(COOKIE, joined);
-    }
+/// The memory that a head takes: parsed, copied for a second try, and written out.
+pub fn memory_bytes(headers: &HeaderMap, target_length: usize) -> usize {
+    let field_bytes = |(name, value): (&HeaderName, &HeaderValue)| {
+        FIELD_OVERHEAD_BYTES + name.as_str().len() + value.len()
+    };
+    HEAD_COPIES * (target_length + headers.iter().map(field_bytes).sum::<usize>())
+}
+
+/// The path and the query.
+pub fn target(head: &Parts) -> &str {
+    head.uri
+        .path_and_query()
+        .map_or("", |target| target.as_str())
 }

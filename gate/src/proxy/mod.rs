@@ -7,8 +7,8 @@ mod connection;
 mod download;
 mod exchange;
 mod frames;
+mod half_close;
 mod head;
-mod payload;
 mod redact;
 mod reply;
 mod scan_queue;
@@ -21,32 +21,23 @@ use std::sync::Arc;
 use doberman_log::Log;
 use doberman_profiles::Rule;
 use doberman_secrets::Tracker;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use self::connection::serve;
-pub use self::head::join_cookies;
-pub use self::payload::Payload;
 use crate::authority::Authority;
 use crate::credentials::Credential;
 use crate::judge::Judge;
+use crate::memory::Budget;
 use crate::upstream::Upstreams;
 
-/// The largest HTTP/2 frame, on both sides.
-pub const FRAME_BYTES: u32 = 64 << 10;
-
-const MAX_CONNECTIONS: usize = 4096;
+/// Fewer than the 3,072 that the guest's agent carries, so that one too many is told so by the gate
+/// and does not wait in the guest.
+const MAX_CONNECTIONS: usize = 2800;
 /// Requests whose response has not begun.
 const MAX_REQUESTS: usize = 4096;
-/// For all the bodies that are held back until their verdict.
-const GATHERING_BYTES: usize = 16 << 20;
-/// For all the bodies that are being redacted.
-const REDACTING_BYTES: usize = 4 * redact::MAX_BODY_BYTES;
-
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-pub type BoxedStream = Box<dyn Stream>;
+/// Bodies that are being redacted, each on a thread of its own.
+const MAX_REDACTIONS: usize = 4;
 
 /// What all of a session's connections share.
 pub struct Services {
@@ -57,24 +48,24 @@ pub struct Services {
     pub authority: Authority,
     pub credentials: Vec<Credential>,
     pub upstreams: Upstreams,
-    pub budgets: Budgets,
+    pub budget: Arc<Budget>,
+    pub slots: Slots,
     pub closing: CancellationToken,
 }
 
-pub struct Budgets {
+/// Limits on how many there are at once.
+pub struct Slots {
     connections: Semaphore,
     requests: Semaphore,
-    gathering: Arc<Semaphore>,
-    redacting: Arc<Semaphore>,
+    redactions: Arc<Semaphore>,
 }
 
-impl Default for Budgets {
+impl Default for Slots {
     fn default() -> Self {
         Self {
             connections: Semaphore::new(MAX_CONNECTIONS),
             requests: Semaphore::new(MAX_REQUESTS),
-            gathering: Arc::new(Semaphore::new(GATHERING_BYTES)),
-            redacting: Arc::new(Semaphore::new(REDACTING_BYTES)),
+            redactions: Arc::new(Semaphore::new(MAX_REDACTIONS)),
         }
     }
 }

@@ -1,114 +1,149 @@
 //! Takes secrets out of a model call, so that the conversation can go on without them.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
 use doberman_log::Reason;
-use doberman_secrets::{ContentDecoder, Match, Refusal, Secret, Tracker};
+use doberman_secrets::{ContentDecoder, Redacted, Refusal, Secret, Tracker, Unscannable};
 use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use hyper::body::Frame;
 use tokio::time::timeout;
 
-use super::upload::{self, BodyError, RequestBody, STALL};
-use super::{Payload, Services, head};
+use super::upload::{self, BodyError, RequestBody, SILENCE_TIMEOUT};
+use super::{Services, head};
+use crate::memory::{Account, Buffer, Need};
+use crate::payload::Payload;
 use crate::policy::Denial;
 
 /// The largest request that model providers take, both as sent and decoded.
-pub const MAX_BODY_BYTES: usize = 32 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
+/// About how many further copies of a body its redaction holds at once.
+const WORKING_COPIES: usize = 3;
+/// These describe the body as the guest sent it.
+const STALE_HEADERS: [&str; 5] = [
+    "content-encoding",
+    "content-length",
+    "content-md5",
+    "content-digest",
+    "digest",
+];
 
 /// Whether the body can be held whole. Another one is scanned as under `on_secret = "block"`.
-pub fn applies(sent: &RequestBody, headers: &HeaderMap) -> bool {
-    !upload::is_grpc(headers)
-        && sent
-            .remaining()
-            .is_none_or(|length| length <= MAX_BODY_BYTES as u64)
+pub fn applies(body: &RequestBody, headers: &HeaderMap) -> bool {
+    let may_fit = body
+        .remaining()
+        .is_none_or(|length| length <= MAX_BODY_BYTES as u64);
+    may_fit && !upload::is_grpc(headers)
 }
 
 /// The body to send, and one of the secrets that were taken out. A changed body goes uncompressed.
 pub async fn redact(
     services: &Services,
+    account: &Account,
     headers: &mut HeaderMap,
-    mut sent: RequestBody,
+    body: RequestBody,
 ) -> Result<(Payload, Option<Secret>), BodyError> {
+    let (data, trailers) =
+        collect(body, &services.tracker.within(account.for_scans()), account).await?;
     let encoding = head::content_encoding(headers);
-    let most = sent
-        .remaining()
-        .filter(|_| encoding.is_empty())
-        .unwrap_or(MAX_BODY_BYTES as u64);
-    let share = services
-        .budgets
-        .redacting
-        .clone()
-        .acquire_many_owned(u32::try_from(most).unwrap_or(u32::MAX));
-    let share = timeout(STALL, share)
-        .await
-        .ok()
-        .and_then(Result::ok)
-        .ok_or(Reason::TooManyStreams)?;
+    let mut cleaned = clean_on_a_thread(services, account, &encoding, &data).await;
+    if matches!(cleaned, Err(Refusal::Unscannable(Unscannable::LowMemory))) {
+        // A scan cannot wait for memory. So wait here until there is room, and try once more.
+        let working_bytes = WORKING_COPIES * data.len();
+        account
+            .reserve(Need::to_hold(working_bytes), working_bytes)
+            .await?;
+        cleaned = clean_on_a_thread(services, account, &encoding, &data).await;
+    }
+    let Some(redacted) = cleaned.map_err(|refusal| Denial::found_in("body", refusal))? else {
+        return Ok((Payload::Whole { data, trailers }, None));
+    };
+    for found in &redacted.matches {
+        services.judge.matched(&found.secret);
+    }
+    for name in STALE_HEADERS {
+        headers.remove(name);
+    }
+    let data = Buffer::recorded(account, redacted.body).freeze();
+    let first_secret = redacted
+        .matches
+        .into_iter()
+        .next()
+        .map(|found| found.secret);
+    Ok((Payload::Whole { data, trailers }, first_secret))
+}
 
-    let (mut body, mut trailers) = (Vec::new(), None);
-    while let Some(frame) = timeout(STALL, sent.frame())
+/// Reads the whole body. It takes memory as it arrives, not as it is announced.
+async fn collect(
+    mut body: RequestBody,
+    tracker: &Tracker,
+    account: &Account,
+) -> Result<(Bytes, Option<HeaderMap>), BodyError> {
+    let declared = body
+        .remaining()
+        .and_then(|length| usize::try_from(length).ok());
+    let mut data = Buffer::new(account);
+    let mut trailers = None;
+    while let Some(frame) = timeout(SILENCE_TIMEOUT, body.frame())
         .await
         .map_err(|_| BodyError::Gone)??
     {
-        match Frame::into_data(frame) {
-            Ok(piece) if body.len() + piece.len() <= MAX_BODY_BYTES => {
-                body.extend_from_slice(&piece)
-            }
-            Ok(_) => {
+        match frame.into_data() {
+            Ok(piece) if data.len() + piece.len() > MAX_BODY_BYTES => {
                 return Err(
                     Denial::new(Reason::Unscannable, "the body is too large to redact").into(),
                 );
             }
-            Err(frame) => trailers = Some(upload::scanned_trailers(frame, &services.tracker)?),
+            Ok(piece) => {
+                data.append(&piece, declared.unwrap_or(MAX_BODY_BYTES))
+                    .await?
+            }
+            Err(frame) => trailers = Some(upload::scanned_trailers(frame, tracker)?),
         }
     }
-    let tracker = services.tracker.clone();
-    let cleaned = tokio::task::spawn_blocking(move || clean(&tracker, &encoding, body)).await;
-    let (body, matches) = cleaned
-        .map_err(|_| Reason::Unscannable)?
-        .map_err(|refusal| Denial::found_in("body", refusal))?;
-
-    for found in &matches {
-        services.judge.matched(&found.secret);
-    }
-    if !matches.is_empty() {
-        for name in [
-            CONTENT_ENCODING.as_str(),
-            CONTENT_LENGTH.as_str(),
-            "content-md5",
-            "content-digest",
-            "digest",
-        ] {
-            headers.remove(name);
-        }
-    }
-    let pieces = (!body.is_empty())
-        .then(|| upload::charged(body.into(), share))
-        .into_iter()
-        .collect();
-    Ok((
-        Payload::Whole { pieces, trailers },
-        matches.into_iter().next().map(|found| found.secret),
-    ))
+    Ok((data.freeze(), trailers))
 }
 
-fn clean(
-    tracker: &Tracker,
+async fn clean_on_a_thread(
+    services: &Services,
+    account: &Account,
     encoding: &str,
-    body: Vec<u8>,
-) -> Result<(Vec<u8>, Vec<Match>), Refusal> {
-    let decoded = (!encoding.is_empty())
-        .then(|| ContentDecoder::decode_all(encoding, &body, MAX_BODY_BYTES))
-        .transpose()?;
-    let (body, encoding, matches) = match tracker
-        .index()
-        .redact(decoded.as_deref().unwrap_or(&body))?
-    {
-        Some(redacted) => (redacted.body, "", redacted.matches),
-        None => (body, encoding, Vec::new()),
+    body: &Bytes,
+) -> Result<Option<Redacted>, Refusal> {
+    let work = account.work();
+    tracing::debug!(bytes = body.len(), "waiting to redact a body");
+    let slot = Arc::clone(&services.slots.redactions).acquire_owned().await;
+    let tracker = services.tracker.within(account.for_scans());
+    let encoding = encoding.to_owned();
+    let body = body.clone();
+    let cleaning = tokio::task::spawn_blocking(move || {
+        let _until_done = (slot, work);
+        clean(&tracker, &encoding, &body)
+    });
+    cleaning.await.map_err(|_| Unscannable::Unredactable)?
+}
+
+/// None if the body may leave as it is.
+fn clean(tracker: &Tracker, encoding: &str, body: &[u8]) -> Result<Option<Redacted>, Refusal> {
+    let memory = tracker.memory();
+    let redacted = if encoding.is_empty() {
+        tracker.index().redact_within(body, &memory)?
+    } else {
+        let mut room = memory.reserve(0)?;
+        let decoded = ContentDecoder::decode_all_within(encoding, body, MAX_BODY_BYTES, &mut room)?;
+        tracker.index().redact_within(&decoded, &memory)?
     };
     // What leaves is scanned like any body: pieces too short to redact still add up.
+    let (leaving, encoding) = match &redacted {
+        Some(redacted) => (&redacted.body[..], ""),
+        None => (body, encoding),
+    };
+    let _new_body = memory.reserve(
+        redacted
+            .as_ref()
+            .map_or(0, |redacted| redacted.body.capacity()),
+    )?;
     let mut scan = tracker.stream().with_encoding(encoding)?;
-    scan.feed(&body)?;
+    scan.feed(leaving)?;
     scan.finish()?;
-    Ok((body, matches))
+    Ok(redacted)
 }

@@ -6,14 +6,15 @@ use doberman_log::{Egress, Reason, Verdict};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
-use super::Payload;
 use crate::judge::{Permit, Refused};
+use crate::memory::{Account, Buffer};
+use crate::payload::Payload;
 use crate::upstream;
 
 /// Why a request got no response from its host.
 pub enum Failure {
     Refused(Refused),
-    Failed(String),
+    Upstream(String),
     /// Frames cannot be redacted. Clients that know this status fall back to plain requests.
     NoWebSocket,
     /// The guest broke off its own request.
@@ -54,14 +55,16 @@ impl Failure {
         match (permit.check(), error) {
             (Err(refused), _) => refused.into(),
             (_, upstream::Error::Private) => permit.refuse(Reason::PrivateAddress.into()).into(),
-            _ => Self::Failed(permit.report(error)),
+            (_, upstream::Error::LowMemory(_)) => permit.refuse(Reason::LowMemory.into()).into(),
+            _ => Self::Upstream(permit.report(error)),
         }
     }
 
-    pub fn into_response(self, format: Format) -> Response<Payload> {
+    /// The body is charged to `account` until the guest has taken it.
+    pub fn into_response(self, format: Format, account: &Account) -> Response<Payload> {
         let (status, code, message) = match &self {
             Self::Refused(egress) => (StatusCode::FORBIDDEN, egress.reason.code(), explain(egress)),
-            Self::Failed(error) => (
+            Self::Upstream(error) => (
                 StatusCode::BAD_GATEWAY,
                 "upstream_failed",
                 format!("doberman allowed this request, but {error}."),
@@ -87,7 +90,8 @@ impl Failure {
                 )
             }
         };
-        let mut response = Response::new(Payload::of(body + "\n"));
+        let body = Buffer::recorded(account, (body + "\n").into_bytes());
+        let mut response = Response::new(Payload::of(body.freeze()));
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
@@ -99,7 +103,9 @@ impl Failure {
                 "BLOCK"
             };
             headers.insert("doberman-verdict", HeaderValue::from_static(verdict));
-            headers.insert("x-should-retry", HeaderValue::from_static("false"));
+            let may_pass_later = egress.reason == Reason::LowMemory;
+            let retry = if may_pass_later { "true" } else { "false" };
+            headers.insert("x-should-retry", HeaderValue::from_static(retry));
             if let Some(id) = egress.id.as_ref().and_then(|id| id.parse().ok()) {
                 headers.insert("doberman-approval", id);
             }
@@ -122,30 +128,27 @@ fn explain(egress: &Egress) -> String {
     if let Some(source) = egress.source.as_ref().filter(|_| egress.is_due_to_secret()) {
         let _ = write!(message, " The secret came from {}.", source.escape_debug());
     }
-    let _ = match (&egress.id, reason) {
-        (Some(id), _) => {
-            write!(
-                message,
-                " Ask the user to run `doberman approve {id}` on the host, then send it again."
-            )
-        }
-        (_, Reason::SecretEgress) => {
-            write!(
-                message,
-                " No approval lets it out: send the request without the value."
-            )
-        }
-        (_, Reason::NotInProfile) => {
-            write!(
-                message,
-                " Do without it, or ask the user to allow it in a new session."
-            )
-        }
-        (_, Reason::ForeignCredential) => {
-            write!(message, " Use the value that your environment was given.")
-        }
-        (_, Reason::TooManyStreams) => write!(message, " Try again with fewer at once."),
-        _ => Ok(()),
-    };
+    if let Some(id) = &egress.id {
+        let _ = write!(
+            message,
+            " Ask the user to run `doberman approve {id}` on the host, then send it again."
+        );
+    } else if let Some(advice) = advice(*reason) {
+        let _ = write!(message, " {advice}");
+    }
     message
+}
+
+fn advice(reason: Reason) -> Option<&'static str> {
+    Some(match reason {
+        Reason::SecretEgress => "No approval lets it out: send the request without the value.",
+        Reason::NotInProfile => "Do without it, or ask the user to allow it in a new session.",
+        Reason::ForeignCredential => "Use the value that your environment was given.",
+        Reason::MisplacedCredential => {
+            "Send it in the Authorization header, or ask the user to list its header or parameter in the profile. \
+             A body may quote it only under on_secret = \"redact\"."
+        }
+        Reason::TooManyStreams | Reason::LowMemory => "Try again with fewer at once.",
+        _ => return None,
+    })
 }

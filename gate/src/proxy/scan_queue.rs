@@ -1,39 +1,35 @@
 //! Holds the guest's bytes until the matcher lets them go.
 
-use std::collections::VecDeque;
+use bytes::Bytes;
+use doberman_secrets::Matcher;
 
-use bytes::{Bytes, BytesMut};
-use doberman_secrets::{Matcher, Refusal};
-
-/// Smaller pieces are copied together: each would keep its whole read buffer alive.
-const SMALL_PIECE_BYTES: usize = 4096;
+use crate::memory::{Account, Buffer};
+use crate::policy::Denial;
 
 pub struct ScanQueue {
+    /// What is scanned, for a refusal to name: `body`, `stream` or `WebSocket`.
+    part: &'static str,
     matcher: Matcher,
-    queue: VecDeque<Bytes>,
-    /// Small pieces that come after all of the queue.
-    crumbs: BytesMut,
+    queue: Buffer,
+    /// How much of the queue's front may leave.
     released: usize,
 }
 
 impl ScanQueue {
-    pub fn new(matcher: Matcher) -> Self {
+    pub fn new(part: &'static str, matcher: Matcher, account: &Account) -> Self {
         Self {
+            part,
             matcher,
-            queue: VecDeque::new(),
-            crumbs: BytesMut::new(),
+            queue: Buffer::new(account),
             released: 0,
         }
     }
 
-    pub fn feed(&mut self, piece: Bytes) -> Result<(), Refusal> {
-        self.released += self.matcher.feed(&piece)?;
-        if piece.len() < SMALL_PIECE_BYTES {
-            self.crumbs.extend_from_slice(&piece);
-        } else {
-            self.sweep();
-            self.queue.push_back(piece);
-        }
+    /// Waits for memory, and scans `piece`. If the future is dropped, the queue must not be used again.
+    pub async fn feed(&mut self, piece: &[u8]) -> Result<(), Denial> {
+        self.queue.append(piece, usize::MAX).await?;
+        let scanned = self.matcher.feed(piece);
+        self.released += scanned.map_err(|refusal| Denial::found_in(self.part, refusal))?;
         Ok(())
     }
 
@@ -42,34 +38,20 @@ impl ScanQueue {
         self.released += self.matcher.flush();
     }
 
-    pub fn finish(&mut self) -> Result<(), Refusal> {
-        self.released += self.matcher.finish()?;
+    pub fn finish(&mut self) -> Result<(), Denial> {
+        let scanned = self.matcher.finish();
+        self.released += scanned.map_err(|refusal| Denial::found_in(self.part, refusal))?;
         Ok(())
     }
 
-    /// The next bytes that may leave.
+    /// All the bytes that may leave, if there are any.
     pub fn take(&mut self) -> Option<Bytes> {
-        if self.released == 0 {
-            return None;
-        }
-        self.sweep();
-        let front = self.queue.front_mut()?;
-        let piece = front.split_to(front.len().min(self.released));
-        if front.is_empty() {
-            self.queue.pop_front();
-        }
-        self.released -= piece.len();
-        Some(piece)
+        let count = std::mem::take(&mut self.released);
+        (count > 0).then(|| self.queue.take_front(count))
     }
 
     /// How many bytes are here, released or not.
     pub fn len(&self) -> usize {
-        self.released + self.matcher.held()
-    }
-
-    fn sweep(&mut self) {
-        if !self.crumbs.is_empty() {
-            self.queue.push_back(self.crumbs.split().freeze());
-        }
+        self.queue.len()
     }
 }

@@ -3,32 +3,32 @@
 //! A body of ordinary size is gathered before its verdict, so a refused one is never even dialled
 //! for. A longer or slower one goes on as a stream, which a match or a taint cuts.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use doberman_secrets::{Matcher, Tracker};
+use doberman_secrets::Tracker;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
-use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use hyper::body::Frame;
 use tokio::time::timeout;
 
 use super::head;
-use super::payload::{Cut, Next, Payload, Source};
 use super::scan_queue::ScanQueue;
+use crate::credentials::PlaceholderSearch;
 use crate::judge::Permit;
+use crate::memory::Account;
+use crate::payload::{Cut, Next, Payload, Source};
 use crate::policy::Denial;
+use crate::socket::IncomingBody;
 
-const GATHER_BYTES: u32 = 1 << 20;
-/// What a body may gather when the session's budget for it is used up.
+const GATHER_BYTES: usize = 1 << 20;
+/// What a body may gather while the gate has no memory to spare.
 const LEAST_GATHER_BYTES: usize = 16 << 10;
 /// After this much silence, the sender of a body of unknown length may be waiting for an answer.
 const PAUSE: Duration = Duration::from_millis(100);
+const GRPC_PAUSE: Duration = Duration::from_millis(1);
 /// The longest silence inside a body whose sender has no reason to wait.
-pub const STALL: Duration = Duration::from_mins(10);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_mins(10);
 /// How much of a refused body is searched for a graver reason, and how long it may fall silent.
 const MAX_SEARCHED_BYTES: usize = 64 << 20;
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,175 +37,205 @@ const LINGER: Duration = Duration::from_secs(10);
 
 /// Why a body went no further.
 pub enum BodyError {
-    Denial(Denial),
+    Denied(Denial),
     /// The guest broke off.
     Gone,
 }
 
 impl<T: Into<Denial>> From<T> for BodyError {
     fn from(denial: T) -> Self {
-        Self::Denial(denial.into())
+        Self::Denied(denial.into())
     }
 }
 
 /// A body from the guest. Dropping it reads the rest, so that the guest gets to see its answer.
-pub struct RequestBody(Option<Incoming>);
+pub struct RequestBody {
+    body: Option<IncomingBody>,
+    is_over: bool,
+}
 
 impl RequestBody {
-    pub fn new(body: Incoming) -> Self {
-        Self(Some(body).filter(|body| !body.is_end_stream()))
+    pub fn new(body: IncomingBody) -> Self {
+        let is_over = body.is_end_stream();
+        Self {
+            body: (!is_over).then_some(body),
+            is_over,
+        }
     }
 
     pub fn is_over(&self) -> bool {
-        self.0.is_none()
+        self.is_over
     }
 
     /// The length that is still to come, if the guest declared it.
     pub fn remaining(&self) -> Option<u64> {
-        self.0
-            .as_ref()
-            .map_or(Some(0), |body| body.size_hint().exact())
+        match &self.body {
+            Some(body) if !self.is_over => body.size_hint().exact(),
+            _ => Some(0),
+        }
     }
 
+    /// Nothing is lost if the future is dropped.
     pub async fn frame(&mut self) -> Result<Option<Frame<Bytes>>, BodyError> {
-        let Some(body) = &mut self.0 else {
+        let Some(body) = self.body.as_mut().filter(|_| !self.is_over) else {
             return Ok(None);
         };
         let frame = body.frame().await;
-        if !matches!(frame, Some(Ok(_))) || body.is_end_stream() {
-            self.0 = None;
-        }
-        frame.transpose().map_err(|_| BodyError::Gone)
+        self.is_over = !matches!(frame, Ok(Some(_))) || body.is_end_stream();
+        frame.map_err(|_| BodyError::Gone)
     }
 }
 
 impl Drop for RequestBody {
     fn drop(&mut self) {
-        if let (Some(mut body), Ok(runtime)) =
-            (self.0.take(), tokio::runtime::Handle::try_current())
-        {
-            runtime.spawn(async move {
-                timeout(LINGER, async {
-                    while let Some(Ok(_)) = body.frame().await {}
-                })
-                .await
-            });
-        }
+        let Some(mut body) = self.body.take().filter(|_| !self.is_over) else {
+            return;
+        };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
+        let discard = async move { while let Ok(Some(_)) = body.frame().await {} };
+        runtime.spawn(async { timeout(LINGER, discard).await });
     }
 }
 
+/// What waiting for the next frame led to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sender {
+    Sending,
+    /// All that was scanned has been released.
+    Paused,
+}
+
 pub struct Upload {
-    sent: RequestBody,
-    screen: ScanQueue,
+    body: RequestBody,
+    queue: ScanQueue,
+    placeholders: PlaceholderSearch,
     tracker: Tracker,
+    account: Account,
     trailers: Option<HeaderMap>,
     /// The silence that counts as a pause; none if the sender never waits for an answer.
     pause: Option<Duration>,
-    reserved: Option<OwnedSemaphorePermit>,
 }
 
 impl Upload {
-    pub fn new(sent: RequestBody, headers: &HeaderMap, tracker: &Tracker) -> Result<Self, Denial> {
-        let screen = ScanQueue::new(matcher(headers, tracker)?);
-        let pause = sent.remaining().is_none().then_some(if is_grpc(headers) {
-            Duration::from_millis(1)
-        } else {
-            PAUSE
-        });
+    pub fn new(
+        body: RequestBody,
+        headers: &HeaderMap,
+        tracker: &Tracker,
+        placeholders: PlaceholderSearch,
+        account: &Account,
+    ) -> Result<Self, Denial> {
+        let matcher = tracker
+            .stream()
+            .with_encoding(&head::content_encoding(headers))?;
+        let pause = match body.remaining() {
+            Some(_) => None,
+            None if is_grpc(headers) => Some(GRPC_PAUSE),
+            None => Some(PAUSE),
+        };
         Ok(Self {
-            sent,
-            screen,
+            body,
+            queue: ScanQueue::new("body", matcher, account),
+            placeholders,
             tracker: tracker.clone(),
+            account: account.clone(),
             trailers: None,
             pause,
-            reserved: None,
         })
     }
 
     /// Reads and scans until the body ends, grows too long to hold, or pauses.
-    pub async fn gather(&mut self, budget: &Arc<Semaphore>) -> Result<(), BodyError> {
-        let declared = self
-            .sent
-            .remaining()
-            .and_then(|length| u32::try_from(length).ok());
-        let wanted = declared.unwrap_or(GATHER_BYTES).min(GATHER_BYTES);
-        self.reserved = Arc::clone(budget).try_acquire_many_owned(wanted).ok();
-        let limit = if self.reserved.is_some() {
-            wanted as usize
-        } else {
-            LEAST_GATHER_BYTES
-        };
-        while !self.is_whole() && self.screen.len() <= limit {
-            if !self.pull_unless_paused().await? {
+    pub async fn gather(&mut self) -> Result<(), BodyError> {
+        while !self.is_whole() && self.may_gather_more() {
+            if self.pull_unless_paused().await? == Sender::Paused {
                 break;
             }
         }
         Ok(())
     }
 
+    fn may_gather_more(&self) -> bool {
+        let is_ample = self.account.budget().is_ample();
+        self.queue.len()
+            <= if is_ample {
+                GATHER_BYTES
+            } else {
+                LEAST_GATHER_BYTES
+            }
+    }
+
     pub fn is_whole(&self) -> bool {
-        self.sent.is_over()
+        self.body.is_over()
     }
 
     /// Looks for a secret in a body that will not be sent.
     pub async fn search(mut self) -> Option<Denial> {
+        self.placeholders = PlaceholderSearch::default();
+        let silence = self.pause.unwrap_or(SEARCH_TIMEOUT);
         let mut searched = 0;
         while !self.is_whole() && searched < MAX_SEARCHED_BYTES {
-            if let Err(fault) = timeout(self.pause.unwrap_or(SEARCH_TIMEOUT), self.pull())
-                .await
-                .ok()?
-            {
-                let BodyError::Denial(denial) = fault else {
-                    return None;
-                };
+            let Ok(Ok(frame)) = timeout(silence, self.body.frame()).await else {
+                return None;
+            };
+            if let Err(denial) = self.scan(frame).await {
                 return denial.secret.is_some().then_some(denial);
             }
-            searched += std::iter::from_fn(|| self.screen.take())
-                .map(|piece| piece.len())
-                .sum::<usize>();
+            searched += self.queue.take().map_or(0, |piece| piece.len());
         }
         None
     }
 
-    pub fn into_payload(mut self, permit: &Permit) -> Payload {
-        if self.is_whole() {
-            let mut pieces: VecDeque<_> = std::iter::from_fn(|| self.screen.take()).collect();
-            if let (Some(last), Some(reserved)) = (pieces.back_mut(), self.reserved) {
-                *last = charged(last.clone(), reserved);
-            }
-            return Payload::Whole {
-                pieces,
-                trailers: self.trailers,
-            };
+    /// For a body that has ended.
+    pub fn into_whole(mut self) -> Payload {
+        Payload::Whole {
+            data: self.queue.take().unwrap_or_default(),
+            trailers: self.trailers,
         }
-        Payload::streamed(Streaming {
-            upload: self,
-            permit: permit.clone(),
-        })
     }
 
-    /// Scans one more frame. Nothing is lost if the future is dropped.
-    async fn pull(&mut self) -> Result<(), BodyError> {
-        let in_body = |refusal| Denial::found_in("body", refusal);
-        match self.sent.frame().await?.map(Frame::into_data) {
-            Some(Ok(piece)) => self.screen.feed(piece).map_err(in_body)?,
+    pub fn into_stream(self, permit: &Permit) -> Payload {
+        let account = self.account.clone();
+        let streaming = Streaming {
+            upload: self,
+            permit: permit.clone(),
+        };
+        Payload::streamed(streaming, &account)
+    }
+
+    async fn scan(&mut self, frame: Option<Frame<Bytes>>) -> Result<(), Denial> {
+        let mut placeholders = Ok(());
+        match frame.map(Frame::into_data) {
+            Some(Ok(piece)) => {
+                self.queue.feed(&piece).await?;
+                placeholders = self.placeholders.feed(&piece);
+            }
             Some(Err(frame)) => self.trailers = Some(scanned_trailers(frame, &self.tracker)?),
             None => {}
         }
         if self.is_whole() {
-            self.screen.finish().map_err(in_body)?;
+            self.queue.finish()?;
         }
-        Ok(())
+        // Last, since a match outranks it.
+        placeholders
     }
 
-    /// False if the sender paused, in which case all that was scanned is released.
-    async fn pull_unless_paused(&mut self) -> Result<bool, BodyError> {
-        match timeout(self.pause.unwrap_or(STALL), self.pull()).await {
-            Ok(pulled) => pulled.map(|()| true),
+    async fn pull(&mut self) -> Result<Sender, BodyError> {
+        let frame = self.body.frame().await?;
+        self.scan(frame).await?;
+        Ok(Sender::Sending)
+    }
+
+    async fn pull_unless_paused(&mut self) -> Result<Sender, BodyError> {
+        match timeout(self.pause.unwrap_or(SILENCE_TIMEOUT), self.body.frame()).await {
+            Ok(frame) => {
+                self.scan(frame?).await?;
+                Ok(Sender::Sending)
+            }
             Err(_) if self.pause.is_none() => Err(BodyError::Gone),
             Err(_) => {
-                self.screen.pause();
-                Ok(false)
+                self.queue.pause();
+                Ok(Sender::Paused)
             }
         }
     }
@@ -219,44 +249,36 @@ struct Streaming {
 impl Source for Streaming {
     async fn next(&mut self) -> Next {
         let Self { upload, permit } = self;
-        let mut flowing = true;
+        let mut sender = Sender::Sending;
         loop {
-            if let Some(piece) = upload.screen.take() {
+            if let Some(piece) = upload.queue.take() {
                 return Ok(Some(Frame::data(piece)));
             }
-            upload.reserved = None;
             if upload.is_whole() {
                 return Ok(upload.trailers.take().map(Frame::trailers));
             }
-            let pull = async {
-                if flowing {
-                    upload.pull_unless_paused().await
-                } else {
-                    upload.pull().await.map(|()| true)
+            let pulling = async {
+                match sender {
+                    Sender::Sending => upload.pull_unless_paused().await,
+                    Sender::Paused => upload.pull().await,
                 }
             };
-            flowing = tokio::select! {
+            let pulled = tokio::select! {
                 biased;
                 _ = permit.withdrawn() => return Err(Cut),
-                pulled = pull => pulled.map_err(|fault| {
-                    if let BodyError::Denial(denial) = fault {
-                        permit.refuse(denial);
-                    }
-                    Cut
-                })?,
+                pulled = pulling => pulled,
             };
-            permit.check().map_err(|_| Cut)?;
+            sender = match pulled {
+                Ok(sender) => sender,
+                Err(BodyError::Denied(denial)) => return Err(permit.refuse(denial).into()),
+                Err(BodyError::Gone) => return Err(Cut),
+            };
+            permit.check()?;
             if upload.is_whole() {
                 permit.complete();
             }
         }
     }
-}
-
-pub fn matcher(headers: &HeaderMap, tracker: &Tracker) -> Result<Matcher, Denial> {
-    Ok(tracker
-        .stream()
-        .with_encoding(&head::content_encoding(headers))?)
 }
 
 pub fn scanned_trailers(frame: Frame<Bytes>, tracker: &Tracker) -> Result<HeaderMap, Denial> {
@@ -270,21 +292,4 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
     headers
         .get(CONTENT_TYPE)
         .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-}
-
-/// The same bytes, which give their share of a budget back once they have been sent.
-pub fn charged(bytes: Bytes, share: OwnedSemaphorePermit) -> Bytes {
-    struct Charged {
-        bytes: Bytes,
-        _share: OwnedSemaphorePermit,
-    }
-    impl AsRef<[u8]> for Charged {
-        fn as_ref(&self) -> &[u8] {
-            &self.bytes
-        }
-    }
-    Bytes::from_owner(Charged {
-        bytes,
-        _share: share,
-    })
 }

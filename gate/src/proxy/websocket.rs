@@ -3,30 +3,29 @@
 //! The offer of extensions is dropped from the handshake, so a client that would have used
 //! permessage-deflate sends plain frames, and a compressed one is refused as malformed.
 
-use std::sync::Arc;
+use std::io;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use doberman_log::{Reason, lock, random};
+use bytes::Bytes;
+use doberman_log::{Egress, Reason, lock, random};
 use doberman_secrets::Tracker;
 use http::header::{CONNECTION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, Version};
-use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::connection::Connection;
-use super::download::Limits;
-use super::frames::{CLOSE, Decoder, Frame};
-use super::head;
-use super::payload::{Cut, Payload};
+use super::download::Passed;
+use super::frames::{CLOSE, Decoder, Frame, MASK_BYTES};
 use super::scan_queue::ScanQueue;
-use super::tcp::READ_BYTES;
-use crate::credentials::Echoes;
-use crate::judge::Permit;
+use super::{head, tcp};
+use crate::credentials::{Echoes, HostCredentials, PlaceholderSearch};
+use crate::memory::{Account, Need, ReadBuffer};
+use crate::payload::{Cut, Payload};
 use crate::policy::Denial;
+use crate::socket::IncomingBody;
 
 /// What the log and approvals have in place of `GET`.
 pub const METHOD: &str = "WEBSOCKET";
@@ -38,8 +37,10 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 pub fn requested(head: &mut Parts) -> Option<OnUpgrade> {
     let asks = head::tokens(&head.headers, &UPGRADE)
         .any(|protocol| protocol.eq_ignore_ascii_case("websocket"));
-    (asks && head.method == Method::GET && head.version == Version::HTTP_11)
-        .then(|| head.extensions.remove())?
+    if !asks || head.method != Method::GET || head.version != Version::HTTP_11 {
+        return None;
+    }
+    head.extensions.remove()
 }
 
 /// Puts the upgrade back into a head that was stripped for the next hop.
@@ -53,155 +54,214 @@ pub fn offer(headers: &mut HeaderMap) {
 pub fn accept(
     connection: &Connection,
     guest: OnUpgrade,
-    mut response: Response<Incoming>,
-    permit: Permit,
-    limits: Limits,
-    echoes: Option<Arc<Echoes>>,
+    mut response: Response<IncomingBody>,
+    passed: Passed,
 ) -> Response<Payload> {
-    let (host, tracker) = (
-        hyper::upgrade::on(&mut response),
-        connection.services.tracker.clone(),
-    );
-    *lock(&connection.successor) = Some(Box::pin(async move {
-        let Ok((guest, host)) = tokio::try_join!(guest, host) else {
-            return;
-        };
-        let (mut from_guest, mut to_guest) = tokio::io::split(TokioIo::new(guest));
-        let (from_host, to_host) = tokio::io::split(TokioIo::new(host));
-        let mut between_frames = true;
-        let receiving = receive(
-            from_host,
-            &mut to_guest,
-            &mut between_frames,
-            limits,
-            echoes.as_deref(),
-            &permit,
-        );
-        tokio::select! {
-            biased;
-            _ = limits.ended(&permit) => {}
-            _ = async { tokio::try_join!(send(&mut from_guest, to_host, &tracker, &permit), receiving) } => {}
-        }
-        if let (Err(refused), true) = (permit.check(), between_frames) {
-            let why = format!("doberman: {} {}", refused.verdict, refused.reason);
-            let payload = [&POLICY_VIOLATION.to_be_bytes(), why.as_bytes()]
-                .concat()
-                .into();
-            let farewell = Frame {
-                opcode: CLOSE,
-                last: true,
-                payload,
-            }
-            .encode(None);
-            let parting = async {
-                write(&mut to_guest, &farewell).await?;
-                to_guest.shutdown().await?;
-                // A guest that is still sending would otherwise get a reset in place of the reason.
-                tokio::io::copy(&mut from_guest, &mut tokio::io::sink()).await
-            };
-            let _ = tokio::time::timeout(FAREWELL_TIMEOUT, parting).await;
+    let services = &connection.services;
+    let host = hyper::upgrade::on(&mut response);
+    let credentials = HostCredentials::of(passed.permit.host(), &services.credentials);
+    let placeholders = credentials
+        .map(|own| own.placeholder_search())
+        .unwrap_or_default();
+    let relay = Relay {
+        tracker: services
+            .tracker
+            .within(passed.reservation.account().for_scans()),
+        passed,
+    };
+    let (mut head, body) = response.into_parts();
+    *lock(&connection.upgraded) = Some(Box::pin(async move {
+        // It ties this request to the connection to the host, should that be evicted.
+        let _body = body;
+        if let Ok((guest, host)) = tokio::try_join!(guest, host) {
+            relay.run(guest, host, placeholders).await;
         }
     }));
-    response.extensions_mut().clear();
-    head::strip_hop(response.headers_mut());
-    offer(response.headers_mut());
-    response.map(|_| Payload::empty())
+    head.extensions.clear();
+    head::strip_hop(&mut head.headers);
+    offer(&mut head.headers);
+    Response::from_parts(head, Payload::empty())
 }
 
-async fn send(
-    guest: impl AsyncRead + Unpin,
-    mut host: impl AsyncWrite + Unpin,
-    tracker: &Tracker,
-    permit: &Permit,
-) -> Result<(), Cut> {
-    let (mut frames, mut screen) = (Frames::new(guest), ScanQueue::new(tracker.stream()));
-    while let Some(mut frame) = frames.next(permit).await? {
-        let scanned = if frame.is_control() {
-            tracker.check(&frame.payload)
-        } else {
-            screen.feed(frame.payload.clone())
-        };
-        scanned.map_err(|refusal| permit.refuse(Denial::found_in("WebSocket", refusal)))?;
-        permit.check()?;
-        if !frame.is_control() {
-            if frame.last {
-                screen.pause();
-            }
-            frame.payload = std::iter::from_fn(|| screen.take())
-                .collect::<Vec<_>>()
-                .concat()
-                .into();
-            if frame.last && screen.len() > 0 {
-                let why = "a message ends inside a compressed block";
-                return Err(permit.refuse(Denial::new(Reason::Unscannable, why)).into());
-            }
-        }
-        // A mask of the guest's choosing would be four bytes that nothing scanned.
-        let mut mask = [0; 4];
-        random::fill(&mut mask);
-        write(&mut host, &frame.encode(Some(mask))).await?;
+struct Relay {
+    passed: Passed,
+    tracker: Tracker,
+}
+
+impl Relay {
+    fn account(&self) -> &Account {
+        self.passed.reservation.account()
     }
-    Ok(host.shutdown().await?)
-}
 
-async fn receive(
-    host: impl AsyncRead + Unpin,
-    mut guest: impl AsyncWrite + Unpin,
-    between_frames: &mut bool,
-    mut limits: Limits,
-    echoes: Option<&Echoes>,
-    permit: &Permit,
-) -> Result<(), Cut> {
-    let (mut frames, mut held) = (Frames::new(host), Bytes::new());
-    while let Some(mut frame) = frames.next(permit).await? {
-        limits.spend(frame.payload.len(), permit)?;
-        if let Some(echoes) = echoes {
-            frame.payload = if frame.is_control() {
-                echoes.scrub(frame.payload)
-            } else if frame.last {
-                echoes.scrub([std::mem::take(&mut held), frame.payload].concat().into())
+    fn refuse(&self, denial: impl Into<Denial>) -> Cut {
+        self.passed.permit.refuse(denial.into()).into()
+    }
+
+    async fn run(&self, guest: Upgraded, host: Upgraded, placeholders: PlaceholderSearch) {
+        let Passed { permit, limits, .. } = &self.passed;
+        let (mut from_guest, mut to_guest) = tokio::io::split(TokioIo::new(guest));
+        let (from_host, to_host) = tokio::io::split(TokioIo::new(host));
+        let mut is_between_frames = true;
+        let sending = self.send(&mut from_guest, to_host, placeholders);
+        let receiving = self.receive(from_host, &mut to_guest, &mut is_between_frames);
+        tokio::select! {
+            biased;
+            _ = limits.ended(permit) => {}
+            _ = async move { tokio::try_join!(sending, receiving) } => {}
+        }
+        if is_between_frames && let Err(refused) = permit.check() {
+            let closing = close_with_reason(from_guest, to_guest, &refused);
+            let _ = tokio::time::timeout(FAREWELL_TIMEOUT, closing).await;
+        }
+    }
+
+    /// Relays the guest's frames.
+    async fn send(
+        &self,
+        guest: impl AsyncRead + Unpin,
+        mut host: impl AsyncWrite + Unpin,
+        mut placeholders: PlaceholderSearch,
+    ) -> Result<(), Cut> {
+        let mut frames = Frames::new(guest, self.account());
+        let mut queue = ScanQueue::new("WebSocket", self.tracker.stream(), self.account());
+        while let Some(mut frame) = frames.next(self).await? {
+            if frame.is_control() {
+                let scanned = self.tracker.check(&frame.payload);
+                scanned.map_err(|refusal| self.refuse(Denial::found_in("WebSocket", refusal)))?;
             } else {
-                echoes.scrub_piece(&mut held, frame.payload)
-            };
+                let released = scan_data(&frame, &mut queue, &mut placeholders).await;
+                frame.payload = released.map_err(|denial| self.refuse(denial))?;
+            }
+            // A mask of the guest's choosing would be four bytes that nothing scanned.
+            let mut mask = [0; MASK_BYTES];
+            random::fill(&mut mask);
+            self.write(&mut host, frame, Some(mask)).await?;
         }
-        *between_frames = false;
-        write(&mut guest, &frame.encode(None)).await?;
-        *between_frames = true;
+        Ok(host.shutdown().await?)
     }
-    Ok(guest.shutdown().await?)
+
+    /// Relays the host's frames.
+    async fn receive(
+        &self,
+        host: impl AsyncRead + Unpin,
+        mut guest: impl AsyncWrite + Unpin,
+        is_between_frames: &mut bool,
+    ) -> Result<(), Cut> {
+        let mut frames = Frames::new(host, self.account());
+        let mut limits = self.passed.limits;
+        let mut held = Bytes::new();
+        while let Some(mut frame) = frames.next(self).await? {
+            limits.spend(frame.payload.len(), &self.passed.permit)?;
+            if let Some(echoes) = &self.passed.echoes {
+                frame.payload = scrubbed(&frame, echoes, &mut held);
+            }
+            *is_between_frames = false;
+            self.write(&mut guest, frame, None).await?;
+            *is_between_frames = true;
+        }
+        Ok(guest.shutdown().await?)
+    }
+
+    async fn write(
+        &self,
+        peer: &mut (impl AsyncWrite + Unpin),
+        frame: Frame,
+        mask: Option<[u8; MASK_BYTES]>,
+    ) -> Result<(), Cut> {
+        let reserved = self
+            .account()
+            .reserve(Need::Transit, frame.payload.len())
+            .await;
+        let _wire = reserved.map_err(|error| self.refuse(error))?;
+        self.passed.permit.check()?;
+        let wire = frame.encode(mask);
+        drop(frame);
+        peer.write_all(&wire).await?;
+        Ok(peer.flush().await?)
+    }
 }
 
-async fn write(mut peer: impl AsyncWrite + Unpin, wire: &[u8]) -> std::io::Result<()> {
-    peer.write_all(wire).await?;
-    peer.flush().await
+/// Scans a data frame. Returns what may leave in its place: all of a message by its last frame.
+async fn scan_data(
+    frame: &Frame,
+    queue: &mut ScanQueue,
+    placeholders: &mut PlaceholderSearch,
+) -> Result<Bytes, Denial> {
+    queue.feed(&frame.payload).await?;
+    placeholders.feed(&frame.payload)?;
+    if frame.last {
+        queue.pause();
+    }
+    let released = queue.take().unwrap_or_default();
+    if frame.last && queue.len() > 0 {
+        return Err(Denial::new(
+            Reason::Unscannable,
+            "a message ends inside a compressed block",
+        ));
+    }
+    Ok(released)
+}
+
+/// A frame's payload without real values. An end that may begin one waits in `held`.
+fn scrubbed(frame: &Frame, echoes: &Echoes, held: &mut Bytes) -> Bytes {
+    let payload = frame.payload.clone();
+    if frame.is_control() {
+        echoes.scrub(payload)
+    } else if frame.last {
+        echoes.scrub([std::mem::take(held), payload].concat().into())
+    } else {
+        echoes.scrub_piece(held, payload)
+    }
+}
+
+async fn close_with_reason(
+    mut from_guest: impl AsyncRead + Unpin,
+    mut to_guest: impl AsyncWrite + Unpin,
+    refused: &Egress,
+) -> io::Result<()> {
+    let why = format!("doberman: {} {}", refused.verdict, refused.reason);
+    let close = Frame {
+        opcode: CLOSE,
+        last: true,
+        payload: [&POLICY_VIOLATION.to_be_bytes(), why.as_bytes()]
+            .concat()
+            .into(),
+    };
+    to_guest.write_all(&close.encode(None)).await?;
+    to_guest.shutdown().await?;
+    // A guest that is still sending would otherwise get a reset in place of the reason.
+    tokio::io::copy(&mut from_guest, &mut tokio::io::sink()).await?;
+    Ok(())
 }
 
 struct Frames<R> {
     peer: R,
-    wire: BytesMut,
+    wire: ReadBuffer,
     decoder: Decoder,
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
-    fn new(peer: R) -> Self {
+    fn new(peer: R, account: &Account) -> Self {
         Self {
             peer,
-            wire: BytesMut::new(),
+            wire: ReadBuffer::new(account),
             decoder: Decoder::default(),
         }
     }
 
-    async fn next(&mut self, permit: &Permit) -> Result<Option<Frame>, Cut> {
+    async fn next(&mut self, relay: &Relay) -> Result<Option<Frame>, Cut> {
         loop {
-            let decoded = self.decoder.decode(&mut self.wire);
-            if let Some(frame) = decoded
-                .map_err(|why| permit.refuse(Denial::new(Reason::Unscannable, why.to_string())))?
-            {
-                return Ok(Some(frame));
+            match self.decoder.decode(&mut self.wire.bytes) {
+                Ok(Some(frame)) => return Ok(Some(frame)),
+                Ok(None) => {}
+                Err(why) => {
+                    return Err(relay.refuse(Denial::new(Reason::Unscannable, why.to_string())));
+                }
             }
-            self.wire.reserve(READ_BYTES);
-            if self.peer.read_buf(&mut self.wire).await? == 0 {
-                return Ok(None);
+            match self.wire.fill(&mut self.peer).await {
+                Ok(0) => return Ok(None),
+                Ok(_) => {}
+                Err(error) => return Err(tcp::cut_by(&error, &relay.passed.permit)),
             }
         }
     }

@@ -1,14 +1,19 @@
 //! Resolves a name, checks the addresses, and dials those same addresses.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use doberman_profiles::{HostName, Protocol, Rule};
 use futures_util::future::select_ok;
+use http::Uri;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Intercept;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tower_service::Service;
 
 use super::Error;
 use crate::judge::Permit;
@@ -17,31 +22,63 @@ use crate::policy::address::is_public;
 /// The head start of each address over the next, as in RFC 8305.
 const STAGGER: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
-const MAX_PROXY_REPLY_BYTES: usize = 16 << 10;
+/// Each takes a thread, and under a wildcard a guest can ask for any number of names.
+const MAX_LOOKUPS: usize = 32;
 
-/// A connection to the permit's host, or for plain HTTP, to the proxy that relays to it.
-pub async fn dial(
-    permit: &Permit,
-    rule: &Rule,
-    proxy: Option<&Intercept>,
-) -> Result<TcpStream, Error> {
-    let host = permit.host();
-    let addresses = match (rule.address, proxy) {
-        (Some(pinned), _) => vec![pinned],
-        (None, Some(_)) if is_plainly_private(host) => return Err(Error::Private),
-        (None, Some(proxy)) => return through(proxy, host, rule).await.map_err(Error::Proxy),
-        (None, None) => {
-            let found: Vec<_> = lookup_host((host.as_str(), rule.port))
-                .await
-                .map_err(Error::Resolve)?
-                .collect();
-            if !found.iter().all(|address| is_public(address.ip())) {
-                return Err(Error::Private);
-            }
-            found
+pub struct Dialler {
+    lookups: Arc<Semaphore>,
+}
+
+impl Default for Dialler {
+    fn default() -> Self {
+        Self {
+            lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
         }
-    };
-    connect(addresses).await.map_err(Error::Connect)
+    }
+}
+
+impl Dialler {
+    /// A connection to the permit's host, or for plain HTTP, to the proxy that relays to it.
+    pub async fn dial(
+        &self,
+        permit: &Permit,
+        rule: &Rule,
+        proxy: Option<&Intercept>,
+    ) -> Result<TcpStream, Error> {
+        let host = permit.host();
+        tracing::debug!(%host, rule.port, proxied = proxy.is_some(), "connecting");
+        let addresses = match (rule.address, proxy) {
+            (Some(pinned), _) => vec![pinned],
+            (None, Some(_)) if is_plainly_private(host) => return Err(Error::Private),
+            (None, Some(proxy)) => return through(proxy, host, rule).await.map_err(Error::Proxy),
+            (None, None) => self.public_addresses(host, rule.port).await?,
+        };
+        connect(addresses).await.map_err(Error::Connect)
+    }
+
+    async fn public_addresses(&self, host: &HostName, port: u16) -> Result<Vec<SocketAddr>, Error> {
+        let addresses = self
+            .resolve(host.to_string(), port)
+            .await
+            .map_err(Error::Resolve)?;
+        if !addresses.iter().all(|address| is_public(address.ip())) {
+            return Err(Error::Private);
+        }
+        Ok(addresses)
+    }
+
+    async fn resolve(&self, name: String, port: u16) -> io::Result<Vec<SocketAddr>> {
+        let slot = Arc::clone(&self.lookups)
+            .acquire_owned()
+            .await
+            .map_err(io::Error::other)?;
+        // The thread keeps the slot, since it runs on when the request is given up.
+        let lookup = tokio::task::spawn_blocking(move || {
+            let _slot = slot;
+            (name, port).to_socket_addrs()
+        });
+        Ok(lookup.await??.collect())
+    }
 }
 
 /// The host as a URL has it, with its port unless that is the protocol's usual one.
@@ -90,46 +127,28 @@ async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     Ok(socket)
 }
 
+/// A tunnel to the host for HTTPS, or else a connection to the proxy itself.
 async fn through(proxy: &Intercept, host: &HostName, rule: &Rule) -> io::Result<TcpStream> {
-    let (Some("http"), Some(name)) = (proxy.uri().scheme_str(), proxy.uri().host()) else {
+    if proxy.uri().scheme_str() != Some("http") {
         return Err(io::Error::other(
             "only a proxy with an http:// address is supported",
         ));
-    };
-    let addresses = lookup_host((
-        name.trim_matches(['[', ']']),
-        proxy.uri().port_u16().unwrap_or(80),
-    ))
-    .await?;
-    let mut socket = connect(addresses.collect()).await?;
+    }
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
     if rule.protocol == Protocol::Http {
-        return Ok(socket);
+        let socket = connector
+            .call(proxy.uri().clone())
+            .await
+            .map_err(io::Error::other)?;
+        return Ok(socket.into_inner());
     }
-    let target = format!("{}:{}", bracketed(host), rule.port);
-    let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), connector);
     if let Some(login) = proxy.basic_auth() {
-        request.extend([b"Proxy-Authorization: ", login.as_bytes(), b"\r\n"].concat());
+        tunnel = tunnel.with_auth(login.clone());
     }
-    request.extend(b"\r\n");
-    socket.write_all(&request).await?;
-
-    // In TLS the client speaks first, so nothing follows the reply yet.
-    let mut reply = Vec::with_capacity(MAX_PROXY_REPLY_BYTES);
-    while !reply.windows(4).any(|end| end == b"\r\n\r\n") {
-        if reply.len() >= MAX_PROXY_REPLY_BYTES || socket.read_buf(&mut reply).await? == 0 {
-            return Err(io::Error::other("its reply is cut short or too long"));
-        }
-    }
-    match reply
-        .split(|byte| *byte == b' ')
-        .nth(1)
-        .and_then(<[u8]>::first_chunk::<3>)
-    {
-        Some([b'2', ..]) => Ok(socket),
-        Some(status) => Err(io::Error::other(format!(
-            "it answered {}",
-            status.escape_ascii()
-        ))),
-        None => Err(io::Error::other("its reply is not HTTP")),
-    }
+    let target =
+        Uri::try_from(format!("https://{}", authority(host, rule))).map_err(io::Error::other)?;
+    let socket = tunnel.call(target).await.map_err(io::Error::other)?;
+    Ok(socket.into_inner())
 }

@@ -57,7 +57,7 @@ impl Trust {
 }
 
 fn clients(extra: Vec<CertificateDer<'static>>) -> io::Result<Clients> {
-    let provider = crate::crypto();
+    let provider = crate::crypto::provider();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(
         rustls_native_certs::load_native_certs()

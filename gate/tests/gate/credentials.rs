@@ -31,13 +31,7 @@ fn the_real_value_goes_only_in_headers_and_only_to_its_hosts() {
     let session = Session::start(&(rules + &credential(&real)));
     let fake = placeholder(&session);
     session
-        .curl(&[
-            "-H",
-            &format!("X-Api-Key: {fake}"),
-            "-d",
-            &fake,
-            &format!("{URL}?q={fake}"),
-        ])
+        .curl(&["-H", &format!("X-Api-Key: {fake}"), URL])
         .passed();
     session
         .curl(&["-H", &bearer(&session), "https://other.test/"])
@@ -50,10 +44,7 @@ fn the_real_value_goes_only_in_headers_and_only_to_its_hosts() {
     let [own, other, basic] = &server.received()[..] else {
         panic!("three requests")
     };
-    assert_eq!(
-        (own.header("x-api-key"), &own.body[..], &own.target),
-        (&*real, fake.as_bytes(), &format!("/?q={fake}"))
-    );
+    assert_eq!(own.header("x-api-key"), real);
     assert_eq!(other.header("authorization"), format!("Bearer {fake}"));
     assert_eq!(
         basic.header("authorization"),
@@ -64,6 +55,107 @@ fn the_real_value_goes_only_in_headers_and_only_to_its_hosts() {
             .unwrap()
             .contains(&real)
     );
+}
+
+#[test]
+fn a_placeholder_is_refused_where_no_credential_belongs() {
+    let server = Server::start();
+    let rules = server.rule("api.test", "") + &server.rule("api.test", "port = 80");
+    let session = Session::start(&(rules + &credential(&random(32))));
+    let (fake, login) = (placeholder(&session), bearer(&session));
+    for [flag, value] in [
+        ["-H", &format!("X-Note: {fake}")],
+        ["-H", &format!("X-Note-Token: {fake}")],
+        ["-H", &format!("User-Agent: {fake}")],
+        ["-b", &format!("note={fake}")],
+        ["--url-query", &format!("key={fake}")],
+        ["--url-query", &format!("+q={}", fake.replace('-', "%2D"))],
+        ["--request-target", &format!("/bot{fake}/send")],
+        ["-d", &format!("client_secret={fake}")],
+    ] {
+        let reply = session.curl(&["-H", &login, flag, value, URL]);
+        assert!(reply.blocked("misplaced_credential").body.contains("TOKEN"));
+    }
+    let chunks: Vec<_> = fake
+        .chars()
+        .map(|letter| format!("1\r\n{letter}\r\n"))
+        .collect();
+    let head = "POST / HTTP/1.1\r\nHost: api.test\r\nTransfer-Encoding: chunked\r\n\r\n";
+    session
+        .raw("api.test", format!("{head}{}0\r\n\r\n", chunks.concat()))
+        .blocked("misplaced_credential");
+    let leak = format!("{fake} {} {}", "filler ".repeat(50_000), session.secret);
+    session
+        .upload(leak.as_bytes(), &[URL])
+        .blocked("secret_egress");
+    assert!(
+        server
+            .received()
+            .iter()
+            .all(|request| request.whole != Some(true))
+    );
+}
+
+#[test]
+fn a_credential_may_list_further_headers_and_parameters() {
+    let (server, real) = (Server::start(), random(32) + "/+&");
+    let lists = "headers = ['X-Session']\nparameters = ['sig']\n";
+    let unlisted = credential(&random(32)).replace("TOKEN", "OTHER");
+    let session =
+        Session::start(&(server.rule("api.test", "") + &credential(&real) + lists + &unlisted));
+    let (fake, other) = (
+        placeholder(&session),
+        session.gate.placeholders().remove(1).1,
+    );
+    let header = format!("X-Session: id={fake}; v=2");
+    session
+        .curl(&["-H", &header, &format!("{URL}?a=%41&sig={fake};b")])
+        .passed();
+    let request = &server.received()[0];
+    assert_eq!(request.header("x-session"), format!("id={real}; v=2"));
+    assert_eq!(
+        request.target,
+        format!("/?a=%41&sig={}%2F%2B%26;b", &real[..32])
+    );
+
+    for (flag, value, reason) in [
+        ("-H", format!("X-Session: {other}"), "misplaced_credential"),
+        (
+            "--url-query",
+            format!("sig={other}"),
+            "misplaced_credential",
+        ),
+        (
+            "-H",
+            format!("X-Session: {}", random(40)),
+            "foreign_credential",
+        ),
+        (
+            "--url-query",
+            format!("sig={}", random(40)),
+            "foreign_credential",
+        ),
+    ] {
+        session.curl(&[flag, &value, URL]).blocked(reason);
+    }
+    assert_eq!(server.received().len(), 1);
+    assert!(
+        !std::fs::read_to_string(session.path("log"))
+            .unwrap()
+            .contains(&real[..32])
+    );
+}
+
+#[test]
+fn a_model_call_may_quote_its_own_placeholder() {
+    let server = Server::start();
+    let rule = server.rule("api.test", "on_secret = 'redact'");
+    let session = Session::start(&(rule + &credential(&random(32))));
+    let call = format!(r#"{{"output":"TOKEN={}"}}"#, placeholder(&session));
+    session
+        .upload(call.as_bytes(), &["-H", &bearer(&session), URL])
+        .passed();
+    assert_eq!(server.received()[0].body, call.as_bytes());
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 use doberman_log::{Answer, Event, Process, Reason, Verdict, Via};
 use http::Response;
 
-use crate::support::{Reply, Server, Session, read_until};
+use crate::support::{Reply, Server, Session, random, read_until};
 
 const URL: &str = "https://api.test/";
 
@@ -88,6 +88,31 @@ fn a_grant_covers_one_host_and_method_until_another_secret_is_read() {
     session
         .curl(&["https://other.test/"])
         .blocked("refused_by_user");
+}
+
+#[test]
+fn a_grant_after_a_match_lapses_when_more_of_that_file_is_known() {
+    let (server, first, second) = (Server::start(), random(40), random(40));
+    let dot_env = format!("API_KEY={first}\nDB_PASSWORD={second}\n");
+    let session = Session::with_env(&server.rule("api.test", ""), &dot_env, first.clone()).unwrap();
+    let send = |value: &str| session.curl(&["-d", value, URL]).blocked("secret_egress");
+    let approve = || {
+        let id = session.curl(&[URL]).held();
+        session.gate.answer(&id, Answer::Grant).unwrap();
+    };
+    send(&first);
+    approve();
+    send(&first);
+    session.curl(&[URL]).passed();
+
+    send(&second);
+    approve();
+
+    session.read(".env");
+    approve();
+    session.read(".env");
+    send(&second);
+    session.curl(&[URL]).passed();
 }
 
 #[test]

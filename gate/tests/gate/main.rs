@@ -5,6 +5,7 @@
 mod credentials;
 mod floor;
 mod hard_blocks;
+mod memory;
 mod protocols;
 mod routing;
 mod secrets;

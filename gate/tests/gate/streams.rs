@@ -7,7 +7,7 @@ use std::sync::mpsc;
 
 use doberman_log::{Answer, Reason, Verdict};
 
-use crate::support::{Session, output, random, raw_server, read_until, runtime};
+use crate::support::{Session, output, random, raw_server, read_until};
 
 /// An echo server, with a certificate as `openssl req -x509` makes them. It accepts compression.
 const SERVER: &str = "import asyncio, ssl, websockets

@@ -1,0 +1,174 @@
+//! What a guest leaves open or stalls costs only itself. `scripts/stress` measures the total.
+
+use std::io::{BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use doberman_log::{Process, Reason};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+
+use crate::support::{Reply, Server, Session, raw_server, read_until, runtime};
+
+/// Only turns a hang into a failure.
+const DEADLINE: Duration = Duration::from_mins(1);
+const GET: &[u8] = b"GET / HTTP/1.1\r\nHost: api.test\r\nConnection: close\r\n\r\n";
+
+fn plain_rule(address: std::net::SocketAddr) -> String {
+    format!("[[allow]]\nhost = 'api.test'\nport = 80\naddress = '{address}'")
+}
+
+/// A connection with no socket behind it.
+fn connect_in_memory(session: &Session) -> DuplexStream {
+    let (guest, stream) = tokio::io::duplex(1 << 16);
+    let gate = session.gate.clone();
+    runtime().spawn(async move { gate.serve("api.test", 80, Process::default(), stream).await });
+    guest
+}
+
+/// Posts `body`, and announces `missing` bytes more that never come.
+fn stalled_upload(session: &Session, body: &[u8], missing: usize) -> BufReader<TcpStream> {
+    let mut socket = session.connect("api.test", 80);
+    let length = body.len() + missing;
+    let head = format!("POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: {length}\r\n\r\n");
+    socket
+        .get_mut()
+        .write_all(&[head.as_bytes(), body].concat())
+        .unwrap();
+    socket
+}
+
+#[test]
+fn stalled_xz_uploads_share_one_budget_and_give_way_to_one_that_moves() {
+    let server = Server::start();
+    let session = Session::start(&server.rule("api.test", "port = 80"));
+    let script = "head -c 100000 /dev/zero | xz -9";
+    let xz = Command::new("sh")
+        .args(["-c", script])
+        .output()
+        .unwrap()
+        .stdout;
+    let (most, end) = xz.split_at(xz.len() - 20);
+
+    let mut stalled = Vec::new();
+    let refusal = session.refusal_of(|| {
+        stalled.extend((0..8).map(|_| stalled_upload(&session, most, end.len())));
+    });
+    assert_eq!(refusal.reason.code(), "low_memory");
+
+    let served = (0..DEADLINE.as_secs()).any(|_| {
+        std::thread::sleep(Duration::from_secs(1));
+        session.upload(&xz, &["http://api.test/"]).status == 200
+    });
+    assert!(served);
+}
+
+#[test]
+fn an_upload_to_a_redact_host_is_served_beside_stalled_ones() {
+    const LIMIT: usize = 32 << 20;
+    let server = Server::start();
+    let session = Session::start(&server.rule(
+        "api.test",
+        "port = 80\nwhen_tainted = 'pass'\non_secret = 'redact'",
+    ));
+    let call = |length| format!("\"{} {}\"", " ".repeat(length), session.secret);
+    let post = |length| {
+        let mut socket = stalled_upload(&session, call(length).as_bytes(), 0);
+        Reply::parse(&read_until(&mut socket, "\r\n\r\n")).passed();
+    };
+
+    let _announced: Vec<_> = (0..4)
+        .map(|_| stalled_upload(&session, b"{", LIMIT - 1))
+        .collect();
+    post(100);
+    assert!(
+        session
+            .verdicts()
+            .iter()
+            .all(|verdict| verdict.reason == Reason::Redacted)
+    );
+
+    let nearly_whole = vec![b' '; LIMIT - 1];
+    let _sent: Vec<_> = (0..5)
+        .map(|_| stalled_upload(&session, &nearly_whole, 1))
+        .collect();
+    post(100);
+    post(8 << 20);
+    assert!(
+        session
+            .verdicts()
+            .iter()
+            .any(|verdict| verdict.reason.code() == "low_memory")
+    );
+}
+
+#[test]
+fn a_silent_response_is_freed_once_its_client_has_gone_and_not_before() {
+    let (events, seen) = mpsc::channel();
+    let address = raw_server(move |mut client| {
+        let head = read_until(&mut client, "\r\n\r\n");
+        if head.contains("/begun") {
+            let start = b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n";
+            client.get_mut().write_all(start).unwrap();
+        } else if head.contains("websocket") {
+            let start = b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n";
+            client.get_mut().write_all(start).unwrap();
+        }
+        events.send(client).unwrap();
+    });
+    let session = Session::start(&plain_rule(address));
+    let ask = |path: &str, headers: &str| {
+        let mut guest = session.connect("api.test", 80);
+        let request = format!("GET {path} HTTP/1.1\r\nHost: api.test\r\n{headers}\r\n");
+        guest.get_mut().write_all(request.as_bytes()).unwrap();
+        let host = seen.recv_timeout(DEADLINE).unwrap();
+        host.get_ref().set_read_timeout(Some(DEADLINE)).unwrap();
+        (guest, host)
+    };
+    let (mut patient, mut its_host) = ask("/", "");
+    let abandoned = [
+        ask("/", ""),
+        ask("/begun", ""),
+        ask("/", "Connection: Upgrade\r\nUpgrade: websocket\r\n"),
+    ];
+    for (guest, _) in &abandoned {
+        guest.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    }
+    for (mut guest, mut host) in abandoned {
+        guest.read_to_end(&mut Vec::new()).unwrap();
+        assert_eq!(host.read(&mut [0]).unwrap(), 0);
+    }
+    its_host
+        .get_mut()
+        .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        .unwrap();
+    Reply::parse(&read_until(&mut patient, "\r\n\r\n")).passed();
+}
+
+#[test]
+fn one_connection_too_many_is_told_so_before_the_guests_relay_is_full() {
+    /// The agent carries this many, and leaves the next one waiting.
+    const RELAY_CONNECTIONS: usize = 3072;
+    let session = Session::start("");
+    let reason_of_next = async || {
+        let (mut guest, mut reply) = (connect_in_memory(&session), String::new());
+        guest.write_all(GET).await.unwrap();
+        guest.read_to_string(&mut reply).await.unwrap();
+        Reply::parse(&reply).header("doberman-reason").to_owned()
+    };
+    runtime().block_on(async {
+        assert_eq!(reason_of_next().await, "not_in_profile");
+        let mut open = Vec::new();
+        for _ in 1..RELAY_CONNECTIONS {
+            let mut guest = connect_in_memory(&session);
+            guest
+                .write_all(b"GET / HTTP/1.1\r\nHost: api.test\r\n\r\n")
+                .await
+                .unwrap();
+            guest.read_u8().await.unwrap();
+            open.push(guest);
+        }
+        assert_eq!(reason_of_next().await, "too_many_streams");
+    });
+}
