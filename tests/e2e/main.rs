@@ -13,6 +13,7 @@ mod images;
 mod lifecycle;
 mod log;
 mod manual;
+mod memory;
 mod network;
 mod outputs;
 mod profiles;
