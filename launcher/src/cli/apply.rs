@@ -78,6 +78,26 @@ impl Error {
     }
 }
 
+/// What the flags say about applying.
+#[derive(Clone, Copy)]
+enum Consent {
+    OnlyCheck,
+    Given,
+    Undecided,
+}
+
+impl Args {
+    fn consent(&self) -> Consent {
+        if self.check {
+            Consent::OnlyCheck
+        } else if self.yes {
+            Consent::Given
+        } else {
+            Consent::Undecided
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Decision {
     NothingToChange,
@@ -87,8 +107,9 @@ enum Decision {
 }
 
 pub fn run(args: Args) -> miette::Result<Exit> {
+    let consent = args.consent();
     let source = Source::find(args.source.as_deref(), &Dirs::from_env()?)?;
-    let directory = open_target(args.to.as_deref(), source.record.as_ref())?;
+    let directory = open_target(args.to, source.record.as_ref())?;
     let patch = CheckedPatch::new(&source.text, &directory)?;
 
     if !args.json && !patch.changes.is_empty() {
@@ -100,7 +121,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
     warn(&patch, source.record.as_ref());
 
     let place = one_line(directory.path().display());
-    let decision = decide(&args, &patch, &place)?;
+    let decision = decide(consent, &patch, &place)?;
     if decision == Decision::Apply {
         patch.apply()?;
     }
@@ -182,13 +203,13 @@ fn open_without_links(real: &Path) -> io::Result<Directory> {
 }
 
 /// Opens the directory to change.
-fn open_target(typed: Option<&Path>, record: Option<&PatchRecord>) -> miette::Result<Directory> {
-    if let (None, Some(record)) = (typed, record) {
+fn open_target(typed: Option<PathBuf>, record: Option<&PatchRecord>) -> miette::Result<Directory> {
+    if let (None, Some(record)) = (&typed, record) {
         return Ok(open_recorded(&record.workspace)?);
     }
-    let typed = typed.unwrap_or(Path::new("."));
-    let real = Workspaces::of(record).resolve(typed)?;
-    Ok(open_without_links(&real).map_err(Error::reading(typed))?)
+    let typed = typed.unwrap_or_else(|| ".".into());
+    let real = Workspaces::of(record).resolve(&typed)?;
+    Ok(open_without_links(&real).map_err(Error::reading(&typed))?)
 }
 
 /// The path had no link in it when the session ran. One that is there now may have come with a checkout
@@ -342,23 +363,17 @@ fn warn(patch: &CheckedPatch, record: Option<&PatchRecord>) {
 }
 
 /// Asks on a terminal. Elsewhere the command itself is the answer, unless a file is flagged.
-fn decide(args: &Args, patch: &CheckedPatch, place: &str) -> Result<Decision, Error> {
+fn decide(consent: Consent, patch: &CheckedPatch, place: &str) -> Result<Decision, Error> {
     if patch.changes.is_empty() {
         return Ok(Decision::NothingToChange);
     }
-    if args.check {
-        return Ok(Decision::OnlyCheck);
+    let is_flagged = patch.changes.iter().any(|change| change.hazard.is_some());
+    match consent {
+        Consent::OnlyCheck => Ok(Decision::OnlyCheck),
+        Consent::Undecided if io::stdin().is_terminal() => Ok(ask(place)),
+        Consent::Undecided if is_flagged => Err(Error::Unconfirmed),
+        Consent::Given | Consent::Undecided => Ok(Decision::Apply),
     }
-    if args.yes {
-        return Ok(Decision::Apply);
-    }
-    if io::stdin().is_terminal() {
-        return Ok(ask(place));
-    }
-    if patch.changes.iter().any(|change| change.hazard.is_some()) {
-        return Err(Error::Unconfirmed);
-    }
-    Ok(Decision::Apply)
 }
 
 fn ask(place: &str) -> Decision {

@@ -161,3 +161,24 @@ fn listed_name(name: &Path) -> String {
         None => name.as_os_str().as_bytes().escape_ascii().to_string(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_of_results_is_bounded_by_count_and_by_bytes() {
+        let folder = tempfile::tempdir().unwrap();
+        let output = Directory::open_trusted(folder.path()).unwrap();
+        let secrets = Index::new([]);
+        for (length, fitting) in [(1, MAX_ITEMS), (4096, MAX_PATH_BYTES / 4096)] {
+            let mut destination = Destination::new(&output, folder.path(), &secrets, 0).unwrap();
+            let name = PathBuf::from("n".repeat(length));
+            for _ in 0..fitting {
+                destination.reserve_file(&name, 0).unwrap();
+            }
+            let one_more = destination.reserve_file(&name, 0);
+            assert!(matches!(one_more, Err(Reason::TooMany)));
+        }
+    }
+}

@@ -22,6 +22,7 @@ use super::error::Error;
 use super::exported::Reason;
 use super::names::{self, GIT_HEAD};
 use crate::capture::Capture;
+use crate::capture::git::Repository;
 
 /// Whether `name` in the output directory leads down into the workspace.
 pub fn enters_workspace(output: &Directory, name: &Path, workspace: &Capture) -> bool {
@@ -43,8 +44,8 @@ pub struct Surroundings<'a> {
 /// The workspace, or the git work tree around it. All paths are absolute, and in lower case.
 struct WorkTree {
     top: PathBuf,
-    /// Only those in the output directory.
-    tracked: HashSet<PathBuf>,
+    /// Only those in the output directory. None if git failed.
+    tracked: Option<HashSet<PathBuf>>,
 }
 
 impl<'a> Surroundings<'a> {
@@ -58,7 +59,7 @@ impl<'a> Surroundings<'a> {
         let work_tree = if overlaps && !is_private {
             Some(WorkTree {
                 top: lower_case(&top),
-                tracked: tracked_files(workspace, output.path())?,
+                tracked: tracked_files(workspace, output.path()),
             })
         } else {
             None
@@ -81,7 +82,10 @@ impl<'a> Surroundings<'a> {
         let Ok(in_work_tree) = place.strip_prefix(&work_tree.top) else {
             return Ok(());
         };
-        if work_tree.tracked.contains(&place) {
+        let Some(tracked) = &work_tree.tracked else {
+            return Err(Reason::Hazard("git cannot say whether it tracks that name"));
+        };
+        if tracked.contains(&place) {
             return Err(Reason::Tracked);
         }
         match names::hazard(in_work_tree) {
@@ -92,7 +96,8 @@ impl<'a> Surroundings<'a> {
 
     fn check_git(&mut self, name: &Path) -> Result<(), Reason> {
         // Git would read the `config` beside it, as soon as a shell's prompt ran there.
-        if name.ends_with(GIT_HEAD) {
+        let last = name.file_name().unwrap_or_default();
+        if last.eq_ignore_ascii_case(GIT_HEAD) {
             return Err(Reason::GitHead);
         }
         let parent = name.parent().unwrap_or(name);
@@ -125,27 +130,33 @@ fn is_in_git_directory(output: &Path) -> Result<bool, Error> {
     Ok(way_down.iter().any(names::is_dot_git) || names::passes_git_directory(&root, way_down))
 }
 
-fn tracked_files(workspace: &Capture, output: &Path) -> Result<HashSet<PathBuf>, Error> {
+fn tracked_files(workspace: &Capture, output: &Path) -> Option<HashSet<PathBuf>> {
     let mut tracked = HashSet::new();
     let mut add = |file: PathBuf| {
         if file.starts_with(output) {
             tracked.insert(lower_case(&file));
         }
     };
+    // The capture knows the files of submodules and of other repositories in the workspace.
     for file in workspace.original.tracked() {
         add(workspace.directory.join(file));
     }
-    // The capture of a folder knows nothing of the rest of its repository.
-    if let Some(checkout) = workspace.original.checkout()
-        && !output.starts_with(&workspace.directory)
-        && !checkout.folder.as_os_str().is_empty()
-    {
-        tracing::debug!("asking git which files it tracks around the workspace");
+    // Git knows those beside a folder, those that `--commit` left out, and those that were added since.
+    if let Some(checkout) = workspace.original.checkout() {
         let repository = &checkout.repository;
-        let listed = repository.output(&["ls-files", "-z", "--full-name"])?;
-        for file in listed.split(|byte| *byte == 0) {
+        for file in list_index(repository, output)?.split(|byte| *byte == 0) {
             add(repository.top.join(OsStr::from_bytes(file)));
         }
     }
-    Ok(tracked)
+    Some(tracked)
+}
+
+/// At least the paths in git's index that are in `output`, each with a zero byte after it.
+fn list_index(repository: &Repository, output: &Path) -> Option<Vec<u8>> {
+    tracing::debug!("asking git which files it tracks in the output directory");
+    let folder = output.strip_prefix(&repository.top).ok();
+    let folder = folder.and_then(Path::to_str).unwrap_or_default();
+    let pathspec = format!(":(top,literal){folder}");
+    let arguments = ["ls-files", "-z", "--full-name", "--", &pathspec];
+    repository.output(&arguments).ok()
 }

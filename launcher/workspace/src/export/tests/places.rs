@@ -114,6 +114,38 @@ async fn an_artifact_in_the_work_tree_gets_around_no_review() {
 }
 
 #[tokio::test]
+async fn git_is_asked_what_it_tracks_when_the_session_ends() {
+    for (output, meanwhile, written) in [
+        ("repo/out", "git add out", "new"),
+        ("repo/out", "echo damaged > .git/index", ""),
+        ("repo/sub/out", "true", "new"),
+    ] {
+        let host = Host::new(
+            "git init -q; mkdir -p out sub/out; touch {out,sub/out}/mine
+             cd sub; git init -q; git add .; git commit -qm one; cd ..; git add sub",
+        );
+        let session = Session::new(&host, output, "");
+        host.shell(meanwhile);
+        let exported = session.collect(&guest(&host, &["mine", "new"])).await;
+
+        assert_warns(&exported, "mine: set aside");
+        assert_eq!(from_guest(&host, output), written, "{meanwhile}");
+    }
+}
+
+#[tokio::test]
+async fn an_output_directory_above_the_workspace_reaches_no_tracked_file() {
+    let host = Host::new("touch file; cd ..; git init -q; touch mine; git add .");
+    let session = Session::new(&host, ".", "");
+    let claims = guest(&host, &["mine", "out/new", "repo/new"]);
+    let exported = session.collect(&claims).await;
+
+    assert_warns(&exported, "mine: set aside");
+    assert_warns(&exported, "repo: refused");
+    assert_eq!(host.shell("ls; cat ../mine ../out/new"), "file\nguest\n");
+}
+
+#[tokio::test]
 async fn no_artifact_is_written_among_gits_files_or_makes_a_repository() {
     let setup =
         "git init -q --separate-git-dir meta; git init -q ../other; git init -q --bare ../out/bare";
@@ -123,6 +155,7 @@ async fn no_artifact_is_written_among_gits_files_or_makes_a_repository() {
         ("other/.git/hooks", "pre-commit"),
         ("out", "bare/hooks/post-update"),
         ("out", "made/HEAD"),
+        ("out", "made/Head"),
     ] {
         let host = Host::new(setup);
         let session = Session::new(&host, output, "");
