@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{User, random};
+use crate::harness::{Ran, User, random};
 use crate::outputs::host;
 
 fn secret_reads(user: &User) -> Vec<String> {
@@ -183,4 +183,124 @@ fn scan_names_files_and_keys_but_no_value() {
     assert!(!printed.contains(&secret) && !printed.contains(&token));
     user.doberman(&["scan", "missing"])
         .refuses("cannot use the directory");
+}
+
+/// A repository of the user's beside the workspace, whose commit holds a secret under a telling name.
+fn user_with_a_private_repository() -> User {
+    let user = User::new();
+    host(
+        &user,
+        &format!(
+            "git init -q private; cd private; echo PRIVATE_TOKEN={} > .env; git add .; git commit -qm private-message",
+            random(32)
+        ),
+    );
+    user
+}
+
+#[test]
+fn an_archive_whose_git_directory_links_into_another_repository_brings_nothing_in() {
+    let user = user_with_a_private_repository();
+    host(
+        &user,
+        "cd repo; touch plain; mkdir .git; cp ../private/.git/HEAD .git
+         ln -s ../../private/.git/objects ../../private/.git/refs .git",
+    );
+    user.doberman(&["scan", "--commit", "HEAD", "repo"])
+        .refuses("is a link");
+    user.run(&["--commit", "HEAD"], "true").refuses("is a link");
+    let ran = user
+        .run(
+            &[],
+            "ls -A; git cat-file --batch-all-objects --batch || true",
+        )
+        .success();
+    assert_eq!(ran.stdout, "plain\n");
+    ran.says("enters without git");
+}
+
+#[test]
+fn a_clone_borrows_objects_from_outside_only_if_the_user_names_them() {
+    let user = user_with_a_private_repository();
+    host(&user, "git clone -q --shared --no-checkout private repo");
+    let scan = || user.command(["scan", "--commit", "HEAD", "repo"]);
+    Ran::of(&mut scan()).refuses("borrows objects");
+
+    let lender = user.path("private/.git/objects");
+    let granted = Ran::of(scan().env("GIT_ALTERNATE_OBJECT_DIRECTORIES", lender)).success();
+    assert!(granted.stdout.contains("PRIVATE_TOKEN"), "{granted:?}");
+}
+
+#[test]
+fn a_git_in_the_workspace_is_never_started_although_it_is_on_the_path() {
+    let user = User::new();
+    host(
+        &user,
+        r#"cd repo; git init -q; git commit -q --allow-empty -m one; mkdir -p node_modules/.bin ../own
+           printf '#!/bin/sh\ntouch %s/ran\nexec %s "$@"\n' "$(dirname "$PWD")" "$(command -v git)" > ../own/git
+           chmod +x ../own/git; cp ../own/git node_modules/.bin"#,
+    );
+    let path_with = |first: &str| {
+        let rest = std::env::var("PATH").unwrap();
+        format!("{}:{rest}", user.path(first).display())
+    };
+    let path = path_with("repo/node_modules/.bin");
+    Ran::of(user.command(["scan", "repo"]).env("PATH", &path)).success();
+    assert!(!user.path("ran").exists());
+    let ran = Ran::of(
+        user.run_command(&[], "git log --format=%s")
+            .env("PATH", &path),
+    )
+    .success();
+    assert_eq!(ran.stdout, "one\n");
+    assert!(!user.path("ran").exists());
+
+    Ran::of(user.command(["scan", "repo"]).env("PATH", path_with("own"))).success();
+    assert!(user.path("ran").exists(), "the user's own git must run");
+}
+
+#[test]
+fn a_mount_does_not_follow_a_link_in_the_workspace() {
+    let user = user_with_a_private_repository();
+    host(&user, "ln -s ../private repo/data; ln -s private own");
+    for (name, source) in [("planted", "repo/data"), ("own", "own")] {
+        let source = user.path(source);
+        user.profile(
+            name,
+            &format!("[[mount]]\nsource = {source:?}\ntarget = '/data'"),
+        );
+    }
+    user.doberman(&["scan", "--profile", "planted", "repo"])
+        .refuses("a link in the workspace");
+    user.run(&["--profile", "planted"], "true")
+        .refuses("a link in the workspace");
+    let own = user
+        .doberman(&["scan", "--profile", "own", "repo"])
+        .success();
+    assert!(own.stdout.contains("PRIVATE_TOKEN"), "{own:?}");
+}
+
+#[test]
+fn the_users_conditional_git_settings_apply() {
+    let user = User::new();
+    host(
+        &user,
+        &format!(
+            "git init -q repo; git -C repo remote add origin https://example.com/a.git; mkdir repo/build
+             echo API_TOKEN={} > repo/build/.env; echo build > rules; git config -f included core.excludesFile $PWD/rules
+             git config -f by-place includeIf.gitdir:$PWD/repo/.path included
+             git config -f by-remote 'includeIf.hasconfig:remote.*.url:https://example.com/**.path' included
+             git config -f elsewhere includeIf.gitdir:$PWD/other/.path included",
+            random(32)
+        ),
+    );
+    for (settings, is_ignored) in [
+        ("by-place", true),
+        ("by-remote", true),
+        ("elsewhere", false),
+    ] {
+        let mut scan = user.command(["scan", "repo"]);
+        let ran = Ran::of(scan.env("GIT_CONFIG_GLOBAL", user.path(settings))).success();
+        assert_eq!(ran.stdout.is_empty(), is_ignored, "{settings}: {ran:?}");
+    }
 }

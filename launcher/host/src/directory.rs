@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Dir, DirEntry, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 
 /// The umask narrows it.
@@ -167,17 +167,48 @@ impl Directory {
 
     /// The names in this directory, in no order.
     pub fn names(&self) -> io::Result<Vec<OsString>> {
+        let listed = self.list(Path::new(""), |_, _| Ok(()))?;
+        Ok(listed.into_iter().map(|(name, ())| name).collect())
+    }
+
+    /// The names in a directory beneath this one, in no order, each with its own status.
+    pub fn statuses(&self, name: impl AsRef<Path>) -> io::Result<Vec<(OsString, Statx)>> {
+        self.list(name.as_ref(), status_of_child)
+    }
+
+    /// As [`Self::statuses`], but only the types, which most file systems list with the names.
+    pub fn file_types(&self, name: impl AsRef<Path>) -> io::Result<Vec<(OsString, FileType)>> {
+        self.list(name.as_ref(), |parent, child| match child.file_type() {
+            FileType::Unknown => {
+                let status = status_of_child(parent, child)?;
+                Ok(FileType::from_raw_mode(status.stx_mode.into()))
+            }
+            known => Ok(known),
+        })
+    }
+
+    /// Describes each name in a directory. One that goes meanwhile is passed over.
+    fn list<T>(
+        &self,
+        name: &Path,
+        describe: impl Fn(BorrowedFd, &DirEntry) -> Result<T, Errno>,
+    ) -> io::Result<Vec<(OsString, T)>> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY;
-        let readable = self.open_beneath(Path::new(""), flags, Mode::empty())?;
-        let mut names = Vec::new();
-        for entry in rustix::fs::Dir::new(readable)? {
-            let entry = entry?;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if name != "." && name != ".." {
-                names.push(name.to_owned());
+        let mut reader = Dir::new(self.open_beneath(name, flags, Mode::empty())?)?;
+        let mut listed = Vec::new();
+        while let Some(child) = reader.read() {
+            let child = child?;
+            let name = child.file_name().to_bytes();
+            if matches!(name, [b'.'] | [b'.', b'.']) {
+                continue;
+            }
+            match describe(reader.fd()?, &child) {
+                Ok(description) => listed.push((OsStr::from_bytes(name).to_owned(), description)),
+                Err(Errno::NOENT) => {}
+                Err(other) => return Err(other.into()),
             }
         }
-        Ok(names)
+        Ok(listed)
     }
 
     /// Moves a name into `destination`, in place of whatever has the new name.
@@ -259,6 +290,12 @@ impl Directory {
     }
 }
 
+/// A listed name has one part, so there is no link before it to follow.
+fn status_of_child(parent: BorrowedFd, child: &DirEntry) -> Result<Statx, Errno> {
+    let flags = AtFlags::SYMLINK_NOFOLLOW;
+    rustix::fs::statx(parent, child.file_name(), flags, StatxFlags::BASIC_STATS)
+}
+
 /// The descriptor serves only as the start of a path; it cannot be read or locked.
 impl AsFd for Directory {
     fn as_fd(&self) -> BorrowedFd<'_> {
@@ -297,6 +334,8 @@ mod tests {
         ];
         for (name, expected) in ways {
             let results = [
+                inside.statuses(name).map(drop),
+                inside.file_types(name).map(drop),
                 inside.directory(name).map(drop),
                 inside.create_directory(name, DIRECTORY_MODE).map(drop),
                 inside.create_directories(name, DIRECTORY_MODE).map(drop),

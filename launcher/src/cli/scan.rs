@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use doberman_host::Dirs;
-use doberman_workspace::capture::{Survey, Treatment};
+use doberman_workspace::capture::{Survey, Surveyed, Treatment};
 use serde_json::json;
 
 use super::Exit;
@@ -77,36 +77,7 @@ fn print_table(survey: &Survey) {
             .map(String::from)
             .to_vec(),
     ];
-    for file in &survey.files {
-        let mut names: Vec<String> = file
-            .secrets
-            .iter()
-            .take(NAMES_SHOWN)
-            .map(|secret| secret.name().to_owned())
-            .collect();
-        names.dedup();
-        names.extend(
-            (file.secrets.len() > NAMES_SHOWN)
-                .then(|| format!("{} more", file.secrets.len() - NAMES_SHOWN)),
-        );
-        let enters = match file.treatment {
-            Treatment::Sealed => "sealed",
-            Treatment::Denied => "denied",
-            Treatment::Masked => "masked",
-            Treatment::Cleaned => "cleaned",
-        };
-        let why = format!(
-            "{}{}",
-            file.reason,
-            if file.is_tracked { " (in git)" } else { "" }
-        );
-        rows.push(vec![
-            file.path.display().to_string(),
-            enters.to_owned(),
-            why,
-            names.join(", "),
-        ]);
-    }
+    rows.extend(survey.files.iter().map(row));
     printer::table(&rows);
     printer::note(format_args!(
         "files scanned: {}; with secrets: {}",
@@ -119,4 +90,25 @@ fn print_table(survey: &Survey) {
              `history = false` under [workspace] leaves history out",
         );
     }
+}
+
+fn row(file: &Surveyed) -> Vec<String> {
+    let enters = match file.treatment {
+        Treatment::Sealed => "sealed",
+        Treatment::Denied => "denied",
+        Treatment::Masked => "masked",
+        Treatment::Cleaned => "cleaned",
+    };
+    let mut why = file.reason.clone();
+    if file.is_tracked {
+        why.push_str(" (in git)");
+    }
+    let shown = file.secrets.iter().take(NAMES_SHOWN);
+    let mut names: Vec<_> = shown.map(|secret| secret.name().to_owned()).collect();
+    names.dedup();
+    if file.secrets.len() > NAMES_SHOWN {
+        names.push(format!("{} more", file.secrets.len() - NAMES_SHOWN));
+    }
+    let path = file.path.display().to_string();
+    vec![path, enters.to_owned(), why, names.join(", ")]
 }

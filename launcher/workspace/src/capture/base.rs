@@ -4,214 +4,188 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use doberman_images::disk::{Content, Disk, NodeId};
-use doberman_secrets::Finding;
+use doberman_images::disk::NodeId;
 use rayon::prelude::*;
 
-use super::Error;
-use super::entry::{Entry, Kind, Origin, Role, Summary, bytes_of, group_hard_links, open_file};
+use super::error::Error;
 use super::git::ObjectId;
-use super::inspect::{CHUNK, Inspector, read_as_listed};
-use super::layer::Layer;
-use super::manifest::{self, Fate};
+use super::host_path::HostPath;
+use super::inspect::{Cleared, Inspector, copy_object};
+use super::layer::{Layer, LayerDisk};
+use super::place::{bytes_of, last_name_of, parent_of};
+use super::reading::Stop;
+use super::record::{Kind, Names, Origin, Outcome, Record, Role, Summary};
 
-type Outcome = (Fate, Option<Summary>);
+/// A pack's index of this size lists some nine million objects.
+const MAX_PACK_INDEX_BYTES: u64 = 256 << 20;
 
-struct Filler<'a> {
-    inspector: &'a Inspector<'a>,
-    disk: Disk,
+/// One regular file, and its room on the disk if it can have any.
+struct Slot {
+    names: Names,
+    node: Option<NodeId>,
 }
 
-/// Writes the disk at `path`, and returns its manifest.
-pub fn build(entries: &[Entry], inspector: &Inspector, path: &Path) -> Result<Vec<u8>, Error> {
+/// Writes the disk at `path`, and says in each record what became of it.
+pub fn build(records: &mut [Record], inspector: &Inspector, path: &Path) -> Result<(), Error> {
     let mut layer = Layer::new()?;
-    for entry in entries
-        .iter()
-        .filter(|entry| !matches!(entry.kind, Kind::File(_)))
-    {
-        layer.add_structure(entry)?;
+    for record in records.iter().filter(|record| is_structure(record)) {
+        layer.add_structure(record)?;
     }
-    let (mut files, mut objects) = (Vec::new(), Vec::new());
-    for group in group_hard_links(entries, 0..entries.len()) {
+    let files = add_files(&mut layer, records, |record| {
+        record.role != Role::GitObject && !matches!(record.kind, Kind::File(Origin::Made(_)))
+    })?;
+    let objects = add_files(&mut layer, records, |record| record.role == Role::GitObject)?;
+    let disk = layer.write(path)?;
+
+    for record in records.iter_mut() {
+        record.summary = None;
+        record.outcome = if is_structure(record) {
+            Outcome::Cached
+        } else {
+            Outcome::Unread
+        };
+    }
+    fill_files(records, &files, inspector, &disk)?;
+    // This comes second, since it leaves out the objects of the files that turned out to hold secrets.
+    fill_objects(records, &objects, &disk)
+}
+
+fn is_structure(record: &Record) -> bool {
+    !matches!(record.kind, Kind::File(_))
+}
+
+fn add_files(
+    layer: &mut Layer,
+    records: &[Record],
+    wanted: impl Fn(&Record) -> bool,
+) -> Result<Vec<Slot>, Error> {
+    let mut slots = Vec::new();
+    for names in Names::of_files(records, wanted) {
         let mut node = None;
-        for entry in group
-            .iter()
-            .map(|position| &entries[*position])
-            .filter(|entry| is_cacheable(entry))
-        {
+        for position in names.positions() {
+            let record = &records[*position];
             match node {
-                Some(node) => layer.link(entry, node)?,
-                None => node = Some(layer.add_file(entry, Content::Later(entry.size))?),
+                // Clean, it stays out; with secrets, it is not cached.
+                _ if record.role == Role::Candidate => {}
+                Some(node) => layer.link(record, node)?,
+                None => node = Some(layer.add_file(record)?),
             }
         }
-        if entries[group[0]].role == Role::GitObject {
-            &mut objects
-        } else {
-            &mut files
-        }
-        .push((group, node));
+        slots.push(Slot { names, node });
     }
-    let filler = Filler {
-        inspector,
-        disk: layer.write(path)?,
-    };
-
-    let mut outcomes: Vec<Outcome> = vec![(Fate::Stored, None); entries.len()];
-    let judged: Result<Vec<Outcome>, Error> = files
-        .par_iter()
-        .map_init(Vec::new, |buffer, (group, node)| {
-            filler.fill_file(
-                &group
-                    .iter()
-                    .map(|position| &entries[*position])
-                    .collect::<Vec<_>>(),
-                *node,
-                buffer,
-            )
-        })
-        .collect();
-    for ((group, _), (fate, summary)) in files.iter().zip(judged?) {
-        for position in group {
-            let is_irrelevant = fate == Fate::Stored && entries[*position].role == Role::Candidate;
-            outcomes[*position] = (
-                if is_irrelevant {
-                    Fate::Irrelevant
-                } else {
-                    fate
-                },
-                summary,
-            );
-        }
-    }
-
-    let secret_blobs = entries
-        .iter()
-        .zip(&outcomes)
-        .filter_map(|(entry, (fate, _))| match entry.role {
-            Role::Tracked { id, .. } if *fate == Fate::Secret => Some(id),
-            _ => None,
-        });
-    let secret_blobs = secret_blobs.collect();
-    let copied: Result<Vec<Fate>, Error> = objects
-        .par_iter()
-        .map_init(Vec::new, |buffer, (group, node)| {
-            filler.fill_object(&entries[group[0]], *node, &secret_blobs, buffer)
-        })
-        .collect();
-    for ((group, _), fate) in objects.iter().zip(copied?) {
-        outcomes[group[0]].0 = fate;
-    }
-    Ok(manifest::encode(entries, &outcomes))
+    Ok(slots)
 }
 
-fn is_cacheable(entry: &Entry) -> bool {
-    entry.role != Role::Candidate && !matches!(entry.kind, Kind::File(Origin::Made(_)))
-}
-
-impl Filler<'_> {
-    fn fill_file(
-        &self,
-        names: &[&Entry],
-        node: Option<NodeId>,
-        buffer: &mut Vec<u8>,
-    ) -> Result<Outcome, Error> {
-        let entry = names[0];
-        if let Kind::File(Origin::Made(_)) = entry.kind {
-            return Ok((Fate::Unsettled, None));
-        }
-        let is_settled = match &entry.kind {
+fn fill_files(
+    records: &mut [Record],
+    slots: &[Slot],
+    inspector: &Inspector,
+    disk: &LayerDisk,
+) -> Result<(), Error> {
+    let copy = |buffer: &mut Vec<u8>, slot: &Slot| -> Result<Option<Summary>, Stop> {
+        let names = slot.names.records(records);
+        let is_settled = match &names[0].kind {
             Kind::File(Origin::Host(_, stamp)) => stamp.wait_until_settled(),
             _ => true,
         };
-        let mut written = Ok(());
-        let mut reached = 0;
-        let verdict = self.inspector.stream(names, buffer, |offset, bytes| {
-            if let (Some(node), Ok(())) = (node, &written) {
-                written = self.disk.fill(node, offset, bytes);
-                reached = offset + bytes.len() as u64;
-            }
-        });
-        written?;
-        let fate = match verdict.map_err(Error::reading(&entry.path))? {
-            Some(verdict) if !matches!(verdict.finding, Finding::Clean) => Fate::Secret,
-            Some(verdict) if is_settled => return Ok((Fate::Stored, Some(verdict.summary))),
-            Some(_) | None => Fate::Unsettled,
+        let mut fill = |offset, piece: &Cleared| match slot.node {
+            Some(node) if is_settled => disk.fill(node, offset, piece),
+            _ => Ok(()),
         };
-        if let Some(node) = node {
-            self.wipe(node, reached)?;
+        match inspector.copy_if_clean(&names, buffer, &mut fill)? {
+            Some(_) if !is_settled => Err(Stop::Changed),
+            summary => Ok(summary),
         }
-        Ok((fate, None))
-    }
+    };
+    let results: Vec<_> = slots.par_iter().map_init(Vec::new, copy).collect();
 
-    fn fill_object(
-        &self,
-        entry: &Entry,
-        node: Option<NodeId>,
-        secret_blobs: &HashSet<ObjectId>,
-        buffer: &mut Vec<u8>,
-    ) -> Result<Fate, Error> {
-        let Some(node) = node.filter(|_| !holds_any(entry, secret_blobs)) else {
-            return Ok(Fate::Secret);
+    for (slot, result) in slots.iter().zip(results) {
+        let Some(summary) = unless_changed(result, &records[slot.names.first()])? else {
+            continue;
         };
-        buffer.resize(CHUNK, 0);
-        let copied = read_as_listed(entry, |reader| {
-            let mut offset = 0;
-            while offset < entry.size {
-                let length =
-                    usize::try_from(entry.size - offset).map_or(CHUNK, |left| left.min(CHUNK));
-                reader.read_exact(&mut buffer[..length])?;
-                if let Err(error) = self.disk.fill(node, offset, &buffer[..length]) {
-                    return Ok(Err(error));
+        for position in slot.names.positions() {
+            let record = &mut records[*position];
+            match summary {
+                None => record.outcome = Outcome::Withheld,
+                Some(_) if record.role == Role::Candidate => record.outcome = Outcome::LeftOut,
+                Some(_) => {
+                    record.outcome = Outcome::Cached;
+                    record.summary = summary;
                 }
-                offset += length as u64;
             }
-            Ok(Ok(()))
-        });
-        Ok(copied
-            .map_err(Error::reading(&entry.path))?
-            .transpose()?
-            .map_or(Fate::Unsettled, |()| Fate::Stored))
-    }
-
-    fn wipe(&self, node: NodeId, length: u64) -> Result<(), Error> {
-        let zeros = vec![0; usize::try_from(length).map_or(CHUNK, |length| length.min(CHUNK))];
-        for offset in (0..length).step_by(CHUNK) {
-            self.disk.fill(
-                node,
-                offset,
-                &zeros[..usize::try_from(length - offset).map_or(CHUNK, |left| left.min(CHUNK))],
-            )?;
         }
-        Ok(())
+    }
+    Ok(())
+}
+
+fn fill_objects(records: &mut [Record], slots: &[Slot], disk: &LayerDisk) -> Result<(), Error> {
+    let mut secret_blobs = HashSet::new();
+    for record in records.iter() {
+        if let Role::Tracked { id, .. } = record.role
+            && record.outcome.holds_secrets()
+        {
+            secret_blobs.insert(id);
+        }
+    }
+    let copy = |buffer: &mut Vec<u8>, slot: &Slot| -> Result<Outcome, Stop> {
+        let object = &records[slot.names.first()];
+        match slot.node {
+            Some(node) if !may_hold_any(object, &secret_blobs) => {
+                let mut fill = |offset, piece: &Cleared| disk.fill(node, offset, piece);
+                copy_object(object, buffer, &mut fill)?;
+                Ok(Outcome::Cached)
+            }
+            _ => Ok(Outcome::Withheld),
+        }
+    };
+    let results: Vec<_> = slots.par_iter().map_init(Vec::new, copy).collect();
+
+    for (slot, result) in slots.iter().zip(results) {
+        let object = &mut records[slot.names.first()];
+        if let Some(outcome) = unless_changed(result, object)? {
+            object.outcome = outcome;
+        }
+    }
+    Ok(())
+}
+
+/// None for a file that is not as it was listed. It stays unread, and each run reads it for itself.
+fn unless_changed<T>(result: Result<T, Stop>, record: &Record) -> Result<Option<T>, Error> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(Stop::Changed | Stop::Unopened(_)) => Ok(None),
+        Err(Stop::Read(error)) => Err(Error::reading(&record.path)(error)),
+        Err(Stop::Write(error)) => Err(error.into()),
     }
 }
 
-/// Whether a loose object is, or a pack holds, one of the blobs. A pack whose index is unreadable may.
-fn holds_any(object: &Entry, blobs: &HashSet<ObjectId>) -> bool {
-    let Kind::File(Origin::Host(path, _)) = &object.kind else {
-        return false;
-    };
+/// Whether a loose object is, or a pack holds, one of the blobs.
+fn may_hold_any(object: &Record, blobs: &HashSet<ObjectId>) -> bool {
     if blobs.is_empty() {
         return false;
     }
-    match path.extension().and_then(OsStr::to_str) {
-        Some("pack") => {
-            let mut index = Vec::new();
-            let read = open_file(&path.with_extension("idx"))
-                .and_then(|(mut file, _)| std::io::Read::read_to_end(&mut file, &mut index));
-            read.is_err()
-                || blobs
-                    .iter()
-                    .any(|id| memchr::memmem::find(&index, id.as_bytes()).is_some())
-        }
+    let Kind::File(Origin::Host(host, _)) = &object.kind else {
+        return false;
+    };
+    match object.path.extension().and_then(OsStr::to_str) {
+        Some("pack") => pack_may_hold_any(host, blobs),
         Some(_) => false,
-        None => {
-            let mut names = bytes_of(path).rsplit(|byte| *byte == b'/');
-            let (rest, start) = (
-                names.next().unwrap_or_default(),
-                names.next().unwrap_or_default(),
-            );
-            ObjectId::from_hex(&[start, rest].concat()).is_some_and(|id| blobs.contains(&id))
-        }
+        None => loose_id(&object.path).is_some_and(|id| blobs.contains(&id)),
     }
+}
+
+fn pack_may_hold_any(pack: &HostPath, blobs: &HashSet<ObjectId>) -> bool {
+    let Ok(index) = pack.with_extension("idx").read(MAX_PACK_INDEX_BYTES) else {
+        return true;
+    };
+    let is_listed = |id: &ObjectId| memchr::memmem::find(&index, id.as_bytes()).is_some();
+    blobs.iter().any(is_listed)
+}
+
+/// A loose object's id is its folder's name and its own.
+fn loose_id(path: &Path) -> Option<ObjectId> {
+    let path = bytes_of(path);
+    let mut hex = last_name_of(parent_of(path)).to_owned();
+    hex.push(last_name_of(path));
+    ObjectId::from_hex(hex.as_encoded_bytes())
 }

@@ -1,14 +1,18 @@
 //! Finding the cached base disk, and judging what of it is still good.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::{fs, io};
 
-use doberman_images::Cache;
+use doberman_images::{Cache, Draft, Entry as Lease};
+use serde_json::json;
 
-use super::entry::{Entry, bytes_of};
+use super::boundary::Boundary;
+use super::error::Error;
 use super::inspect::Inspector;
-use super::manifest::{Fate, Manifest};
-use super::{Error, Request, base};
+use super::manifest::{self, Manifest};
+use super::place::bytes_of;
+use super::record::{Outcome, Record};
+use super::{Request, base};
 
 const DISK: &str = "disk";
 const MANIFEST: &str = "manifest";
@@ -18,27 +22,13 @@ const MAX_UNCACHED_BYTES: u64 = 1 << 20;
 const MAX_DRIFT_BYTES: u64 = 64 << 20;
 const MAX_DRIFT_SHARE: u64 = 32;
 
-/// A cached disk, set against the entries of one listing.
+/// A cached disk that has been compared with the records of one listing.
 pub struct Base {
-    pub lease: doberman_images::Entry,
-    /// For each entry, what the base knows under its name.
-    pub standings: Vec<Standing>,
+    /// Keeps the disk in the store.
+    pub lease: Lease,
     /// The names in the base that are no longer listed.
     pub gone: Vec<Vec<u8>>,
     pub is_new: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
-    /// The base has no such name.
-    New,
-    /// What the base has is right.
-    Current,
-    /// It is still an ignored file without secrets.
-    Irrelevant,
-    /// It held secrets when the base was made.
-    Secret,
-    Outdated,
 }
 
 pub struct Bases<'a> {
@@ -48,124 +38,130 @@ pub struct Bases<'a> {
 }
 
 impl<'a> Bases<'a> {
-    pub fn new(request: &Request, directory: &Path, inspector: &'a Inspector<'a>) -> Self {
-        // Whatever narrows the input is in the key, so that no disk holds more than its profile grants.
-        let (profile, rules) = (request.profile, doberman_secrets::rules_version());
-        let (workspace, secrets) = (&profile.workspace, &profile.secrets);
-        let inputs = (
-            &workspace.include,
-            &workspace.exclude,
-            workspace.history,
-            request.commit.is_some(),
-        );
-        let mounts: Vec<_> = profile
-            .mounts
-            .iter()
-            .map(|mount| (bytes_of(&mount.source), &mount.target))
-            .collect();
-        let key = (
-            env!("CARGO_PKG_VERSION"),
-            rules,
-            bytes_of(directory),
-            inputs,
-            mounts,
-            &secrets.paths,
-            &secrets.ignore,
-        );
-        let key = serde_json::to_vec(&key).expect("strings and numbers are JSON");
+    pub fn new(request: &Request, boundary: &Boundary, inspector: &'a Inspector<'a>) -> Self {
+        let profile = request.profile;
+        let mounts = profile.mounts.iter();
+        let mounts = mounts.map(|mount| (bytes_of(&mount.source), &mount.target));
+        let lenders = boundary.lenders.iter().map(|lender| bytes_of(lender));
+        // Whatever narrows the input is in the key, so that no disk holds more than was granted.
+        let key = json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "rules": doberman_secrets::rules_version(),
+            "directory": bytes_of(&boundary.workspace.absolute()),
+            "include": profile.workspace.include,
+            "exclude": profile.workspace.exclude,
+            "history": profile.workspace.history,
+            "is_commit": request.commit.is_some(),
+            "mounts": mounts.collect::<Vec<_>>(),
+            "lenders": lenders.collect::<Vec<_>>(),
+            "secret": profile.secrets.paths,
+            "not_secret": profile.secrets.ignore,
+        });
         Self {
             cache: request.store.cache("workspace"),
-            key,
+            key: key.to_string().into_bytes(),
             inspector,
         }
     }
 
-    /// A base that is close to `entries`, unless they are too few to need one. Fills in their summaries.
-    pub fn find_or_build(&self, entries: &mut [Entry]) -> Result<Option<Base>, Error> {
-        let total: u64 = entries.iter().map(Entry::footprint).sum();
+    /// A base that is close to `records`, unless they are too few to need one. What it lacks stays unread.
+    pub fn find_or_build(&self, records: &mut [Record]) -> Result<Option<Base>, Error> {
+        let total: u64 = records.iter().map(Record::footprint).sum();
         if total <= MAX_UNCACHED_BYTES {
             return Ok(None);
         }
-        let allowed = (total / MAX_DRIFT_SHARE).clamp(MAX_UNCACHED_BYTES, MAX_DRIFT_BYTES);
-        let find = |entries: &mut [Entry]| {
-            let base = self
-                .cache
-                .get(&self.key)?
-                .and_then(|lease| Base::compare(lease, entries));
-            Ok::<_, Error>(base.filter(|base| base.drift(entries) <= allowed))
-        };
-        if let Some(base) = find(entries)? {
+        let max_drift = (total / MAX_DRIFT_SHARE).clamp(MAX_UNCACHED_BYTES, MAX_DRIFT_BYTES);
+        if let Some(base) = self.find(records, max_drift)? {
             return Ok(Some(base));
         }
         if let Some(draft) = self.cache.try_draft(&self.key)? {
-            return self.build(draft, entries).map(Some);
+            return self.build(draft, records).map(Some);
         }
-        // Another run is building it, most likely from the same files.
+        tracing::debug!("waiting for another run, which is building the cached disk");
         let draft = self.cache.draft(&self.key)?;
-        find(entries)?
-            .map_or_else(|| self.build(draft, entries), Ok)
-            .map(Some)
+        match self.find(records, max_drift)? {
+            Some(base) => Ok(Some(base)),
+            None => self.build(draft, records).map(Some),
+        }
     }
 
-    pub fn rebuild(&self, entries: &mut [Entry]) -> Result<Base, Error> {
-        self.build(self.cache.draft(&self.key)?, entries)
+    pub fn rebuild(&self, records: &mut [Record]) -> Result<Base, Error> {
+        self.build(self.cache.draft(&self.key)?, records)
     }
 
-    fn build(&self, draft: doberman_images::Draft, entries: &mut [Entry]) -> Result<Base, Error> {
-        draft.write(
-            MANIFEST,
-            &base::build(entries, self.inspector, &draft.file(DISK))?,
-        )?;
+    fn find(&self, records: &mut [Record], max_drift: u64) -> Result<Option<Base>, Error> {
+        let lease = self.cache.get(&self.key)?;
+        let Some(base) = lease.and_then(|lease| Base::compare(lease, records)) else {
+            return Ok(None);
+        };
+        let drift = drift(records);
+        tracing::debug!(drift, max_drift, "compared the cached disk");
+        if drift > max_drift {
+            return Ok(None);
+        }
+        Ok(Some(base))
+    }
+
+    fn build(&self, draft: Draft, records: &mut [Record]) -> Result<Base, Error> {
+        tracing::debug!("building the cached disk");
+        base::build(records, self.inspector, &draft.file(DISK))?;
+        draft.write(MANIFEST, &manifest::encode(records))?;
         let lease = draft.publish()?;
         let path = lease.file(MANIFEST);
-        let base = Base::compare(lease, entries)
-            .ok_or_else(|| Error::reading(&path)(std::io::ErrorKind::InvalidData.into()))?;
-        Ok(Base {
-            is_new: true,
-            ..base
-        })
+        let Some(mut base) = Base::compare(lease, records) else {
+            return Err(Error::reading(&path)(io::ErrorKind::InvalidData.into()));
+        };
+        base.is_new = true;
+        Ok(base)
     }
 }
 
+/// How much has to be read because the base is behind. Files with secrets are read in any case.
+fn drift(records: &[Record]) -> u64 {
+    let behind = records
+        .iter()
+        .filter(|record| record.is_unread() && !record.was_withheld());
+    behind.map(Record::footprint).sum()
+}
+
 impl Base {
-    fn compare(lease: doberman_images::Entry, entries: &mut [Entry]) -> Option<Self> {
+    /// Gives each record the outcome that it had when the base was made, if that still holds.
+    fn compare(lease: Lease, records: &mut [Record]) -> Option<Self> {
         let bytes = fs::read(lease.file(MANIFEST)).ok()?;
         let mut manifest = Manifest::parse(&bytes)?;
         let mut identity = Vec::new();
-        let standing = |entry: &mut Entry| {
-            entry.summary = None;
-            let Some(record) = manifest.take(bytes_of(&entry.path)) else {
-                return Standing::New;
+        for record in records {
+            record.outcome = Outcome::Unread;
+            record.earlier = None;
+            record.summary = None;
+            let Some(row) = manifest.take(bytes_of(&record.path)) else {
+                continue;
             };
             identity.clear();
-            entry.write_identity(&mut identity);
-            match (record.fate, record.identity == identity) {
-                (Fate::Stored, true) => {
-                    entry.summary = record.summary;
-                    Standing::Current
+            record.write_identity(&mut identity);
+            let is_unchanged = row.identity == identity;
+            match row.outcome {
+                Outcome::Cached if is_unchanged => {
+                    record.outcome = Outcome::Cached;
+                    record.summary = row.summary;
                 }
-                (Fate::Irrelevant, true) => Standing::Irrelevant,
-                (Fate::Secret, _) => Standing::Secret,
-                _ => Standing::Outdated,
+                Outcome::LeftOut if is_unchanged => record.outcome = Outcome::LeftOut,
+                _ => {}
             }
-        };
-        let standings = entries.iter_mut().map(standing).collect();
-        let gone = manifest.into_rest().map(<[u8]>::to_owned).collect();
+            record.earlier = Some(row.outcome);
+        }
         Some(Self {
             lease,
-            standings,
-            gone,
+            gone: manifest.into_rest().map(<[u8]>::to_owned).collect(),
             is_new: false,
         })
     }
 
-    /// How much has to be read because the base is behind.
-    fn drift(&self, entries: &[Entry]) -> u64 {
-        let behind = entries
-            .iter()
-            .zip(&self.standings)
-            .filter(|(_, standing)| matches!(standing, Standing::New | Standing::Outdated));
-        behind.map(|(entry, _)| entry.footprint()).sum()
+    /// Whether it may hold a new secret's bytes: under an earlier name, or in git's objects.
+    pub fn may_hold_secrets_of(&self, records: &[Record]) -> bool {
+        let is_new_secret =
+            |record: &Record| record.outcome.holds_secrets() && !record.was_withheld();
+        !self.is_new && records.iter().any(is_new_secret)
     }
 
     pub fn disk(&self) -> PathBuf {

@@ -3,7 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use doberman_host::{PathError, ProgramError};
 use doberman_profiles::Size;
+
+use super::git::Flaw;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
@@ -42,8 +45,23 @@ pub enum Error {
     Write { path: PathBuf, source: io::Error },
 
     #[error("cannot run git, which is needed to read this repository")]
-    #[diagnostic(help("install git"))]
-    GitMissing { source: io::Error },
+    #[diagnostic(help("install git; one that lies in the workspace is never run"))]
+    GitMissing { source: ProgramError },
+
+    #[error("cannot run git on the repository in {directory:?}")]
+    #[diagnostic(help("check that `git status` works there"))]
+    GitFailed {
+        directory: PathBuf,
+        source: io::Error,
+    },
+
+    #[error("cannot use the repository in {directory:?}: {flaw}")]
+    #[diagnostic(help("make a copy with `git clone --no-local`, if you trust it, and use that"))]
+    Repository { directory: PathBuf, flaw: Flaw },
+
+    #[error("git took away {path:?} while it was being copied")]
+    #[diagnostic(help("wait until `git gc` has ended, and try again"))]
+    Repacked { path: PathBuf },
 
     #[error("`git {command}` failed in {directory:?}: {message}")]
     #[diagnostic(help("check the repository with `git status` and `git fsck`"))]
@@ -68,6 +86,10 @@ pub enum Error {
 
     #[error(transparent)]
     #[diagnostic(transparent)]
+    Path(#[from] PathError),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
     Patterns(#[from] doberman_secrets::GlobError),
 
     #[error(transparent)]
@@ -80,6 +102,15 @@ pub enum Error {
 }
 
 impl Error {
+    /// What is wrong with a repository, if that is what failed. Otherwise the error stands.
+    pub(super) fn into_repository_fault(self) -> Result<String, Self> {
+        match self {
+            Self::Repository { flaw, .. } => Ok(flaw.to_string()),
+            Self::Git { message, .. } => Ok(message),
+            other => Err(other),
+        }
+    }
+
     pub(super) fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Read {
             path: path.to_owned(),

@@ -1,52 +1,38 @@
-//! Reads the files that no cached disk has, and decides what the guest gets in their place.
+//! Reads the files that no cached disk has, and gives every record its [`Outcome`].
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use doberman_images::disk::Content;
 use doberman_profiles::{OnRead, Profile, Size};
-use doberman_secrets::{Finding, Secret};
 use rayon::prelude::*;
+use secrecy::ExposeSecret;
 
-use super::cache::{Base, Standing};
-use super::entry::{Entry, Kind, Origin, Role, group_hard_links, mtime_of, open_file, timestamp};
-use super::inspect::{Inspector, Verdict, read_as_listed};
+use super::error::Error;
+use super::host_path::Status;
+use super::inspect::{Content, Inspector, Verdict};
 use super::listing::Listing;
-use super::{Error, Sealed, display_path, guest_path};
+use super::place::{display_path, guest_path};
+use super::record::{Kind, Names, Origin, Outcome, Record, Role, whole_seconds};
 
 /// These files are held in memory, the sealed ones for as long as the session lasts.
 const MAX_HELD: Size = Size::from_mebibytes(1024);
+/// Git opens a file that is as young as its index, which is dated a second ago.
+const MIN_SECRET_AGE_SECONDS: i64 = 2;
 
-/// What goes on the session's own disk, and what the host keeps back.
-#[derive(Default)]
-pub struct Fresh {
-    /// Each content with the positions of its names.
-    pub files: Vec<(Vec<usize>, Content)>,
-    /// For each entry, false if it stays out after all.
-    pub enters: Vec<bool>,
-    /// The positions of files that hold secrets, however they were treated.
-    pub with_secrets: Vec<usize>,
-    /// Files whose bytes in the guest are not the user's: masked, or without their credentials.
-    pub altered: Vec<PathBuf>,
-    pub sealed: Vec<Sealed>,
-    pub masked: Vec<PathBuf>,
-    pub secrets: Vec<Secret>,
-}
-
-impl Fresh {
-    fn keep_out(&mut self, positions: impl IntoIterator<Item = usize>) {
-        positions
-            .into_iter()
-            .for_each(|position| self.enters[position] = false);
+/// The whole decision on a file that has been scanned.
+fn decide(content: &Content, role: Role, on_read: OnRead) -> Outcome {
+    match content {
+        Content::Clean(_) if role == Role::Candidate => Outcome::LeftOut,
+        Content::Clean(bytes) => Outcome::Clean(Arc::clone(bytes)),
+        // Git would open it at once, and so taint every session.
+        _ if role == Role::GitState => Outcome::Withheld,
+        Content::Cleaned(copy) => Outcome::Cleaned(Arc::clone(copy)),
+        Content::Secret { real, masked } => match on_read {
+            OnRead::Mask => Outcome::Masked(Arc::clone(masked)),
+            OnRead::Taint | OnRead::Deny => Outcome::Sealed(Arc::clone(real)),
+        },
     }
-}
-
-struct Loaded {
-    bytes: Vec<u8>,
-    verdict: Verdict,
-    /// The file's state, if it is no longer as listed.
-    changed: Option<std::fs::Metadata>,
 }
 
 pub struct Reader<'a> {
@@ -56,194 +42,139 @@ pub struct Reader<'a> {
     pub now: i64,
 }
 
+struct Loaded {
+    verdict: Verdict,
+    /// The file's status, if it is no longer as listed.
+    changed: Option<Status>,
+}
+
 impl Reader<'_> {
-    /// Reads the files that `base` lacks, and brings their entries up to date.
-    pub fn read(&self, listing: &mut Listing, base: Option<&Base>) -> Result<Fresh, Error> {
-        let standing =
-            |position: usize| base.map_or(Standing::New, |base| base.standings[position]);
-        let positions = 0..listing.entries.len();
-        let enters = positions
-            .clone()
-            .map(|position| standing(position) != Standing::Irrelevant)
-            .collect();
-        let mut fresh = Fresh {
-            enters,
-            ..Fresh::default()
-        };
-        let lacking = positions.filter(|position| {
-            !matches!(
-                standing(*position),
-                Standing::Current | Standing::Irrelevant
-            )
-        });
-        let mut groups = group_hard_links(&listing.entries, lacking);
-        groups.retain(|group| {
-            let entry = &listing.entries[group[0]];
-            let (Role::GitObject, Kind::File(Origin::Host(path, _))) = (entry.role, &entry.kind)
-            else {
-                return true;
-            };
-            fresh.files.push((
-                group.clone(),
-                Content::Host {
-                    path: path.clone(),
-                    size: entry.size,
-                },
-            ));
-            false
-        });
+    /// Leaves no record unread.
+    pub fn read(&self, listing: &mut Listing) -> Result<(), Error> {
+        for record in &mut listing.records {
+            match record.kind {
+                _ if !record.is_unread() => {}
+                Kind::Directory | Kind::Symlink(_) => record.outcome = Outcome::Structure,
+                Kind::File(_) if record.role == Role::GitObject => {
+                    record.outcome = Outcome::History
+                }
+                Kind::File(_) => {}
+            }
+        }
+        let files = Names::of_files(&listing.records, Record::is_unread);
+        tracing::debug!(files = files.len(), "reading what is not cached");
         let held = AtomicU64::new(0);
-        let loaded: Vec<_> = groups
+        let results: Vec<_> = files
             .par_iter()
-            .map(|group| {
-                self.load(
-                    &group
-                        .iter()
-                        .map(|position| &listing.entries[*position])
-                        .collect::<Vec<_>>(),
-                    &held,
-                )
-            })
+            .map(|names| self.load(&names.records(&listing.records), &held))
             .collect();
-        for (group, loaded) in groups.into_iter().zip(loaded) {
-            let entry = &listing.entries[group[0]];
-            match loaded {
-                Ok(loaded) => self.place(&mut listing.entries, group, loaded, &mut fresh),
-                Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
-                    return Err(Error::TooLargeToHold {
-                        limit: MAX_HELD,
-                        path: display_path(self.profile, &entry.path),
-                    });
-                }
-                Err(_) if entry.role == Role::Candidate => fresh.keep_out(group),
-                Err(error) => {
-                    let path = entry.path.clone();
-                    listing.leave_out(&path, &display_path(self.profile, &path), error)?;
-                    fresh.keep_out(group);
-                }
+
+        for (names, result) in files.iter().zip(results) {
+            match result {
+                Ok(loaded) => self.note(&mut listing.records, names, &loaded),
+                Err(error) => self.leave_out(listing, names, error)?,
             }
         }
-        Ok(fresh)
+        Ok(())
     }
 
-    fn load(&self, names: &[&Entry], held: &AtomicU64) -> io::Result<Loaded> {
-        let entry = names[0];
-        let read = |reader: &mut dyn Read, size: u64| {
-            if held.fetch_add(size, Ordering::Relaxed).saturating_add(size) > MAX_HELD.bytes() {
-                return Err(io::ErrorKind::OutOfMemory.into());
+    /// Takes a file as it is now, even if it has changed since it was listed.
+    fn load(&self, names: &[&Record], held: &AtomicU64) -> io::Result<Loaded> {
+        let record = names[0];
+        let mut changed = None;
+        let bytes = match &record.kind {
+            Kind::File(Origin::Host(host, _)) => {
+                let mut file = host.open()?;
+                let size = file.metadata()?.len();
+                let bytes = hold(&mut file, size, held)?;
+                let status = Status::of(&file)?;
+                if !record.is_as_listed(&status) {
+                    changed = Some(status);
+                }
+                bytes
             }
-            let mut bytes = Vec::with_capacity(size.try_into().unwrap_or(0));
-            reader.take(size).read_to_end(&mut bytes).map(|_| bytes)
+            Kind::File(Origin::Blob(repository, id)) => {
+                repository.read_blob(*id, |blob| hold(blob, record.size, held))??
+            }
+            Kind::File(Origin::Made(bytes)) => bytes.clone(),
+            Kind::Directory | Kind::Symlink(_) => Vec::new(),
         };
-        let (bytes, changed) = if let Kind::File(Origin::Host(path, _)) = &entry.kind {
-            let (mut file, status) = open_file(path)?;
-            let bytes = read(&mut file, status.len())?;
-            (
-                bytes,
-                Some(file.metadata()?).filter(|status| !entry.is_as_listed(status)),
-            )
-        } else {
-            (
-                read_as_listed(entry, |reader| read(reader, entry.size))?.unwrap_or_default(),
-                None,
-            )
-        };
-        Ok(Loaded {
-            verdict: self.inspector.judge(names, &bytes),
-            bytes,
-            changed,
-        })
+        let verdict = self.inspector.judge(names, bytes);
+        Ok(Loaded { verdict, changed })
     }
 
-    fn place(
+    /// Brings the records of one file up to date.
+    fn note(&self, records: &mut [Record], names: &Names, loaded: &Loaded) {
+        let verdict = &loaded.verdict;
+        for position in names.positions() {
+            let record = &mut records[*position];
+            record.outcome = decide(&verdict.content, record.role, self.profile.secrets.on_read);
+            record.summary = Some(verdict.summary);
+            record.size = match &record.outcome {
+                Outcome::Clean(bytes) | Outcome::Cleaned(bytes) | Outcome::Masked(bytes) => {
+                    bytes.bytes().len() as u64
+                }
+                Outcome::Sealed(bytes) => bytes.expose_secret().len() as u64,
+                _ => record.size,
+            };
+            if let Some(status) = &loaded.changed {
+                record.mtime = status.mtime;
+                if let Role::Tracked { vouched, .. } = &mut record.role {
+                    *vouched = false;
+                }
+            }
+            if !record.outcome.holds_secrets() {
+                continue;
+            }
+
+            let latest = self.now - MIN_SECRET_AGE_SECONDS;
+            if record.is_tracked() && record.mtime.seconds > latest {
+                record.mtime = whole_seconds(latest);
+            }
+            // The gate names a read by the path at which the workload sees the file, and each name of a
+            // sealed file can be read. Other values need to be known only once.
+            if *position == names.first() || matches!(record.outcome, Outcome::Sealed(_)) {
+                let place = guest_path(self.profile, &record.path);
+                let secrets = verdict.secrets.iter().cloned();
+                record.secrets = secrets.map(|secret| secret.found_in(&place)).collect();
+            }
+        }
+    }
+
+    /// Goes on without a file that could not be read, where that is safe.
+    fn leave_out(
         &self,
-        entries: &mut [Entry],
-        mut group: Vec<usize>,
-        loaded: Loaded,
-        fresh: &mut Fresh,
-    ) {
-        let Loaded {
-            bytes,
-            verdict: Verdict { finding, summary },
-            changed,
-        } = loaded;
-        let first = group[0];
-        let is_clean = matches!(finding, Finding::Clean);
-        let unwanted = if is_clean {
-            Role::Candidate
-        } else {
-            Role::GitState
-        };
-        if !is_clean {
-            fresh.with_secrets.extend(&group);
+        listing: &mut Listing,
+        names: &Names,
+        error: io::Error,
+    ) -> Result<(), Error> {
+        let record = &listing.records[names.first()];
+        let path = record.path.clone();
+        let shown = display_path(self.profile, &path);
+        if error.kind() == io::ErrorKind::OutOfMemory {
+            return Err(Error::TooLargeToHold {
+                limit: MAX_HELD,
+                path: shown,
+            });
         }
-        fresh.keep_out(group.extract_if(.., |position| entries[*position].role == unwanted));
-        let paths = || group.iter().map(|position| entries[*position].path.clone());
-
-        // The gate names a secret's read by the path at which the workload sees its file.
-        let place = guest_path(self.profile, &entries[first].path);
-        let placed = |secrets: &[Secret], place: &Path| -> Vec<Secret> {
-            secrets
-                .iter()
-                .map(|secret| secret.clone().found_in(place))
-                .collect()
-        };
-        let content = match finding {
-            Finding::Clean => Content::Bytes(bytes),
-            Finding::ToolConfig(config) => {
-                fresh.secrets.extend(placed(&config.secrets, &place));
-                fresh.altered.extend(paths());
-                Content::Bytes(config.cleaned)
-            }
-            Finding::Secret(file)
-                if group.is_empty() || self.profile.secrets.on_read == OnRead::Mask =>
-            {
-                fresh.secrets.extend(placed(&file.secrets, &place));
-                fresh.altered.extend(paths());
-                let masked = paths().map(|path| guest_path(self.profile, &path));
-                fresh.masked.extend(masked);
-                Content::Bytes(file.masked)
-            }
-            Finding::Secret(file) => {
-                let size = bytes.len() as u64;
-                fresh
-                    .sealed
-                    .extend(paths().zip(std::iter::repeat_n(bytes, group.len())).map(
-                        |(path, bytes)| Sealed {
-                            display: guest_path(self.profile, &path),
-                            secrets: placed(&file.secrets, &guest_path(self.profile, &path)),
-                            path,
-                            bytes: bytes.into(),
-                        },
-                    ));
-                Content::Hole(size)
-            }
-        };
-        for position in &group {
-            let entry = &mut entries[*position];
-            (entry.size, entry.summary) = (content.size(), Some(summary));
-            if let Some(status) = &changed {
-                entry.mtime = mtime_of(status);
-            }
-            if let Role::Tracked { vouched, .. } = &mut entry.role {
-                *vouched &= changed.is_none();
-                // Git opens a file that is as young as the index, to be sure of it.
-                if !is_clean && entry.mtime.seconds > self.now - 2 {
-                    entry.mtime = timestamp(self.now - 2, 0);
-                }
-            }
+        // Nobody asked for an ignored file, so nobody misses it.
+        if record.role != Role::Candidate {
+            listing.leave_out(&path, &shown, error)?;
         }
-        match content {
-            // Each name of a sealed file is a shell of its own.
-            Content::Hole(size) => {
-                fresh.files.extend(
-                    group
-                        .into_iter()
-                        .map(|name| (vec![name], Content::Hole(size))),
-                );
-            }
-            content if !group.is_empty() => fresh.files.push((group, content)),
-            _ => {}
+        for position in names.positions() {
+            listing.records[*position].outcome = Outcome::LeftOut;
         }
+        Ok(())
     }
+}
+
+/// Reads up to `size` bytes into memory, and counts them in `held`.
+fn hold(reader: &mut dyn Read, size: u64, held: &AtomicU64) -> io::Result<Vec<u8>> {
+    let before = held.fetch_add(size, Ordering::Relaxed);
+    if before.saturating_add(size) > MAX_HELD.bytes() {
+        return Err(io::ErrorKind::OutOfMemory.into());
+    }
+    let mut bytes = Vec::with_capacity(size.try_into().unwrap_or(0));
+    reader.take(size).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

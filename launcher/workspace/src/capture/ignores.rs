@@ -1,4 +1,4 @@
-//! Git's ignore rules, as they stand in one directory.
+//! Git's ignore rules, as they apply in one directory.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -7,10 +7,10 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 /// A stack of ignore files, of which the latest counts most. Paths are relative to `/tree`.
 #[derive(Clone, Debug, Default)]
-pub struct Ignores(Option<Arc<Layer>>);
+pub struct Ignores(Option<Arc<IgnoreFile>>);
 
 #[derive(Debug)]
-struct Layer {
+struct IgnoreFile {
     below: Ignores,
     /// The directory that the rules apply in.
     root: PathBuf,
@@ -23,36 +23,37 @@ struct Layer {
 
 impl Ignores {
     /// Adds the `.gitignore` of the directory `root`.
+    #[must_use]
     pub fn with(&self, root: &Path, text: &[u8]) -> Self {
         self.with_outer(root, Path::new(""), text)
     }
 
     /// Adds rules that were written for a directory from which `lead` goes down to `root`.
+    #[must_use]
     pub fn with_outer(&self, root: &Path, lead: &Path, text: &[u8]) -> Self {
         let text = String::from_utf8_lossy(text)
             .trim_start_matches('\u{feff}')
             .to_owned();
-        let (below, rules) = (self.clone(), OnceLock::new());
-        Self(Some(Arc::new(Layer {
-            below,
+        Self(Some(Arc::new(IgnoreFile {
+            below: self.clone(),
             root: root.to_owned(),
             lead: lead.to_owned(),
             text,
-            rules,
+            rules: OnceLock::new(),
         })))
     }
 
     /// Judges this name alone: the caller knows whether a directory above it is ignored.
     pub fn ignores(&self, path: &Path, is_directory: bool) -> bool {
-        let layers = std::iter::successors(self.0.as_deref(), |layer| layer.below.0.as_deref());
-        for layer in layers {
-            let Ok(inside) = path.strip_prefix(&layer.root) else {
+        let files = std::iter::successors(self.0.as_deref(), |file| file.below.0.as_deref());
+        for file in files {
+            let Ok(inside) = path.strip_prefix(&file.root) else {
                 continue;
             };
-            let verdict = layer
+            let verdict = file
                 .rules
-                .get_or_init(|| compile(&layer.text))
-                .matched(layer.lead.join(inside), is_directory);
+                .get_or_init(|| compile(&file.text))
+                .matched(file.lead.join(inside), is_directory);
             if !verdict.is_none() {
                 return verdict.is_ignore();
             }

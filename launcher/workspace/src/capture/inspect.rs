@@ -1,238 +1,337 @@
-//! Reads a file once, and scans, hashes and passes on the very same bytes.
+//! Scans files, and is the only maker of [`Cleared`], the bytes that a disk may hold.
 //!
-//! Nothing reaches a disk by another way, so a file that changes meanwhile cannot enter unscanned.
+//! | Made in | From |
+//! |---|---|
+//! | [`Inspector::judge`], [`Inspector::copy_if_clean`] | Bytes that the scanner has already found clean |
+//! | [`Inspector::judge`] | The scanner's own copy of a file, without its secrets |
+//! | [`copy_object`] | A git object, which is compressed and not scanned |
+//! | [`clear_file_list`] | Git's index and `info/exclude`, which list names and hold no file's content |
 
 use std::borrow::Cow;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
 
-use doberman_profiles::Profile;
+use doberman_images::disk;
+use doberman_profiles::{FilePattern, Profile};
 use doberman_secrets::{Finding, Scanner, Secret, Tracking};
+use secrecy::SecretSlice;
 use sha2::{Digest, Sha256};
 
-use super::entry::{Entry, Kind, Origin, Role, Summary, open_file, read_settings};
+use super::error::Error;
 use super::git::BlobHasher;
-use super::walk::matches_any;
-use super::{Error, Place};
+use super::host_path::HostPath;
+use super::place::{Place, matches_any, under};
+use super::reading::{Stop, read_as_listed, read_piece};
+use super::record::{Kind, Origin, Outcome, Record, Role, Summary};
+
+/// Small enough to stay in a core's cache between the read and the write.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// Bytes that a disk may hold.
+pub struct Cleared<'a>(Cow<'a, [u8]>);
+
+impl Cleared<'_> {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Cleared<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Cleared({} bytes)", self.0.len())
+    }
+}
+
+/// Takes each piece of a file, with its offset.
+pub type Sink<'a> = &'a mut dyn FnMut(u64, &Cleared) -> Result<(), disk::Error>;
+
+/// A file in memory, once it is scanned.
+pub struct Verdict {
+    pub content: Content,
+    pub secrets: Vec<Secret>,
+    pub summary: Summary,
+}
+
+pub enum Content {
+    Clean(Arc<Cleared<'static>>),
+    /// Tool configuration, without the credentials that it had.
+    Cleaned(Arc<Cleared<'static>>),
+    Secret {
+        real: Arc<SecretSlice<u8>>,
+        masked: Arc<Cleared<'static>>,
+    },
+}
 
 pub struct Inspector<'a> {
     profile: &'a Profile,
     scanner: Scanner,
 }
 
-#[derive(Debug)]
-pub struct Verdict {
-    pub finding: Finding,
-    pub summary: Summary,
-}
-
-/// A reader that hashes what goes through it and hands it to a sink with its offset.
-struct Tee<'a, Sink> {
-    reader: &'a mut dyn Read,
-    sink: Sink,
-    offset: u64,
-    sha256: Sha256,
-    blob: Option<BlobHasher>,
-}
-
-impl<Sink: FnMut(u64, &[u8])> Read for Tee<'_, Sink> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.reader.read(buffer)?;
-        let chunk = &buffer[..length];
-        self.sha256.update(chunk);
-        self.blob.iter_mut().for_each(|blob| blob.update(chunk));
-        (self.sink)(self.offset, chunk);
-        self.offset += length as u64;
-        Ok(length)
-    }
-}
-
+/// Each method takes all the `names` of one file, since it takes only one to make the bytes secret.
 impl<'a> Inspector<'a> {
     pub fn new(profile: &'a Profile) -> Result<Self, Error> {
-        let texts = |patterns: &'a [doberman_profiles::FilePattern]| -> Vec<&str> {
-            patterns
-                .iter()
-                .map(doberman_profiles::FilePattern::as_str)
-                .collect()
+        let texts = |patterns: &'a [FilePattern]| -> Vec<&str> {
+            patterns.iter().map(FilePattern::as_str).collect()
         };
-        Ok(Self {
-            profile,
-            scanner: Scanner::new(
-                &texts(&profile.secrets.paths),
-                &texts(&profile.secrets.ignore),
-            )?,
-        })
+        let secrets = &profile.secrets;
+        let scanner = Scanner::new(&texts(&secrets.paths), &texts(&secrets.ignore))?;
+        Ok(Self { profile, scanner })
     }
 
-    /// Judges bytes under each of the names that they have; it takes one to make them secret.
-    pub fn judge(&self, names: &[&Entry], bytes: &[u8]) -> Verdict {
-        let scan = |entry: &Entry| match bytes.len() {
-            ..=Scanner::WHOLE_FILE_LIMIT => {
-                self.scanner
-                    .scan(&self.name_of(entry), bytes, tracking(entry))
-            }
-            _ => self
-                .scanner
-                .scan_reader(&self.name_of(entry), bytes, tracking(entry))
-                .expect("reading from memory cannot fail"),
+    /// Scans bytes that are in memory.
+    pub fn judge(&self, names: &[&Record], bytes: Vec<u8>) -> Verdict {
+        let cleared = |bytes| Arc::new(Cleared(Cow::Owned(bytes)));
+        let mut hasher = Hasher::new(names, bytes.len() as u64);
+        hasher.update(&bytes);
+        let summary = hasher.finish();
+        let without_hash = Summary {
+            sha256: None,
+            ..summary
         };
-        let mut findings = names.iter().map(|entry| scan(entry));
-        let finding = findings
-            .find(|finding| !matches!(finding, Finding::Clean))
-            .unwrap_or(Finding::Clean);
-        let blob = names
-            .iter()
-            .find_map(|entry| blob_hasher(entry, bytes.len() as u64))
-            .map(|mut hasher| {
-                hasher.update(bytes);
-                hasher.finish()
-            });
-        Verdict::new(
-            finding,
-            Summary {
-                sha256: Sha256::digest(bytes).into(),
-                blob,
+        match self.scan_bytes(names, &bytes) {
+            Finding::Clean => Verdict {
+                content: Content::Clean(cleared(bytes)),
+                secrets: Vec::new(),
+                summary,
             },
-        )
-    }
-
-    /// Judges a file that is still as it was listed, in bounded memory. None if it has changed.
-    ///
-    /// A small file reaches `sink` only if it is clean. A large one reaches it before the verdict.
-    pub fn stream(
-        &self,
-        names: &[&Entry],
-        buffer: &mut Vec<u8>,
-        mut sink: impl FnMut(u64, &[u8]),
-    ) -> io::Result<Option<Verdict>> {
-        let entry = names[0];
-        let size = usize::try_from(entry.size)
-            .ok()
-            .filter(|size| *size <= Scanner::WHOLE_FILE_LIMIT);
-        read_as_listed(entry, |reader| {
-            if let Some(size) = size {
-                buffer.resize(buffer.len().max(size), 0);
-                reader.read_exact(&mut buffer[..size])?;
-                let verdict = self.judge(names, &buffer[..size]);
-                if matches!(verdict.finding, Finding::Clean) {
-                    sink(0, &buffer[..size]);
-                }
-                return Ok(verdict);
-            }
-            let blob = names
-                .iter()
-                .find_map(|entry| blob_hasher(entry, entry.size));
-            let mut tee = Tee {
-                reader,
-                sink,
-                offset: 0,
-                sha256: Sha256::new(),
-                blob,
-            };
-            let listed = names
-                .iter()
-                .find(|entry| matches_any(&self.profile.secrets.paths, &self.name_of(entry)));
-            let finding = self.scanner.scan_reader(
-                &self.name_of(listed.unwrap_or(&entry)),
-                &mut tee,
-                tracking(entry),
-            )?;
-            if matches!(finding, Finding::Clean) {
-                buffer.resize(buffer.len().max(CHUNK), 0);
-                while tee.read(&mut buffer[..CHUNK])? > 0 {}
-                if tee.offset < entry.size {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
-                }
-            }
-            let summary = Summary {
-                sha256: tee.sha256.finalize().into(),
-                blob: tee.blob.map(BlobHasher::finish),
-            };
-            Ok(Verdict::new(finding, summary))
-        })
-    }
-
-    /// The secrets in the host's own `.git/config`.
-    pub fn secrets_in_git_config(&self, path: &Path) -> Vec<Secret> {
-        match read_settings(path).map(|bytes| {
-            self.scanner
-                .scan(Path::new(".git/config"), &bytes, Tracking::Untracked)
-        }) {
-            Some(Finding::ToolConfig(config)) => config.secrets,
-            Some(Finding::Secret(file)) => file.secrets,
-            Some(Finding::Clean) | None => Vec::new(),
+            Finding::ToolConfig(config) => Verdict {
+                content: Content::Cleaned(cleared(config.cleaned)),
+                secrets: config.secrets,
+                summary: without_hash,
+            },
+            Finding::Secret(file) => Verdict {
+                content: Content::Secret {
+                    real: Arc::new(bytes.into()),
+                    masked: cleared(file.masked),
+                },
+                secrets: file.secrets,
+                summary: without_hash,
+            },
         }
+    }
+
+    /// Scans a file that is still as it was listed, in bounded memory.
+    pub fn scan(&self, names: &[&Record], buffer: &mut Vec<u8>) -> Result<Finding, Stop> {
+        match read_if_small(names[0], buffer)? {
+            Some(bytes) => Ok(self.scan_bytes(names, bytes)),
+            None => self.scan_large(names, &mut Vec::new()),
+        }
+    }
+
+    /// The same, and then gives a clean file to `sink`. None, with nothing given, if it holds secrets.
+    pub fn copy_if_clean(
+        &self,
+        names: &[&Record],
+        buffer: &mut Vec<u8>,
+        sink: Sink,
+    ) -> Result<Option<Summary>, Stop> {
+        let record = names[0];
+        let mut hasher = Hasher::new(names, record.size);
+        let mut hash_and_give = |offset, piece: &Cleared| {
+            hasher.update(piece.bytes());
+            sink(offset, piece)
+        };
+        if let Some(bytes) = read_if_small(record, buffer)? {
+            if !matches!(self.scan_bytes(names, bytes), Finding::Clean) {
+                return Ok(None);
+            }
+            hash_and_give(0, &Cleared(bytes.into())).map_err(Stop::Write)?;
+        } else {
+            // No piece may reach the disk before the verdict on the last, so the file is read twice.
+            let mut scanned = Vec::new();
+            if !matches!(self.scan_large(names, &mut scanned)?, Finding::Clean) {
+                return Ok(None);
+            }
+            copy_in_pieces(record, &scanned, buffer, &mut hash_and_give)?;
+        }
+        Ok(Some(hasher.finish()))
+    }
+
+    /// The secrets in the host's own `.git/config`, which never enters.
+    pub fn secrets_in_git_config(&self, config: &HostPath) -> Vec<Secret> {
+        let Some(bytes) = config.read_settings() else {
+            return Vec::new();
+        };
+        let name = Path::new(".git/config");
+        match self.scanner.scan(name, &bytes, Tracking::Untracked) {
+            Finding::ToolConfig(config) => config.secrets,
+            Finding::Secret(file) => file.secrets,
+            Finding::Clean => Vec::new(),
+        }
+    }
+
+    fn scan_bytes(&self, names: &[&Record], bytes: &[u8]) -> Finding {
+        for record in names {
+            let name = self.name_of(record);
+            let finding = if bytes.len() <= Scanner::WHOLE_FILE_LIMIT {
+                self.scanner.scan(&name, bytes, tracking(record))
+            } else {
+                self.scanner
+                    .scan_reader(&name, bytes, tracking(record))
+                    .expect("reading from memory cannot fail")
+            };
+            if !matches!(finding, Finding::Clean) {
+                return finding;
+            }
+        }
+        Finding::Clean
+    }
+
+    /// Notes in `scanned` each piece that the scanner reads. Of a binary file that is only the start.
+    fn scan_large(&self, names: &[&Record], scanned: &mut Vec<Piece>) -> Result<Finding, Stop> {
+        let is_declared =
+            |record: &&&Record| matches_any(&self.profile.secrets.paths, &self.name_of(record));
+        let record = names[0];
+        let name = self.name_of(names.iter().find(is_declared).unwrap_or(&record));
+        read_as_listed(record, |reader| {
+            let noting = BufReader::with_capacity(PIECE_BYTES, Noting { reader, scanned });
+            Ok(self.scanner.scan_reader(&name, noting, tracking(record))?)
+        })
     }
 
     /// The name by which the scanner knows a file. In a mount it starts with the source's own name, since
     /// `.aws` says more than `/data`, unless the profile names the file by its place in the guest.
-    fn name_of<'e>(&self, entry: &'e Entry) -> Cow<'e, Path> {
-        match Place::of(self.profile, &entry.path) {
+    fn name_of<'record>(&self, record: &'record Record) -> Cow<'record, Path> {
+        match Place::of(self.profile, &record.path) {
             Place::Source(inside) => inside.into(),
             Place::Mount(mount, inside) => {
-                let under = |top: &Path| -> PathBuf { top.iter().chain(inside).collect() };
                 let secrets = &self.profile.secrets;
-                [
-                    under(mount.target.as_str().trim_start_matches('/').as_ref()),
-                    inside.to_owned(),
-                ]
-                .into_iter()
-                .find(|name| {
-                    matches_any(&secrets.paths, name) || matches_any(&secrets.ignore, name)
-                })
-                .unwrap_or_else(|| under(mount.source.file_name().unwrap_or_default().as_ref()))
-                .into()
+                let in_guest = under(mount.target.as_str().trim_start_matches('/'), inside);
+                for name in [in_guest.as_path(), inside] {
+                    if matches_any(&secrets.paths, name) || matches_any(&secrets.ignore, name) {
+                        return name.to_owned().into();
+                    }
+                }
+                under(mount.source.file_name().unwrap_or_default(), inside).into()
             }
         }
     }
 }
 
-/// Small enough to stay in a core's cache between the read and the write.
-pub const CHUNK: usize = 256 << 10;
+/// Gives `sink` a git object or pack, unscanned.
+pub fn copy_object(object: &Record, buffer: &mut Vec<u8>, sink: Sink) -> Result<(), Stop> {
+    assert_eq!(object.role, Role::GitObject, "all else must be scanned");
+    copy_in_pieces(object, &[], buffer, sink)
+}
 
-impl Verdict {
-    fn new(finding: Finding, mut summary: Summary) -> Self {
-        if !matches!(finding, Finding::Clean) {
-            summary.sha256 = [0; 32];
+/// Lets in the guest's git index or `info/exclude`, which are made from the names that entered.
+pub fn clear_file_list(mut list: Record) -> Record {
+    if let Kind::File(Origin::Made(bytes)) = &mut list.kind {
+        let cleared = Cleared(std::mem::take(bytes).into());
+        list.outcome = Outcome::Clean(Arc::new(cleared));
+    }
+    list
+}
+
+/// None if the file is too large to be scanned whole.
+fn read_if_small<'buffer>(
+    record: &Record,
+    buffer: &'buffer mut Vec<u8>,
+) -> Result<Option<&'buffer [u8]>, Stop> {
+    match usize::try_from(record.size) {
+        Ok(size @ ..=Scanner::WHOLE_FILE_LIMIT) => {
+            read_as_listed(record, |reader| Ok(Some(read_piece(reader, size, buffer)?)))
         }
-        Self { finding, summary }
+        _ => Ok(None),
     }
 }
 
-/// Gives `consume` as many bytes as were listed. None if the file is no longer the one that was listed.
-pub fn read_as_listed<T>(
-    entry: &Entry,
-    consume: impl FnOnce(&mut dyn Read) -> io::Result<T>,
-) -> io::Result<Option<T>> {
-    match &entry.kind {
-        Kind::File(Origin::Host(path, _)) => {
-            let Ok((file, _)) = open_file(path) else {
-                return Ok(None);
-            };
-            let result = consume(&mut (&file).take(entry.size));
-            let status = file.metadata()?;
-            // Git touches objects that it wants to keep, but never changes them.
-            let is_same = entry.is_as_listed(&status)
-                || entry.role == Role::GitObject && status.len() == entry.size;
-            if is_same { result.map(Some) } else { Ok(None) }
+/// Stops before any piece that differs from what was `scanned` in its place.
+fn copy_in_pieces(
+    record: &Record,
+    scanned: &[Piece],
+    buffer: &mut Vec<u8>,
+    sink: Sink,
+) -> Result<(), Stop> {
+    read_as_listed(record, |reader| {
+        let mut scanned = scanned.iter();
+        let mut offset = 0;
+        while offset < record.size {
+            let left = usize::try_from(record.size - offset).unwrap_or(usize::MAX);
+            let expected = scanned.next();
+            let length = expected.map_or(left.min(PIECE_BYTES), |piece| piece.length);
+            let bytes = read_piece(reader, length, buffer)?;
+            if expected.is_some_and(|piece| *piece != Piece::of(bytes)) {
+                return Err(Stop::Changed);
+            }
+            sink(offset, &Cleared(bytes.into())).map_err(Stop::Write)?;
+            offset += length as u64;
         }
-        Kind::File(Origin::Blob(repository, id)) => repository.read_blob(*id, consume)?.map(Some),
-        Kind::File(Origin::Made(bytes)) => consume(&mut bytes.as_slice()).map(Some),
-        Kind::Directory | Kind::Symlink(_) => Ok(None),
+        Ok(())
+    })
+}
+
+/// Enough to know a piece again. It catches a write through a memory map, which may leave the ctime as it was.
+#[derive(PartialEq, Eq)]
+struct Piece {
+    length: usize,
+    checksum: u32,
+}
+
+impl Piece {
+    fn of(bytes: &[u8]) -> Self {
+        let mut checksum = flate2::Crc::new();
+        checksum.update(bytes);
+        Self {
+            length: bytes.len(),
+            checksum: checksum.sum(),
+        }
     }
 }
 
-fn tracking(entry: &Entry) -> Tracking {
-    if matches!(entry.role, Role::Tracked { .. }) {
+/// A reader that notes each piece that goes through it.
+struct Noting<'a> {
+    reader: &'a mut dyn Read,
+    scanned: &'a mut Vec<Piece>,
+}
+
+impl Read for Noting<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.reader.read(buffer)?;
+        self.scanned.push(Piece::of(&buffer[..length]));
+        Ok(length)
+    }
+}
+
+/// Makes a [`Summary`].
+struct Hasher {
+    sha256: Sha256,
+    blob: Option<BlobHasher>,
+}
+
+impl Hasher {
+    fn new(names: &[&Record], size: u64) -> Self {
+        let blob = names.iter().find_map(|record| match record.role {
+            Role::Tracked { id, vouched: false } => Some(BlobHasher::new(id.format(), size)),
+            _ => None,
+        });
+        Self {
+            sha256: Sha256::new(),
+            blob,
+        }
+    }
+
+    fn update(&mut self, bytes: &[u8]) {
+        self.sha256.update(bytes);
+        if let Some(blob) = &mut self.blob {
+            blob.update(bytes);
+        }
+    }
+
+    fn finish(self) -> Summary {
+        Summary {
+            sha256: Some(self.sha256.finalize().into()),
+            blob: self.blob.map(BlobHasher::finish),
+        }
+    }
+}
+
+fn tracking(record: &Record) -> Tracking {
+    if record.is_tracked() {
         Tracking::Tracked
     } else {
         Tracking::Untracked
-    }
-}
-
-fn blob_hasher(entry: &Entry, size: u64) -> Option<BlobHasher> {
-    match entry.role {
-        Role::Tracked { id, vouched: false } => Some(BlobHasher::new(id.format(), size)),
-        _ => None,
     }
 }

@@ -7,43 +7,65 @@
 //!          read what differs, and every file with secrets (fresh) ──► the session's own disk (delta)
 //! ```
 //!
-//! The directory is untrusted and is never written to. No link in it is followed, and nothing in it makes
-//! the host run a program. The bytes of a file with secrets are on neither disk.
+//! The directory is untrusted and is never written to. Three modules hold the promises:
+//!
+//! | Module | Promise |
+//! |---|---|
+//! | `record` | The bytes of a file with secrets are on neither disk |
+//! | `host_path` | No link in the directory is followed |
+//! | [`git`] | A repository brings in nothing from elsewhere, and makes the host run no program |
 
 mod base;
+mod boundary;
 mod cache;
 mod delta;
-mod entry;
+mod digest;
 mod error;
 mod fresh;
 pub mod git;
+mod history;
+mod host_path;
 mod ignores;
 mod inspect;
 mod layer;
 mod listing;
 mod manifest;
 mod original;
+mod place;
+mod reading;
+mod record;
+mod sources;
 mod survey;
 #[cfg(test)]
 pub mod tests;
 mod walk;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 
-use doberman_host::{Dirs, one_line};
-use doberman_images::{Store, disk};
-use doberman_profiles::{Mount, Profile};
+use doberman_host::Dirs;
+use doberman_images::Store;
+use doberman_profiles::Profile;
 use doberman_secrets::Secret;
-use secrecy::SecretSlice;
+use secrecy::{ExposeSecret, SecretSlice};
 
+use self::boundary::Boundary;
+use self::cache::{Base, Bases};
 pub use self::error::Error;
+use self::fresh::Reader;
 pub use self::ignores::Ignores;
+use self::inspect::Inspector;
+use self::listing::Listing;
 pub use self::original::{Original, Was};
-pub use self::survey::{Survey, Treatment};
+use self::place::guest_path;
+pub use self::place::quoted;
+use self::record::{Outcome, Record};
+use self::sources::Lister;
+pub use self::survey::{Survey, Surveyed, Treatment};
 
-/// The workspace and the mounts, under the overlay's root.
-const SOURCE: &str = "source";
-const MOUNTS: &str = "mounts";
+/// The session's own disk, in its run directory.
+const DISK: &str = "workspace.disk";
 
 pub struct Request<'a> {
     pub directory: &'a Path,
@@ -89,55 +111,118 @@ pub struct Sealed {
 
 impl Capture {
     pub fn take(request: &Request) -> Result<Self, Error> {
-        match delta::take(request) {
-            // Git repacks in the background, and so takes away objects that were listed.
-            Err(Error::Disk(disk::Error::Source { .. } | disk::Error::Changed { .. })) => {
-                delta::take(request)
+        let boundary = Boundary::around(request.directory, request.run_directory)?;
+        Self::take_within(request, &Arc::new(boundary))
+    }
+
+    fn take_within(request: &Request, boundary: &Arc<Boundary>) -> Result<Self, Error> {
+        match Self::take_once(request, boundary) {
+            Err(Error::Repacked { path }) => {
+                tracing::debug!(?path, "git repacked in the background; starting again");
+                Self::take_once(request, boundary)
             }
             result => result,
         }
     }
-}
 
-/// Where a path relative to `/tree` belongs, and the rest of it.
-enum Place<'p, 'e> {
-    Source(&'e Path),
-    Mount(&'p Mount, &'e Path),
-}
-
-impl<'p, 'e> Place<'p, 'e> {
-    fn of(profile: &'p Profile, path: &'e Path) -> Self {
-        let mut names = path.iter();
-        let mount = match names.next() {
-            Some(top) if top == MOUNTS => names
-                .next()
-                .and_then(|index| profile.mounts.get(index.to_str()?.parse::<usize>().ok()?)),
-            _ => None,
+    fn take_once(request: &Request, boundary: &Arc<Boundary>) -> Result<Self, Error> {
+        let profile = request.profile;
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let now = since_epoch.as_secs().cast_signed();
+        let scratch = &boundary.scratch;
+        let packs = tempfile::tempdir_in(scratch).map_err(Error::writing(scratch))?;
+        let list = || {
+            let mut lister = Lister::new(profile, request.dirs, boundary);
+            lister.add_files(request.commit)?;
+            lister.add_history(packs.path())?;
+            Ok::<_, Error>(lister.finish())
         };
-        mount.map_or(Self::Source(names.as_path()), |mount| {
-            Self::Mount(mount, names.as_path())
-        })
+
+        let mut listing = list()?;
+        let inspector = Inspector::new(profile)?;
+        let bases = Bases::new(request, boundary, &inspector);
+        let reader = Reader {
+            profile,
+            inspector: &inspector,
+            now,
+        };
+        let mut base = bases.find_or_build(&mut listing.records)?;
+        reader.read(&mut listing)?;
+        let is_spoilt = |base: &mut Base| base.may_hold_secrets_of(&listing.records);
+        if base.take_if(is_spoilt).is_some() {
+            tracing::debug!("a new file holds secrets, so the cached disk is dropped");
+            listing = list()?;
+            base = Some(bases.rebuild(&mut listing.records)?);
+            reader.read(&mut listing)?;
+        }
+
+        tracing::debug!("writing the session's disk");
+        let (file_lists, digest) = rayon::join(
+            || history::file_lists(profile, &listing, now),
+            || digest::of(&listing.records),
+        );
+        listing.records.extend(file_lists);
+        let disk = request.run_directory.join(DISK);
+        let gone = base.as_ref().map_or(&[][..], |base| &base.gone);
+        delta::write(&listing.records, gone, &disk)?;
+
+        let mut warnings = std::mem::take(&mut listing.warnings);
+        warnings.extend(history::warnings(profile, &listing));
+        let disks: Vec<_> = base.iter().map(Base::disk).chain([disk]).collect();
+        let capture = Self {
+            directory: boundary.workspace.absolute(),
+            commit: listing.commit().map(|id| id.to_string()),
+            masked: masked_paths(profile, &listing.records),
+            sealed: take_sealed(profile, &mut listing.records),
+            secrets: take_other_secrets(&inspector, &mut listing),
+            original: Original::new(profile, listing, &disks, base.map(|base| base.lease))?,
+            disks,
+            digest,
+            warnings,
+        };
+        tracing::debug!(sealed = capture.sealed.len(), "captured the workspace");
+        Ok(capture)
     }
 }
 
-/// Where the workload sees a path that is relative to `/tree`.
-fn guest_path(profile: &Profile, path: &Path) -> PathBuf {
-    let (top, inside) = match Place::of(profile, path) {
-        Place::Source(inside) => (doberman_protocol::SOURCE, inside),
-        Place::Mount(mount, inside) => (mount.target.as_str(), inside),
-    };
-    Path::new(top).iter().chain(inside).collect()
+fn masked_paths(profile: &Profile, records: &[Record]) -> Vec<PathBuf> {
+    records
+        .iter()
+        .filter(|record| matches!(record.outcome, Outcome::Masked(_)))
+        .map(|record| guest_path(profile, &record.path))
+        .collect()
 }
 
-/// The name that the user knows: relative to the workspace, or a mounted file's path on the host.
-fn display_path(profile: &Profile, path: &Path) -> PathBuf {
-    match Place::of(profile, path) {
-        Place::Source(inside) => inside.to_owned(),
-        Place::Mount(mount, inside) => mount.source.iter().chain(inside).collect(),
+/// Moves the bytes and the values of each sealed file out of its record.
+fn take_sealed(profile: &Profile, records: &mut [Record]) -> Vec<Sealed> {
+    let mut sealed = Vec::new();
+    for record in records {
+        let Outcome::Sealed(shared) = &mut record.outcome else {
+            continue;
+        };
+        // Only a file with several names is copied.
+        let bytes = Arc::try_unwrap(std::mem::take(shared))
+            .unwrap_or_else(|shared| shared.expose_secret().to_vec().into());
+        sealed.push(Sealed {
+            path: record.path.clone(),
+            display: guest_path(profile, &record.path),
+            bytes,
+            secrets: std::mem::take(&mut record.secrets),
+        });
     }
+    sealed
 }
 
-/// A path for a message, in quotes and on one line.
-pub fn quoted(path: &Path) -> String {
-    format!("\"{}\"", one_line(path.display()))
+/// The values that [`take_sealed`] left, and those in git's settings.
+fn take_other_secrets(inspector: &Inspector, listing: &mut Listing) -> Vec<Secret> {
+    let mut secrets = Vec::new();
+    for record in &mut listing.records {
+        if record.outcome.holds_secrets() {
+            secrets.append(&mut record.secrets);
+        }
+    }
+    for config in &listing.git_configs {
+        secrets.extend(inspector.secrets_in_git_config(config));
+    }
+    secrets
 }

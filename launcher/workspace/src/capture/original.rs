@@ -1,32 +1,44 @@
 //! The workspace as it entered, to compare the guest's with. Paths here are relative to the workspace.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use doberman_images::disk;
+use doberman_images::{Entry as Lease, disk};
 use doberman_profiles::Profile;
 use secrecy::ExposeSecret;
 
-use super::entry::{Entry, Kind, Role, bytes_of};
+use super::Capture;
+use super::error::Error;
 use super::git::{Checkout, Format};
-use super::layer::{TREE, split};
+use super::ignores::Ignores;
+use super::layer::TREE;
 use super::listing::Listing;
-use super::{Capture, Error, Ignores, SOURCE};
+use super::place::{SOURCE, bytes_of, last_name_of, parent_of, under};
+use super::record::{Kind, OWNER_MAY_RUN, Outcome, Role};
 
 #[derive(Debug)]
 pub struct Original {
-    entries: Vec<Entry>,
-    /// Positions by parent and name. Made at first use, since most sessions change nothing.
-    sorted: OnceLock<BTreeMap<Vec<u8>, Vec<usize>>>,
+    names: Vec<Entered>,
+    /// Positions in `names`, by parent. Made at first use, since most sessions change nothing.
+    by_parent: OnceLock<HashMap<Vec<u8>, Vec<usize>>>,
     checkouts: Vec<Arc<Checkout>>,
     altered: HashSet<PathBuf>,
     has_history: bool,
     /// Highest layer first. They are open from the start, so a later run may replace the cached one.
     disks: Vec<disk::Reader>,
-    _lease: Option<doberman_images::Entry>,
+    _lease: Option<Lease>,
+}
+
+/// What is kept of a record for the length of the session: none of its bytes.
+#[derive(Debug)]
+struct Entered {
+    path: PathBuf,
+    kind: Kind,
+    role: Role,
+    mode: u32,
+    size: u64,
 }
 
 /// What stood under a name.
@@ -44,69 +56,90 @@ pub enum Was<'a> {
     Included,
 }
 
+impl Entered {
+    fn was(&self) -> Was<'_> {
+        match &self.kind {
+            _ if self.role == Role::Included => Was::Included,
+            Kind::Directory => Was::Directory,
+            Kind::Symlink(target) => Was::Symlink(target),
+            Kind::File(_) => Was::File {
+                is_executable: self.mode & OWNER_MAY_RUN != 0,
+                size: self.size,
+                is_ignored: self.role == Role::Candidate,
+            },
+        }
+    }
+}
+
 fn in_tree(path: &Path) -> PathBuf {
-    Path::new(SOURCE).iter().chain(path).collect()
+    under(SOURCE, path)
 }
 
 impl Original {
     pub(super) fn new(
         profile: &Profile,
         listing: Listing,
-        altered: Vec<PathBuf>,
         disks: &[PathBuf],
-        lease: Option<doberman_images::Entry>,
+        lease: Option<Lease>,
     ) -> Result<Self, Error> {
+        let mut names = Vec::with_capacity(listing.records.len());
+        let mut altered = HashSet::new();
+        for record in listing.records {
+            if !record.is_in_work_tree() {
+                continue;
+            }
+            if matches!(record.outcome, Outcome::Masked(_) | Outcome::Cleaned(_)) {
+                altered.insert(record.path.clone());
+            }
+            names.push(Entered {
+                path: record.path,
+                kind: record.kind,
+                role: record.role,
+                mode: record.mode,
+                size: record.size,
+            });
+        }
+        let disks = disks.iter().rev().map(|path| disk::Reader::open(path));
         Ok(Self {
-            entries: listing.entries,
-            sorted: OnceLock::new(),
+            names,
+            by_parent: OnceLock::new(),
             checkouts: listing.checkouts,
-            altered: altered.into_iter().collect(),
+            altered,
             has_history: profile.workspace.history,
-            disks: disks
-                .iter()
-                .rev()
-                .map(|path| disk::Reader::open(path))
-                .collect::<Result<_, _>>()?,
+            disks: disks.collect::<Result<_, _>>()?,
             _lease: lease,
         })
     }
 
     /// What a directory held, without `.git`.
     pub fn children(&self, directory: &Path) -> BTreeMap<&OsStr, Was<'_>> {
-        let sorted = self.sorted.get_or_init(|| {
-            let mut sorted: BTreeMap<Vec<u8>, Vec<usize>> = BTreeMap::new();
-            let mut start = 0;
-            for run in self.entries.chunk_by(|left, right| {
-                split(bytes_of(&left.path)).0 == split(bytes_of(&right.path)).0
-            }) {
-                sorted
-                    .entry(split(bytes_of(&run[0].path)).0.to_owned())
-                    .or_default()
-                    .extend(start..start + run.len());
-                start += run.len();
-            }
-            sorted
-        });
-        let positions = sorted
-            .get(in_tree(directory).as_os_str().as_bytes())
-            .into_iter()
-            .flatten();
-        let described = positions
-            .map(|position| &self.entries[*position])
-            .map(|entry| {
-                let was = match &entry.kind {
-                    _ if entry.role == Role::Included => Was::Included,
-                    Kind::Directory => Was::Directory,
-                    Kind::Symlink(target) => Was::Symlink(target),
-                    Kind::File(_) => Was::File {
-                        is_executable: entry.mode & 0o100 != 0,
-                        size: entry.size,
-                        is_ignored: entry.role == Role::Candidate,
-                    },
-                };
-                (split(bytes_of(&entry.path)).1, was)
-            });
-        described.collect()
+        let by_parent = self.by_parent.get_or_init(|| self.group_by_parent());
+        let positions = by_parent.get(bytes_of(&in_tree(directory)));
+        let mut children = BTreeMap::new();
+        for position in positions.into_iter().flatten() {
+            let child = &self.names[*position];
+            children.insert(last_name_of(bytes_of(&child.path)), child.was());
+        }
+        children
+    }
+
+    fn group_by_parent(&self) -> HashMap<Vec<u8>, Vec<usize>> {
+        fn parent(name: &Entered) -> &[u8] {
+            parent_of(bytes_of(&name.path))
+        }
+        let mut by_parent: HashMap<Vec<u8>, Vec<usize>> = HashMap::new();
+        let mut start = 0;
+        // Siblings are mostly listed together.
+        let runs = self
+            .names
+            .chunk_by(|left, right| parent(left) == parent(right));
+        for run in runs {
+            let end = start + run.len();
+            let positions = by_parent.entry(parent(&run[0]).to_owned()).or_default();
+            positions.extend(start..end);
+            start = end;
+        }
+        by_parent
     }
 
     fn checkout_at(&self, directory: &Path) -> Option<&Checkout> {
@@ -135,16 +168,16 @@ impl Original {
 
     /// How git names content here.
     pub fn format(&self) -> Format {
-        self.checkout_at(Path::new(""))
-            .map_or(Format::Sha1, Checkout::format)
+        self.checkout().map_or(Format::Sha1, Checkout::format)
     }
 
     /// The files and links that git tracks.
     pub fn tracked(&self) -> impl Iterator<Item = &Path> {
-        self.entries
+        self.names
             .iter()
-            .filter(|entry| matches!(entry.role, Role::Tracked { .. }) && !entry.is_directory())
-            .filter_map(|entry| entry.path.strip_prefix(SOURCE).ok())
+            .filter(|name| matches!(name.role, Role::Tracked { .. }))
+            .filter(|name| !matches!(name.kind, Kind::Directory))
+            .filter_map(|name| name.path.strip_prefix(SOURCE).ok())
     }
 
     /// The host's repository at the top of the workspace, whether or not its history entered.
@@ -154,7 +187,8 @@ impl Original {
 
     /// The repository that the guest has at the top of the workspace.
     pub fn repository(&self) -> Option<&Checkout> {
-        self.checkout_at(Path::new("")).filter(|_| self.has_history)
+        self.checkout()
+            .filter(|checkout| self.has_history && checkout.repository.objects().is_ok())
     }
 }
 
@@ -166,11 +200,11 @@ impl Capture {
             return Ok(sealed.bytes.expose_secret().to_owned());
         }
         let on_disk = Path::new(TREE).join(in_tree);
-        let found = self
-            .original
-            .disks
-            .iter()
-            .find_map(|disk| disk.read(&on_disk).transpose());
-        Ok(found.ok_or_else(|| Error::reading(path)(std::io::ErrorKind::NotFound.into()))??)
+        for disk in &self.original.disks {
+            if let Some(bytes) = disk.read(&on_disk)? {
+                return Ok(bytes);
+            }
+        }
+        Err(Error::reading(path)(std::io::ErrorKind::NotFound.into()))
     }
 }

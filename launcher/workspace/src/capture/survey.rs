@@ -1,6 +1,7 @@
 //! What a capture would do about secrets, without making one.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use doberman_host::Dirs;
 use doberman_profiles::{OnRead, Profile, Size};
@@ -8,10 +9,14 @@ use doberman_secrets::{Finding, Secret};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::entry::{Kind, Origin, Role, group_hard_links, open_file};
+use super::boundary::Boundary;
+use super::error::Error;
 use super::inspect::Inspector;
-use super::listing::{Lister, open_directory};
-use super::{Error, display_path};
+use super::listing::Listing;
+use super::place::{display_path, quoted};
+use super::reading::Stop;
+use super::record::{Names, Record};
+use super::sources::Lister;
 
 #[derive(Debug)]
 pub struct Survey {
@@ -53,80 +58,100 @@ impl Survey {
         commit: Option<&str>,
         dirs: &Dirs,
     ) -> Result<Self, Error> {
+        // No disk is made, so none is too small.
         let mut profile = profile.clone();
         profile.limits.disk = Size::from_bytes(u64::MAX);
-        let directory = open_directory(directory)?;
-        let mut listing = Lister::new(&profile, dirs).list(&directory, commit, None)?;
+        let boundary = Arc::new(Boundary::around(directory, &std::env::temp_dir())?);
+        let mut lister = Lister::new(&profile, dirs, &boundary);
+        lister.add_files(commit)?;
+        let mut listing = lister.finish();
+
         let inspector = Inspector::new(&profile)?;
-        let entries = std::mem::take(&mut listing.entries);
-        let groups = group_hard_links(&entries, 0..entries.len());
-        let verdicts: Vec<_> = groups
+        let records = std::mem::take(&mut listing.records);
+        let listed = Names::of_files(&records, |_| true);
+        tracing::debug!(files = listed.len(), "scanning");
+        let results: Vec<_> = listed
             .par_iter()
-            .map_init(Vec::new, |buffer, group| {
-                let names: Vec<_> = group.iter().map(|position| &entries[*position]).collect();
-                let verdict = inspector.stream(&names, buffer, |_, _| ());
-                (names, verdict)
+            .map_init(Vec::new, |buffer, names| {
+                inspector.scan(&names.records(&records), buffer)
             })
             .collect();
 
-        let mut files = Vec::new();
-        for (names, verdict) in verdicts {
-            let path = display_path(&profile, &names[0].path);
-            let (treatment, reason, secrets) = match verdict
-                .map_err(Error::reading(&path))?
-                .map(|verdict| verdict.finding)
-            {
-                Some(Finding::Clean) => continue,
-                Some(Finding::ToolConfig(config)) => {
-                    (Treatment::Cleaned, CLEANED.to_owned(), config.secrets)
+        let mut files = in_git_configs(&inspector, &listing, &boundary.workspace.absolute());
+        for (names, result) in listed.iter().zip(results) {
+            match result {
+                Ok(finding) => {
+                    let named = names.positions().iter().map(|position| &records[*position]);
+                    files.extend(named.filter_map(|record| describe(&profile, record, &finding)));
                 }
-                Some(Finding::Secret(file)) => {
-                    (profile.secrets.on_read.into(), file.reason, file.secrets)
-                }
-                None => {
-                    match &names[0].kind {
-                        Kind::File(Origin::Host(host, _)) if let Err(error) = open_file(host) => {
-                            listing.leave_out(&names[0].path, &path, error)?;
-                        }
-                        _ => listing.warnings.push(format!(
-                            "{} changed while it was being scanned",
-                            super::quoted(&path)
-                        )),
-                    }
-                    continue;
-                }
-            };
-            files.extend(names.iter().map(|entry| Surveyed {
-                path: display_path(&profile, &entry.path),
-                treatment,
-                reason: reason.clone(),
-                secrets: secrets.clone(),
-                is_tracked: matches!(entry.role, Role::Tracked { .. }),
-            }));
-        }
-        for config in &listing.git_configs {
-            let (secrets, path) = (
-                inspector.secrets_in_git_config(config),
-                config.strip_prefix(&directory).unwrap_or(config),
-            );
-            if !secrets.is_empty() {
-                let (treatment, reason) = (Treatment::Cleaned, CLEANED.to_owned());
-                files.push(Surveyed {
-                    path: path.to_owned(),
-                    treatment,
-                    reason,
-                    secrets,
-                    is_tracked: false,
-                });
+                Err(stop) => pass_over(&profile, &mut listing, &records[names.first()], stop)?,
             }
         }
         files.sort_by(|left, right| left.path.cmp(&right.path));
         Ok(Self {
-            scanned: groups.len(),
+            scanned: listed.len(),
             files,
             warnings: listing.warnings,
         })
     }
+}
+
+/// None for a clean file.
+fn describe(profile: &Profile, record: &Record, finding: &Finding) -> Option<Surveyed> {
+    let surveyed = |treatment, reason: &str, secrets: &[Secret]| Surveyed {
+        path: display_path(profile, &record.path),
+        treatment,
+        reason: reason.to_owned(),
+        secrets: secrets.to_owned(),
+        is_tracked: record.is_tracked(),
+    };
+    match finding {
+        Finding::Clean => None,
+        Finding::ToolConfig(config) => Some(surveyed(Treatment::Cleaned, CLEANED, &config.secrets)),
+        Finding::Secret(file) => {
+            let treatment = profile.secrets.on_read.into();
+            Some(surveyed(treatment, &file.reason, &file.secrets))
+        }
+    }
+}
+
+/// Goes on without a file that was not read to its end, where a capture would.
+fn pass_over(
+    profile: &Profile,
+    listing: &mut Listing,
+    record: &Record,
+    stop: Stop,
+) -> Result<(), Error> {
+    let shown = display_path(profile, &record.path);
+    match stop {
+        Stop::Unopened(error) => listing.leave_out(&record.path, &shown, error),
+        Stop::Changed => {
+            let warning = format!("{} changed while it was being scanned", quoted(&shown));
+            listing.warnings.push(warning);
+            Ok(())
+        }
+        Stop::Read(error) => Err(Error::reading(&shown)(error)),
+        Stop::Write(error) => Err(error.into()),
+    }
+}
+
+fn in_git_configs(inspector: &Inspector, listing: &Listing, workspace: &Path) -> Vec<Surveyed> {
+    let mut files = Vec::new();
+    for config in &listing.git_configs {
+        let secrets = inspector.secrets_in_git_config(config);
+        if secrets.is_empty() {
+            continue;
+        }
+        let path = config.absolute();
+        files.push(Surveyed {
+            path: path.strip_prefix(workspace).unwrap_or(&path).to_owned(),
+            treatment: Treatment::Cleaned,
+            reason: CLEANED.to_owned(),
+            secrets,
+            is_tracked: false,
+        });
+    }
+    files
 }
 
 impl From<OnRead> for Treatment {

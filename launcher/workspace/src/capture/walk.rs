@@ -1,254 +1,294 @@
 //! Walks a directory of the host, a level at a time and in parallel. It opens no file but ignore rules.
+//!
+//! Each directory is opened from the top anew, so one that has become a link since it was seen is empty.
 
 use std::collections::HashSet;
-use std::fs::{self, Metadata};
-use std::io;
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use doberman_host::one_line;
+use doberman_host::Dirs;
 use doberman_profiles::{FilePattern, Profile};
 use rayon::prelude::*;
 
-use super::entry::{Entry, Role, read_settings};
+use super::boundary::Boundary;
+use super::error::Error;
 use super::git::{Checkout, Repository};
+use super::host_path::{HostPath, Status};
 use super::ignores::Ignores;
 use super::listing::Listing;
-use super::{Error, SOURCE};
+use super::place::{SOURCE, display_path, is_excluded, is_included, matches_any};
+use super::record::{Record, Role};
 
 /// Larger ignored files are build products, not `.env` files, and are not read to find out.
 const MAX_CANDIDATE_BYTES: u64 = 1 << 20;
 
 pub struct Walker<'a> {
-    pub profile: &'a Profile,
+    profile: &'a Profile,
+    boundary: &'a Arc<Boundary>,
     /// doberman's own files, which never enter.
-    pub private: Vec<PathBuf>,
-    pub footprint: AtomicU64,
+    own_files: Vec<PathBuf>,
+    /// The room that all admitted records take.
+    footprint: AtomicU64,
 }
 
 /// A directory that is yet to be listed.
 pub struct Pending {
-    pub host: PathBuf,
-    pub path: PathBuf,
-    pub checkout: Option<Arc<Checkout>>,
+    host: HostPath,
+    path: PathBuf,
+    checkout: Option<Arc<Checkout>>,
     /// None where nothing is ignored: outside a repository, and in mounts.
-    pub ignores: Option<Ignores>,
-    pub is_ignored: bool,
+    ignores: Option<Ignores>,
+    is_ignored: bool,
 }
 
-impl Walker<'_> {
+/// What one directory holds.
+#[derive(Default)]
+pub struct Found {
+    pub listing: Listing,
+    pub directories: Vec<Pending>,
+}
+
+/// How a name comes to be listed.
+struct Admission {
+    role: Role,
+    /// Whether git's rules ignore it.
+    is_ignored: bool,
+}
+
+impl Pending {
+    pub fn new(host: HostPath, path: PathBuf) -> Self {
+        Self {
+            host,
+            path,
+            checkout: None,
+            ignores: None,
+            is_ignored: false,
+        }
+    }
+
+    /// Makes a repository's rules hold from here down. A mount enters whole, so there they ignore nothing.
+    pub fn enter(&mut self, checkout: Arc<Checkout>) {
+        if self.path.starts_with(SOURCE) {
+            self.ignores = Some(checkout.ignores.clone());
+        }
+        self.checkout = Some(checkout);
+        self.is_ignored = false;
+    }
+
+    fn read_ignore_file(&mut self) {
+        if let Some(ignores) = &mut self.ignores
+            && let Some(text) = self.host.join(".gitignore").read_settings()
+        {
+            *ignores = ignores.with(&self.path, &text);
+        }
+    }
+
+    fn ignores(&self, child: &Path, status: &Status) -> bool {
+        let by_rule = |rules: &Ignores| rules.ignores(child, status.is_directory());
+        self.is_ignored || self.ignores.as_ref().is_some_and(by_rule)
+    }
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(profile: &'a Profile, dirs: &Dirs, boundary: &'a Arc<Boundary>) -> Self {
+        let own_files = [dirs.store(), dirs.sessions(), dirs.runs(), dirs.key()];
+        Self {
+            profile,
+            boundary,
+            own_files: own_files.iter().flat_map(fs::canonicalize).collect(),
+            footprint: AtomicU64::new(0),
+        }
+    }
+
+    pub fn is_dobermans_own(&self, real: &Path) -> bool {
+        self.own_files.iter().any(|own| real.starts_with(own))
+    }
+
     /// Adds all that is in `top` and may enter.
     pub fn walk(&self, top: Pending, listing: &mut Listing) -> Result<(), Error> {
-        let granted = top.host.clone();
+        let granted = top.host.absolute();
         let mut level = vec![top];
         while !level.is_empty() {
-            let listed: Result<Vec<_>, Error> = level
+            let listed: Result<Vec<Found>, Error> = std::mem::take(&mut level)
                 .into_par_iter()
                 .map(|directory| self.list(directory, &granted))
                 .collect();
-            level = Vec::new();
-            for (found, directories) in listed? {
-                listing.append(found);
-                level.extend(directories);
+            for found in listed? {
+                listing.append(found.listing);
+                level.extend(found.directories);
             }
         }
-        drop_fruitless_directories(&mut listing.entries);
+        drop_fruitless_directories(&mut listing.records);
         Ok(())
     }
 
-    /// Counts an entry against the disk limit.
-    pub fn admit(&self, entry: &Entry) -> Result<(), Error> {
-        let (limit, size) = (self.profile.limits.disk, entry.footprint());
-        if entry.role != Role::Candidate
-            && self
-                .footprint
-                .fetch_add(size, Ordering::Relaxed)
-                .saturating_add(size)
-                > limit.bytes()
-        {
-            return Err(Error::TooLarge {
-                limit,
-                path: super::display_path(self.profile, &entry.path),
-            });
+    /// Counts a record against the disk limit.
+    pub fn admit(&self, record: &Record) -> Result<(), Error> {
+        if matches!(record.role, Role::Candidate) {
+            return Ok(());
+        }
+        let limit = self.profile.limits.disk;
+        let size = record.footprint();
+        let before = self.footprint.fetch_add(size, Ordering::Relaxed);
+        if before.saturating_add(size) > limit.bytes() {
+            let path = display_path(self.profile, &record.path);
+            return Err(Error::TooLarge { limit, path });
         }
         Ok(())
     }
 
-    fn list(
-        &self,
-        mut directory: Pending,
-        granted: &Path,
-    ) -> Result<(Listing, Vec<Pending>), Error> {
-        let (mut found, mut directories) = (Listing::default(), Vec::new());
-        let mut children = match children_of(&directory.host) {
+    pub fn forget_admitted(&mut self) {
+        *self.footprint.get_mut() = 0;
+    }
+
+    /// Lists one directory of the tree at `granted`.
+    pub fn list(&self, mut directory: Pending, granted: &Path) -> Result<Found, Error> {
+        let mut found = Found::default();
+        let absolute = directory.host.absolute();
+        let mut children = match directory.host.children() {
             Ok(children) => children,
             Err(error) => {
-                return found
-                    .leave_out(&directory.path, &directory.host, error)
-                    .map(|()| (found, directories));
+                found.listing.leave_out(&directory.path, &absolute, error)?;
+                return Ok(found);
             }
         };
-        if let Some(position) = children.iter().position(|(name, _)| name == ".git") {
-            children.remove(position);
-            if !directory.is_ignored || self.is_included(&directory.path) {
-                enter_repository(&mut directory, granted, &mut found)?;
+        for own in &self.own_files {
+            if own.parent() == Some(&absolute) {
+                children.retain(|(name, _)| Some(name.as_os_str()) != own.file_name());
             }
         }
-        if let Some(ignores) = &mut directory.ignores
-            && children.iter().any(|(name, _)| name == ".gitignore")
-            && let Some(text) = read_settings(&directory.host.join(".gitignore"))
-        {
-            *ignores = ignores.with(&directory.path, &text);
+        if let Some(position) = position_of(".git", &children) {
+            children.remove(position);
+            if !directory.is_ignored || is_included(self.profile, &directory.path) {
+                self.enter_repository(&mut directory, granted, &mut found.listing)?;
+            }
+        }
+        if position_of(".gitignore", &children).is_some() {
+            directory.read_ignore_file();
         }
 
         for (name, status) in children {
-            let (host, path) = (directory.host.join(&name), directory.path.join(&name));
-            if self
-                .private
-                .iter()
-                .any(|private| private.as_os_str() == host.as_os_str())
-            {
-                continue;
-            }
-            let Some((role, is_ignored)) = self.judge(&directory, &path, &status) else {
+            let path = directory.path.join(&name);
+            let Some(Admission { role, is_ignored }) = self.judge(&directory, &path, &status)
+            else {
                 continue;
             };
-            let Some(entry) = Entry::from_host(path, &host, &status, role) else {
-                continue;
-            };
-            self.admit(&entry)?;
-            if entry.is_directory() {
-                let (checkout, ignores) = (directory.checkout.clone(), directory.ignores.clone());
-                directories.push(Pending {
-                    host,
-                    path: entry.path.clone(),
-                    checkout,
-                    ignores,
+            let host = directory.host.join(&name);
+            if status.is_directory() {
+                found.directories.push(Pending {
+                    host: host.clone(),
+                    path: path.clone(),
+                    checkout: directory.checkout.clone(),
+                    ignores: directory.ignores.clone(),
                     is_ignored,
                 });
             }
-            found.entries.push(entry);
+            if let Some(record) = Record::from_host(path, host, &status, role) {
+                self.admit(&record)?;
+                found.listing.records.push(record);
+            }
         }
-        Ok((found, directories))
+        Ok(found)
     }
 
-    /// The role of a child, and whether git's rules ignore it. None if it stays out.
-    fn judge(&self, parent: &Pending, path: &Path, status: &Metadata) -> Option<(Role, bool)> {
+    /// Lets a directory that holds a `.git` go by its own repository. A refused one leaves plain files.
+    fn enter_repository(
+        &self,
+        directory: &mut Pending,
+        granted: &Path,
+        listing: &mut Listing,
+    ) -> Result<(), Error> {
+        let top = directory.host.absolute();
+        let repository = match Repository::open(&top, granted, self.boundary) {
+            Ok(repository) => repository,
+            Err(error) => {
+                listing.git_configs.push(directory.host.join(".git/config"));
+                return listing.leave_out_git(&top, error);
+            }
+        };
+        if let Some(checkout) = Checkout::of_work_tree(repository, &directory.path, Path::new(""))?
+        {
+            directory.enter(listing.add_checkout(checkout));
+        }
+        Ok(())
+    }
+
+    /// None if the child stays out.
+    fn judge(&self, parent: &Pending, path: &Path, status: &Status) -> Option<Admission> {
         if is_excluded(self.profile, path) {
             return None;
         }
-        let checkout = parent.checkout.as_deref();
-        if !status.is_dir()
-            && let Some(role) = checkout.and_then(|checkout| checkout.role_of(path, status))
-        {
-            return Some((role, false));
-        }
-        if !parent.is_ignored
-            && !parent
-                .ignores
-                .as_ref()
-                .is_some_and(|rules| rules.ignores(path, status.is_dir()))
-        {
-            return Some((Role::Untracked, false));
-        }
-        let inside = path.strip_prefix(SOURCE).unwrap_or(path);
-        let (include, secret) = (&self.profile.workspace.include, &self.profile.secrets.paths);
-        let role = if status.is_dir() && checkout.is_some_and(|checkout| checkout.tracks(path)) {
-            Role::Untracked
-        } else if self.is_included(path) {
-            Role::Included
-        } else if status.is_dir() {
-            include
-                .iter()
-                .chain(secret)
-                .any(|pattern| pattern.may_match_inside(inside))
-                .then_some(Role::Candidate)?
-        } else {
-            let is_worth_reading = !parent.is_ignored && status.len() <= MAX_CANDIDATE_BYTES;
-            (status.is_file() && (is_worth_reading || matches_any(secret, inside)))
-                .then_some(Role::Candidate)?
+        let not_ignored = |role| Admission {
+            role,
+            is_ignored: false,
         };
-        Some((role, true))
-    }
-
-    fn is_included(&self, path: &Path) -> bool {
-        path.strip_prefix(SOURCE)
-            .is_ok_and(|inside| matches_any(&self.profile.workspace.include, inside))
-    }
-}
-
-pub fn is_excluded(profile: &Profile, path: &Path) -> bool {
-    let exclude = &profile.workspace.exclude;
-    !exclude.is_empty()
-        && path
-            .strip_prefix(SOURCE)
-            .is_ok_and(|inside| matches_any(exclude, inside))
-}
-
-pub fn matches_any(patterns: &[FilePattern], path: &Path) -> bool {
-    patterns.iter().any(|pattern| pattern.matches(path))
-}
-
-fn children_of(directory: &Path) -> io::Result<Vec<(std::ffi::OsString, Metadata)>> {
-    let mut children = Vec::new();
-    for child in fs::read_dir(directory)? {
-        let child = child?;
-        match child.metadata() {
-            Ok(status) => children.push((child.file_name(), status)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error),
+        if !status.is_directory()
+            && let Some(checkout) = &parent.checkout
+            && let Some(role) = checkout.role_of(path, status)
+        {
+            return Some(not_ignored(role));
         }
-    }
-    children.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-    Ok(children)
-}
-
-/// Lets a directory that holds a `.git` go by its own repository. A broken one leaves plain files.
-fn enter_repository(
-    directory: &mut Pending,
-    granted: &Path,
-    found: &mut Listing,
-) -> Result<(), Error> {
-    let repository = match Repository::open(&directory.host, granted) {
-        Err(Error::Git { message, .. }) => {
-            found.warnings.push(format!(
-                "{} enters without git: {}",
-                super::quoted(&directory.host),
-                one_line(message)
-            ));
-            found.git_configs.push(directory.host.join(".git/config"));
-            return Ok(());
+        if !parent.ignores(path, status) {
+            return Some(not_ignored(Role::Untracked));
         }
-        repository => repository?,
-    };
-    if let Some(checkout) = Checkout::of_work_tree(repository, &directory.path, Path::new(""))? {
-        let checkout = found.add_checkout(checkout);
-        directory.ignores = directory
-            .path
-            .starts_with(SOURCE)
-            .then(|| checkout.ignores.clone());
-        directory.checkout = Some(checkout);
-        directory.is_ignored = false;
+        Some(Admission {
+            role: self.role_of_ignored(parent, path, status)?,
+            is_ignored: true,
+        })
     }
-    Ok(())
+
+    /// None if it stays out, as most of what git ignores does.
+    fn role_of_ignored(&self, parent: &Pending, path: &Path, status: &Status) -> Option<Role> {
+        let holds_tracked = |checkout: &Arc<Checkout>| checkout.tracks(path);
+        if status.is_directory() && parent.checkout.as_ref().is_some_and(holds_tracked) {
+            return Some(Role::Untracked);
+        }
+        if is_included(self.profile, path) {
+            return Some(Role::Included);
+        }
+
+        let inside = path.strip_prefix(SOURCE).unwrap_or(path);
+        let declared_secret = &self.profile.secrets.paths;
+        if status.is_directory() {
+            let mut patterns = self.profile.workspace.include.iter().chain(declared_secret);
+            if patterns.any(|pattern: &FilePattern| pattern.may_match_inside(inside)) {
+                return Some(Role::Candidate);
+            }
+        } else if status.is_file() {
+            let may_be_settings = !parent.is_ignored && status.size <= MAX_CANDIDATE_BYTES;
+            if may_be_settings || matches_any(declared_secret, inside) {
+                return Some(Role::Candidate);
+            }
+        }
+        None
+    }
 }
 
-/// Takes out the ignored directories that were searched in vain.
-fn drop_fruitless_directories(entries: &mut Vec<Entry>) {
-    let is_searched = |entry: &Entry| entry.role == Role::Candidate && entry.is_directory();
-    if !entries.iter().any(is_searched) {
+fn position_of(wanted: &str, sorted: &[(OsString, Status)]) -> Option<usize> {
+    let found = sorted.binary_search_by(|(name, _)| name.as_os_str().cmp(wanted.as_ref()));
+    found.ok()
+}
+
+/// Takes out the ignored directories that were searched in vain, and lets the others in.
+fn drop_fruitless_directories(records: &mut Vec<Record>) {
+    let is_searched = |record: &Record| record.is_directory() && record.role == Role::Candidate;
+    if !records.iter().any(is_searched) {
         return;
     }
     let mut fruitful = HashSet::new();
-    for entry in entries.iter().rev() {
-        if !is_searched(entry) || fruitful.contains(entry.path.as_path()) {
-            fruitful.extend(entry.path.parent().map(Path::to_owned));
+    // Backwards, so that all in a directory comes before it.
+    for record in records.iter().rev() {
+        if !is_searched(record) || fruitful.contains(record.path.as_path()) {
+            fruitful.extend(record.path.parent().map(Path::to_owned));
         }
     }
-    entries.retain(|entry| !is_searched(entry) || fruitful.contains(&entry.path));
-    entries
-        .iter_mut()
-        .filter(|entry| is_searched(entry))
-        .for_each(|entry| entry.role = Role::Included);
+    records.retain(|record| !is_searched(record) || fruitful.contains(&record.path));
+    for record in records {
+        if is_searched(record) {
+            record.role = Role::Included;
+        }
+    }
 }

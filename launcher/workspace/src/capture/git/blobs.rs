@@ -1,10 +1,15 @@
 //! Reading blobs through long-lived `git cat-file` processes, one for each thread that wants one.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::process::{Child, ChildStdin, ChildStdout, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::process::{ChildStdin, ChildStdout};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{ObjectId, Repository};
+use super::object_id::ObjectId;
+use super::program::Process;
+use super::repository::Repository;
+
+/// What a pipe holds.
+const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Default)]
 pub struct Blobs {
@@ -13,63 +18,55 @@ pub struct Blobs {
 
 #[derive(Debug)]
 struct Batch {
-    child: Child,
+    _process: Process,
     requests: ChildStdin,
     answers: BufReader<ChildStdout>,
 }
 
-impl Drop for Batch {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+impl Blobs {
+    fn idle(&self) -> MutexGuard<'_, Vec<Batch>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Repository {
     /// Gives `consume` the bytes of a blob as they were committed: no filter runs.
-    pub fn read_blob<T>(
+    pub(in crate::capture) fn read_blob<T>(
         &self,
         id: ObjectId,
         consume: impl FnOnce(&mut dyn Read) -> T,
     ) -> io::Result<T> {
-        let idle = || {
-            self.blobs
-                .idle
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
+        let idle = self.blobs.idle().pop();
+        let mut batch = match idle {
+            Some(batch) => batch,
+            None => self.start_batch()?,
         };
-        let waiting = idle().pop();
-        let mut batch = waiting.map_or_else(|| self.start_batch(), Ok)?;
         batch.requests.write_all(format!("{id}\n").as_bytes())?;
+
+        // The answer is a line with the size, the content, and a line break.
         let mut header = String::new();
         batch.answers.read_line(&mut header)?;
-        let size: u64 = header
-            .trim_end()
-            .parse()
-            .map_err(|_| io::Error::other(format!("git lacks the blob {id}")))?;
+        let Ok(size) = header.trim_end().parse() else {
+            return Err(io::Error::other(format!("git lacks the blob {id}")));
+        };
         let mut content = (&mut batch.answers).take(size);
         let result = consume(&mut content);
         io::copy(&mut content, &mut io::sink())?;
         batch.answers.read_exact(&mut [0])?;
-        idle().push(batch);
+
+        self.blobs.idle().push(batch);
         Ok(result)
     }
 
     fn start_batch(&self) -> io::Result<Batch> {
-        let mut command = self.git(["cat-file", "--batch=%(objectsize)"]);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let (requests, answers) = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .ok_or(io::ErrorKind::BrokenPipe)?;
+        let git = self.git(&["cat-file", "--batch=%(objectsize)"]);
+        let mut process = git.map_err(io::Error::other)?.start_piped()?;
+        let requests = process.0.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let answers = process.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Batch {
-            child,
+            _process: process,
             requests,
-            answers: BufReader::with_capacity(64 << 10, answers),
+            answers: BufReader::with_capacity(BUFFER_BYTES, answers),
         })
     }
 }

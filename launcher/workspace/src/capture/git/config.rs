@@ -1,9 +1,11 @@
-//! The guest's `.git/config`: known harmless keys only, so that no credential or program enters.
+//! Git's settings on the host, and the guest's `.git/config`.
+//!
+//! Only known harmless keys are passed on, so that no credential enters and no program is named.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use super::Format;
+use super::object_id::Format;
 
 /// Keys that enter, as `section.key` or, where there is a subsection, `section.*.key`.
 const KEPT: [&str; 20] = [
@@ -45,107 +47,188 @@ const GUEST: &str = "\
 \temail = doberman@localhost
 ";
 
-/// Every setting that applies on the host, in order.
-#[derive(Debug)]
-pub struct Config(Vec<Setting>);
+/// What `@{upstream}` and the user's `includeIf "hasconfig:…"` go by.
+const ABOUT_REMOTES: [&str; 4] = [
+    "branch.*.merge",
+    "branch.*.remote",
+    "remote.*.fetch",
+    "remote.*.url",
+];
+/// They are passed in the environment, which has limited room.
+const MAX_ABOUT_REMOTES_BYTES: usize = 64 << 10;
+
+/// The settings that apply on the host. A later one counts more, and the repository's count most.
+#[derive(Debug, Default)]
+pub struct Config {
+    /// From the user and the system.
+    global: Vec<Setting>,
+    /// From the repository.
+    local: Vec<Setting>,
+}
 
 #[derive(Debug)]
 struct Setting {
-    /// From the repository, as against the user or the system.
-    is_local: bool,
-    key: String,
+    section: String,
+    subsection: Option<String>,
+    name: String,
     value: String,
 }
 
-impl Config {
-    /// Parses the output of `git config --list --show-scope -z`.
-    pub fn parse(listing: &[u8]) -> Self {
-        let listing = String::from_utf8_lossy(listing);
-        let mut fields = listing.split('\0');
-        let settings = std::iter::from_fn(|| {
-            let (scope, setting) = fields.next().zip(fields.next())?;
-            let (key, value) = setting.split_once('\n').unwrap_or((setting, "true"));
-            Some(Setting {
-                is_local: matches!(scope, "local" | "worktree"),
-                key: key.into(),
-                value: value.into(),
-            })
-        });
-        Self(settings.collect())
+impl Setting {
+    /// Parses `KEY\nVALUE`. A key alone means true.
+    fn parse(text: &str) -> Option<Self> {
+        let (key, value) = text.split_once('\n').unwrap_or((text, "true"));
+        let (header, name) = key.rsplit_once('.')?;
+        let mut parts = header.splitn(2, '.');
+        Some(Self {
+            section: parts.next()?.to_owned(),
+            subsection: parts.next().map(str::to_owned),
+            name: name.to_owned(),
+            value: value.to_owned(),
+        })
     }
 
-    fn last(&self, key: &str) -> Option<&Setting> {
-        self.0.iter().rfind(|setting| setting.key == key)
+    fn key_with(&self, subsection: Option<&str>) -> String {
+        match subsection {
+            Some(subsection) => format!("{}.{subsection}.{}", self.section, self.name),
+            None => format!("{}.{}", self.section, self.name),
+        }
+    }
+
+    fn key(&self) -> String {
+        self.key_with(self.subsection.as_deref())
+    }
+
+    /// Whether it is one of `patterns`. A subsection that is a URL may hold a credential, and never is.
+    fn is_among(&self, patterns: &[&str]) -> bool {
+        let pattern = match &self.subsection {
+            Some(subsection) if subsection.contains("://") => return false,
+            Some(_) => self.key_with(Some("*")),
+            None => self.key(),
+        };
+        patterns.contains(&pattern.as_str())
+    }
+
+    fn header(&self) -> String {
+        match &self.subsection {
+            Some(subsection) => format!("[{} {}]", self.section, quote(subsection)),
+            None => format!("[{}]", self.section),
+        }
+    }
+}
+
+/// The settings in the output of `git config --list --show-scope -z` whose scope `is_wanted`.
+fn parse_listing(listing: &[u8], is_wanted: impl Fn(&str) -> bool) -> Vec<Setting> {
+    let listing = String::from_utf8_lossy(listing);
+    let mut fields = listing.split('\0');
+    let mut settings = Vec::new();
+    while let Some(scope) = fields.next()
+        && let Some(text) = fields.next()
+    {
+        if is_wanted(scope) {
+            settings.extend(Setting::parse(text));
+        }
+    }
+    settings
+}
+
+fn last_value<'a>(settings: &'a [Setting], key: &str) -> Option<&'a str> {
+    let setting = settings.iter().rfind(|setting| setting.key() == key)?;
+    Some(&setting.value)
+}
+
+impl Config {
+    /// Adds a listing of one of the repository's files.
+    pub fn add_local(&mut self, listing: &[u8]) {
+        self.local.extend(parse_listing(listing, |_| true));
+    }
+
+    /// Adds the user's and the system's part of a whole listing.
+    pub fn add_global(&mut self, listing: &[u8]) {
+        let is_users = |scope: &str| matches!(scope, "global" | "system");
+        self.global.extend(parse_listing(listing, is_users));
     }
 
     pub fn format(&self) -> Format {
-        let is_sha256 = self
-            .last("extensions.objectformat")
-            .is_some_and(|setting| setting.value == "sha256");
-        if is_sha256 {
-            Format::Sha256
-        } else {
-            Format::Sha1
+        match last_value(&self.local, "extensions.objectformat") {
+            Some("sha256") => Format::Sha256,
+            _ => Format::Sha1,
         }
     }
 
     pub fn has_reftable(&self) -> bool {
-        self.last("extensions.refstorage")
-            .is_some_and(|setting| setting.value == "reftable")
+        last_value(&self.local, "extensions.refstorage") == Some("reftable")
+    }
+
+    /// Whether `config.worktree` counts.
+    pub fn has_worktree_settings(&self) -> bool {
+        let value = last_value(&self.local, "extensions.worktreeconfig");
+        let value = value.unwrap_or_default().to_ascii_lowercase();
+        matches!(value.as_str(), "true" | "yes" | "on" | "1")
     }
 
     pub fn work_tree(&self) -> Option<&Path> {
-        self.last("core.worktree")
-            .map(|setting| Path::new(&setting.value))
+        last_value(&self.local, "core.worktree").map(Path::new)
     }
 
-    /// The user's own ignore file. One that the repository names could be any file of the host.
-    pub fn global_ignore_file(&self) -> Option<PathBuf> {
-        let named = self
-            .0
-            .iter()
-            .rfind(|setting| setting.key == "core.excludesfile" && !setting.is_local);
-        let home = std::env::home_dir();
-        let Some(Setting { value, .. }) = named else {
-            let config = std::env::var_os("XDG_CONFIG_HOME")
-                .map(PathBuf::from)
-                .filter(|path| path.is_absolute());
-            return Some(
-                config
-                    .or_else(|| Some(home?.join(".config")))?
-                    .join("git/ignore"),
-            );
+    /// One that the repository names could be any file of the host, and does not count.
+    pub fn users_ignore_file(&self) -> Option<PathBuf> {
+        if let Some(named) = last_value(&self.global, "core.excludesfile") {
+            return match named.strip_prefix("~/") {
+                Some(in_home) => Some(std::env::home_dir()?.join(in_home)),
+                None => Some(named.into()),
+            };
+        }
+        let settings = match std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from) {
+            Some(named) if named.is_absolute() => named,
+            _ => std::env::home_dir()?.join(".config"),
         };
-        value
-            .strip_prefix("~/")
-            .map_or_else(|| Some(value.into()), |rest| Some(home?.join(rest)))
+        Some(settings.join("git/ignore"))
+    }
+
+    /// The file that git reads on the host. No text of the repository's is in it.
+    pub fn for_view(&self) -> String {
+        let mut text = "[core]\n\trepositoryformatversion = 1\n[extensions]\n".to_owned();
+        if self.format() == Format::Sha256 {
+            text.push_str("\tobjectformat = sha256\n");
+        }
+        if self.has_reftable() {
+            text.push_str("\trefstorage = reftable\n");
+        }
+        text
+    }
+
+    /// The only keys and values of the repository's that git gets on the host.
+    pub fn about_remotes(&self) -> Vec<(String, String)> {
+        let mut settings = Vec::new();
+        let mut bytes = 0;
+        for setting in &self.local {
+            if !setting.is_among(&ABOUT_REMOTES) {
+                continue;
+            }
+            let key = setting.key();
+            bytes += key.len() + setting.value.len();
+            if bytes > MAX_ABOUT_REMOTES_BYTES {
+                break;
+            }
+            settings.push((key, without_credentials(&setting.value)));
+        }
+        settings
     }
 
     /// The guest's file, with the kept settings whose keys `is_wanted`.
     pub fn for_guest(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<u8> {
         let mut text = GUEST.to_owned();
-        let mut version = 0;
-        for Setting { key, value, .. } in self.0.iter().filter(|setting| is_wanted(&setting.key)) {
-            let Some((header, name)) = key.rsplit_once('.') else {
+        let mut has_extensions = false;
+        for setting in self.global.iter().chain(&self.local) {
+            if !setting.is_among(&KEPT) || !is_wanted(&setting.key()) {
                 continue;
-            };
-            let (pattern, header) = match header.split_once('.') {
-                Some((_, subsection)) if subsection.contains("://") => continue,
-                Some((section, subsection)) => (
-                    format!("{section}.*.{name}"),
-                    format!("{section} {}", quote(subsection)),
-                ),
-                None => (key.clone(), header.to_owned()),
-            };
-            if KEPT.contains(&pattern.as_str()) {
-                let _ = writeln!(
-                    text,
-                    "[{header}]\n\t{name} = {}",
-                    quote(&without_credentials(value))
-                );
-                version |= u8::from(key.starts_with("extensions."));
             }
+            let value = quote(&without_credentials(&setting.value));
+            let _ = writeln!(text, "{}\n\t{} = {value}", setting.header(), setting.name);
+            has_extensions |= setting.section == "extensions";
         }
+        let version = u8::from(has_extensions);
         format!("[core]\n\trepositoryformatversion = {version}\n{text}").into_bytes()
     }
 }

@@ -2,14 +2,30 @@
 //!
 //! Only what is named here enters. Hooks, other worktrees, `FETCH_HEAD` and whatever tools have left stay out.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::{Checkout, ObjectId};
-use crate::capture::Error;
-use crate::capture::entry::{Entry, Role, bytes_of, read_settings};
+use rayon::prelude::*;
 
+use super::checkout::Checkout;
+use super::object_id::ObjectId;
+use crate::capture::error::Error;
+use crate::capture::host_path::{HostPath, Status, is_gone};
+use crate::capture::place::bytes_of;
+use crate::capture::record::{Record, Role};
+
+/// Git expects these, even if they are empty.
+const FOLDERS: [&str; 6] = [
+    "refs/heads",
+    "refs/tags",
+    "objects/pack",
+    "objects/info",
+    "info",
+    "hooks",
+];
+/// What enters whichever commit does.
+const ALWAYS: [&str; 2] = ["shallow", "info/attributes"];
 const REFS: [&str; 4] = ["refs", "packed-refs", "logs/refs", "info/grafts"];
 /// The state of one work tree, such as a merge or a rebase that is under way.
 const WORK_IN_HAND: [&str; 12] = [
@@ -26,81 +42,75 @@ const WORK_IN_HAND: [&str; 12] = [
     "logs/HEAD",
     "info/sparse-checkout",
 ];
-const PACK_FILES: [&str; 4] = ["pack", "idx", "rev", "promisor"];
+const PACK_FILES: [&str; 4] = [".pack", ".idx", ".rev", ".promisor"];
 
-/// The entries of one `.git`, with their parents.
+/// The records of one `.git`, each after its parents.
 pub(super) struct GitDirectory {
     root: PathBuf,
-    /// Sorted by bytes, which puts a directory before what is in it.
-    entries: BTreeMap<Vec<u8>, Entry>,
+    records: Vec<Record>,
+    /// The folders among them, relative to `root`.
+    folders: HashSet<PathBuf>,
 }
 
 impl Checkout {
     /// Everything but the index and `info/exclude`, which depend on the files. Packs that have to be made
     /// go into `scratch`.
-    pub fn guest_directory(&self, scratch: &Path) -> Result<Vec<Entry>, Error> {
+    pub(in crate::capture) fn guest_directory(&self, scratch: &Path) -> Result<Vec<Record>, Error> {
         let repository = &self.repository;
-        let mut directory = GitDirectory {
-            root: self.root.join(".git"),
-            entries: BTreeMap::new(),
-        };
-        for name in [
-            "refs/heads",
-            "refs/tags",
-            "objects/pack",
-            "objects/info",
-            "info",
-            "hooks",
-        ] {
-            directory.add(Entry::directory(directory.root.join(name), Role::GitState));
-        }
+        let objects = repository.objects()?;
+        let mut directory = GitDirectory::new(self.root.join(".git"));
         if !self.folder.as_os_str().is_empty() {
             self.slice_folder(scratch, &mut directory)?;
-            return Ok(directory.entries.into_values().collect());
+            return Ok(directory.records);
         }
 
-        let is_sparse = |key: &str| key.starts_with("core.sparse");
-        directory.make(
-            "config",
-            repository
-                .config
-                .for_guest(|key| self.pinned.is_none() || !is_sparse(key)),
-        );
-        directory.copy(
-            &repository.common,
-            &["shallow", "info/attributes"],
-            Role::GitState,
-        )?;
+        // A commit enters whole.
+        let is_wanted = |key: &str| self.pinned.is_none() || !key.starts_with("core.sparse");
+        directory.make("config", repository.config.for_guest(is_wanted));
+        for name in ALWAYS {
+            directory.copy_state(&repository.common_file(name), name)?;
+        }
+        self.add_refs(&mut directory)?;
+        if objects.is_shared {
+            self.slice_reachable(scratch, &mut directory)?;
+        } else {
+            directory.copy_objects(&repository.common_file("objects"))?;
+        }
+        Ok(directory.records)
+    }
+
+    fn add_refs(&self, directory: &mut GitDirectory) -> Result<(), Error> {
+        let repository = &self.repository;
         if let Some(commit) = self.pinned {
             directory.make("HEAD", format!("{commit}\n").into_bytes());
             directory.make("packed-refs", self.list_refs("refs/tags")?);
-        } else if repository.config.has_reftable() {
-            // The guest's git may be too old for that format.
+            return Ok(());
+        }
+        // The guest's git may be too old for that format.
+        if repository.config.has_reftable() {
             directory.make("HEAD", self.head_text(repository.head));
             directory.make("packed-refs", self.list_refs("refs")?);
-        } else {
-            directory.copy(&repository.common, &REFS, Role::GitState)?;
-            directory.copy(&repository.private, &WORK_IN_HAND, Role::GitState)?;
-            let head = read_settings(&repository.private.join("HEAD"));
-            directory.make(
-                "HEAD",
-                head.unwrap_or_else(|| self.head_text(repository.head)),
-            );
+            return Ok(());
         }
-
-        let objects = repository.common.join("objects");
-        if objects.is_symlink() || objects.join("info/alternates").exists() {
-            self.slice_reachable(scratch, &mut directory)?;
-        } else {
-            directory.copy(&repository.common, &["objects"], Role::GitObject)?;
+        for name in REFS {
+            directory.copy_state(&repository.common_file(name), name)?;
         }
-        Ok(directory.entries.into_values().collect())
+        for name in WORK_IN_HAND {
+            directory.copy_state(&repository.private_file(name), name)?;
+        }
+        let head = repository.private_file("HEAD").read_settings();
+        let head = head.unwrap_or_else(|| self.head_text(repository.head));
+        directory.make("HEAD", head);
+        Ok(())
     }
 
     /// The guest's `info/exclude`: the host's rules, and the ignored paths that came along.
-    pub fn guest_excludes<'a>(&self, ignored: impl Iterator<Item = &'a Path>) -> Entry {
+    pub(in crate::capture) fn guest_excludes(&self, ignored: &[&Path]) -> Record {
         let mut text = self.portable_ignores.clone();
-        for path in ignored.filter_map(|path| path.strip_prefix(&self.root).ok()) {
+        for path in ignored
+            .iter()
+            .filter_map(|path| path.strip_prefix(&self.root).ok())
+        {
             text.push(b'/');
             for byte in bytes_of(path) {
                 match byte {
@@ -111,7 +121,7 @@ impl Checkout {
             }
             text.push(b'\n');
         }
-        Entry::made(self.root.join(".git/info/exclude"), text)
+        Record::made(self.root.join(".git/info/exclude"), text)
     }
 
     fn list_refs(&self, prefix: &str) -> Result<Vec<u8>, Error> {
@@ -121,11 +131,11 @@ impl Checkout {
 
     /// The branch that `HEAD` is on, if the guest is to be on it too.
     pub(super) fn branch(&self) -> Option<Vec<u8>> {
-        self.pinned.is_none().then(|| {
-            self.repository
-                .output(&["symbolic-ref", "--quiet", "HEAD"])
-                .ok()
-        })?
+        if self.pinned.is_some() {
+            return None;
+        }
+        let branch = self.repository.output(&["symbolic-ref", "--quiet", "HEAD"]);
+        branch.ok()
     }
 
     pub(super) fn head_text(&self, commit: Option<ObjectId>) -> Vec<u8> {
@@ -138,68 +148,133 @@ impl Checkout {
 }
 
 impl GitDirectory {
-    fn add(&mut self, entry: Entry) {
-        for parent in entry.path.ancestors().skip(1) {
-            if self.entries.contains_key(bytes_of(parent)) || !parent.starts_with(&self.root) {
-                break;
-            }
-            self.entries.insert(
-                bytes_of(parent).to_owned(),
-                Entry::directory(parent.to_owned(), Role::GitState),
-            );
+    fn new(root: PathBuf) -> Self {
+        let mut directory = Self {
+            records: vec![Record::directory(root.clone(), Role::GitState)],
+            folders: HashSet::from([PathBuf::new()]),
+            root,
+        };
+        for name in FOLDERS {
+            directory.add_folder(Path::new(name));
         }
-        self.entries.insert(bytes_of(&entry.path).to_owned(), entry);
+        directory
     }
 
+    /// Adds a folder and those above it, where they are missing.
+    fn add_folder(&mut self, name: &Path) {
+        let missing = name
+            .ancestors()
+            .take_while(|above| !self.folders.contains(*above));
+        let missing: Vec<_> = missing.collect();
+        for folder in missing.into_iter().rev() {
+            self.folders.insert(folder.to_owned());
+            let path = self.root.join(folder);
+            self.records.push(Record::directory(path, Role::GitState));
+        }
+    }
+
+    /// Adds a file at the top.
     pub fn make(&mut self, name: &str, bytes: Vec<u8>) {
-        self.add(Entry::made(self.root.join(name), bytes));
+        self.records.push(Record::made(self.root.join(name), bytes));
     }
 
-    /// Adds the regular files at or below each of `names`. Links are passed over.
-    pub fn copy(&mut self, from: &Path, names: &[&str], role: Role) -> Result<(), Error> {
-        let mut pending: Vec<_> = names
-            .iter()
-            .filter_map(|name| {
-                Some((
-                    PathBuf::from(name),
-                    fs::symlink_metadata(from.join(name)).ok()?,
-                ))
-            })
-            .collect();
-        while let Some((name, status)) = pending.pop() {
-            let host = from.join(&name);
-            if status.is_dir() {
-                let children = match fs::read_dir(&host) {
-                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
-                    children => children.map_err(Error::reading(&host))?.flatten(),
-                };
-                pending.extend(children.filter_map(|child| {
-                    Some((name.join(child.file_name()), child.metadata().ok()?))
-                }));
-            } else if status.is_file()
-                && belongs(&name, role)
-                && let Some(entry) = Entry::from_host(self.root.join(name), &host, &status, role)
-            {
-                self.add(entry);
+    /// Adds the regular files at or below `host`, under `name`. Links are passed over.
+    fn copy_state(&mut self, host: &HostPath, name: &str) -> Result<(), Error> {
+        let Ok(status) = host.status() else {
+            return Ok(());
+        };
+        let mut pending = vec![(PathBuf::from(name), host.clone(), status)];
+        while let Some((name, host, status)) = pending.pop() {
+            if status.is_directory() {
+                for (child, status) in children(&host)? {
+                    pending.push((name.join(&child), host.join(&child), status));
+                }
+                continue;
+            }
+            let is_lock = name
+                .extension()
+                .is_some_and(|extension| extension == "lock");
+            if status.is_file() && !is_lock && !self.folders.contains(&name) {
+                self.add_folder(name.parent().unwrap_or(Path::new("")));
+                let path = self.root.join(name);
+                self.records
+                    .extend(Record::from_host(path, host, &status, Role::GitState));
             }
         }
         Ok(())
     }
+
+    /// Adds the packs of an object directory.
+    pub fn copy_packs(&mut self, objects: &HostPath) -> Result<(), Error> {
+        let mut packs = self.list_objects(objects, "pack")?;
+        self.records.append(&mut packs);
+        Ok(())
+    }
+
+    /// Adds its loose objects too.
+    fn copy_objects(&mut self, objects: &HostPath) -> Result<(), Error> {
+        let mut folders = Vec::new();
+        for (name, status) in children(objects)? {
+            if let Some(name) = name.to_str()
+                && status.is_directory()
+                && (name == "pack" || is_loose_folder(name))
+            {
+                folders.push(name.to_owned());
+            }
+        }
+        let listed: Result<Vec<_>, Error> = folders
+            .par_iter()
+            .map(|folder| self.list_objects(objects, folder))
+            .collect();
+        for (folder, mut records) in folders.iter().zip(listed?) {
+            if !records.is_empty() {
+                self.add_folder(&Path::new("objects").join(folder));
+                self.records.append(&mut records);
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves out locks, half-written objects, and caches that are not named after their content.
+    fn list_objects(&self, objects: &HostPath, folder: &str) -> Result<Vec<Record>, Error> {
+        let host = objects.join(folder);
+        let path = self.root.join("objects").join(folder);
+        let belongs = if folder == "pack" {
+            is_pack_file
+        } else {
+            is_hex
+        };
+        let mut records = Vec::new();
+        for (name, status) in children(&host)? {
+            if status.is_file() && belongs(name.as_encoded_bytes()) {
+                let object =
+                    Record::from_host(path.join(&name), host.join(&name), &status, Role::GitObject);
+                records.extend(object);
+            }
+        }
+        Ok(records)
+    }
 }
 
-/// Leaves out locks, half-written objects, and caches that are not named after their content.
-fn belongs(name: &Path, role: Role) -> bool {
-    if role != Role::GitObject {
-        return name.extension().is_none_or(|extension| extension != "lock");
+/// Nothing if the directory has just gone.
+fn children(directory: &HostPath) -> Result<Vec<(OsString, Status)>, Error> {
+    match directory.children() {
+        Ok(children) => Ok(children),
+        Err(error) if is_gone(&error) => Ok(Vec::new()),
+        Err(error) => Err(Error::reading(&directory.absolute())(error)),
     }
-    match bytes_of(name).strip_prefix(b"objects/") {
-        Some([b'p', b'a', b'c', b'k', b'/', first, ..]) => {
-            *first != b'.'
-                && name
-                    .extension()
-                    .is_some_and(|extension| PACK_FILES.iter().any(|known| extension == *known))
-        }
-        Some([_, _, b'/', rest @ ..]) => rest.iter().all(u8::is_ascii_hexdigit),
-        _ => false,
-    }
+}
+
+/// A loose object lies in a folder named after the first byte of its id.
+fn is_loose_folder(name: &str) -> bool {
+    matches!(name.as_bytes(), digits @ [_, _] if is_hex(digits))
+}
+
+fn is_hex(name: &[u8]) -> bool {
+    name.iter().all(u8::is_ascii_hexdigit)
+}
+
+fn is_pack_file(name: &[u8]) -> bool {
+    let mut endings = PACK_FILES.iter();
+    !name.starts_with(b".") && endings.any(|ending| name.ends_with(ending.as_bytes()))
 }

@@ -1,17 +1,35 @@
 //! Reading a repository on the host, and making the `.git` directory that the guest sees.
 //!
-//! The repository may be hostile. Git runs only through [`Repository::git`], with commands that touch no
-//! working file (so no filter runs) and with hooks, monitors and the network turned off.
+//! The repository may be hostile, and git follows whatever a repository tells it to. So it is opened in
+//! steps, each in its own module; [`Repository::open`] takes them in this order.
+//!
+//! | Step | What it ensures |
+//! |---|---|
+//! | `location` | `.git` and `commondir` lead to a place that was granted, or that names this work tree |
+//! | `config` | The settings are read as plain text. Their includes are not followed |
+//! | `checks` | All that git will read is a regular file or a directory, and no alternate leads out |
+//! | `view` | Git works in a directory of ours, with only those files: no settings, hooks or work tree |
+//! | `program` | The git that runs is the host's own, and reaches no network |
+//!
+//! Git opens the checked files itself, a moment later. A process of the host that swaps a link into `.git`
+//! in between is not stopped. No guest can do that, since none can write to the workspace.
 
 mod blobs;
 mod checkout;
+mod checks;
+mod commit;
 mod config;
 mod directory;
+mod flaw;
 mod index;
+mod location;
 mod object_id;
+mod program;
 mod repository;
 mod slice;
+mod view;
 
 pub use checkout::Checkout;
+pub use flaw::Flaw;
 pub use object_id::{BlobHasher, Format, ObjectId};
 pub use repository::Repository;

@@ -1,8 +1,8 @@
 use std::os::unix::fs::MetadataExt;
 
+use super::super::base;
 use super::super::inspect::Inspector;
-use super::super::listing::Lister;
-use super::super::{base, manifest};
+use super::super::sources::Lister;
 use super::*;
 
 /// Enough to be worth caching.
@@ -94,22 +94,15 @@ fn a_file_that_changes_after_it_was_listed_is_not_stored() {
     let value = secret();
     let host = Host::new("printf '%50s' '' > .env");
     let profile = Profile::default();
-    let directory = host.path("repo").canonicalize().unwrap();
-    let listing = Lister::new(&profile, &Dirs::from_env().unwrap())
-        .list(&directory, None, None)
-        .unwrap();
+    let boundary = host.boundary("repo").unwrap();
+    let mut lister = Lister::new(&profile, &Dirs::from_env().unwrap(), &boundary);
+    lister.add_files(None).unwrap();
+    let mut records = lister.finish().records;
     host.shell(&format!("printf '%50s' 'API_TOKEN={value}' > .env"));
     let disk = host.path("disk");
-    let manifest =
-        base::build(&listing.entries, &Inspector::new(&profile).unwrap(), &disk).unwrap();
-    assert_ne!(
-        manifest::Manifest::parse(&manifest)
-            .unwrap()
-            .take(b"source/.env")
-            .unwrap()
-            .fate,
-        manifest::Fate::Stored
-    );
+    base::build(&mut records, &Inspector::new(&profile).unwrap(), &disk).unwrap();
+    let record = records.iter().find(|record| record.path.ends_with(".env"));
+    assert!(!record.unwrap().outcome.enters());
     assert!(!disks_hold(&[disk], &value));
 }
 
@@ -125,4 +118,31 @@ fn a_damaged_base_is_built_again() {
         host.capture("").read("bulk".as_ref()).unwrap(),
         fs::read(host.path("repo/bulk")).unwrap()
     );
+}
+
+#[test]
+fn no_piece_of_a_large_file_is_written_before_its_verdict() {
+    let host = Host::new(&format!(
+        "seq 1000000 > clean; (cat clean; echo https://user:{}@example.com/) > late",
+        secret()
+    ));
+    let profile = Profile::default();
+    let boundary = host.boundary("repo").unwrap();
+    let mut lister = Lister::new(&profile, &Dirs::from_env().unwrap(), &boundary);
+    lister.add_files(None).unwrap();
+    let records = lister.finish().records;
+    let written = |name: &str| {
+        let record = records.iter().find(|record| record.path.ends_with(name));
+        let mut written = Vec::new();
+        let inspector = Inspector::new(&profile).unwrap();
+        inspector
+            .copy_if_clean(&[record.unwrap()], &mut Vec::new(), &mut |_, piece| {
+                written.extend_from_slice(piece.bytes());
+                Ok(())
+            })
+            .unwrap();
+        written
+    };
+    assert!(written("late").is_empty());
+    assert!(written("clean") == fs::read(host.path("repo/clean")).unwrap());
 }

@@ -96,14 +96,14 @@ fn mounts_are_scanned_like_the_workspace() {
 #[test]
 fn bad_input_is_refused() {
     let host = Host::new("truncate -s 1T huge; touch file");
-    let error = |directory, profile| host.try_snapshot(directory, profile, None).unwrap_err();
+    let error = |directory, profile| host.try_capture(directory, profile, None).unwrap_err();
     assert!(matches!(error("missing", ""), Error::Directory { .. }));
     assert!(matches!(error("repo/file", ""), Error::Directory { .. }));
     assert!(matches!(error("repo", ""), Error::TooLarge { path, .. } if path == Path::new("huge")));
     let mount = "workspace.exclude = ['huge']\nmount = [{ source = 'missing', target = '/data' }]";
     assert!(matches!(error("repo", mount), Error::Mount { .. }));
     assert!(matches!(
-        host.try_snapshot("repo", "", Some("HEAD")),
+        host.try_capture("repo", "", Some("HEAD")),
         Err(Error::NoRepository { .. })
     ));
 }

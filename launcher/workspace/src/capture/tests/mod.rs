@@ -1,5 +1,6 @@
-//! Snapshots of real directories and repositories, checked by `e2fsck`, unpacked by `debugfs` and judged by git.
+//! Captures of real directories and repositories, checked by `e2fsck`, unpacked by `debugfs` and judged by git.
 
+mod boundary;
 mod cache;
 mod files;
 mod repositories;
@@ -7,16 +8,20 @@ mod repositories;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use doberman_host::Dirs;
 use doberman_images::Store;
 use doberman_profiles::Profile;
 use tempfile::TempDir;
 
+use super::boundary::Boundary;
 use super::{Capture, Error, Request};
 
 pub struct Host {
     root: TempDir,
+    /// What the user would name in `GIT_ALTERNATE_OBJECT_DIRECTORIES`.
+    lenders: Vec<PathBuf>,
 }
 
 pub fn run(command: &mut Command) -> String {
@@ -63,10 +68,24 @@ impl Host {
     pub fn new(script: &str) -> Self {
         let host = Self {
             root: tempfile::tempdir().unwrap(),
+            lenders: Vec::new(),
         };
         fs::create_dir(host.path("repo")).unwrap();
         host.shell(script);
         host
+    }
+
+    /// Lets other repositories borrow the objects of `repo`.
+    fn lending(mut self) -> Self {
+        let objects = self.path("repo/.git/objects");
+        self.lenders.push(objects.canonicalize().unwrap());
+        self
+    }
+
+    fn boundary(&self, directory: &str) -> Result<Arc<Boundary>, Error> {
+        let mut boundary = Boundary::around(&self.path(directory), &self.fresh_directory())?;
+        boundary.lenders.clone_from(&self.lenders);
+        Ok(Arc::new(boundary))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -81,24 +100,25 @@ impl Host {
         tempfile::tempdir_in(self.root.path()).unwrap().keep()
     }
 
-    pub fn try_snapshot(
+    pub fn try_capture(
         &self,
         directory: &str,
         profile: &str,
         commit: Option<&str>,
     ) -> Result<Capture, Error> {
-        Capture::take(&Request {
+        let request = Request {
             directory: &self.path(directory),
             profile: &Profile::parse(profile, self.root.path()).unwrap(),
             commit,
             dirs: &Dirs::from_env().unwrap(),
             store: &Store::open(&self.path("store"), doberman_host::Notices::to(drop)).unwrap(),
             run_directory: &self.fresh_directory(),
-        })
+        };
+        Capture::take_within(&request, &self.boundary(directory)?)
     }
 
     pub fn capture(&self, profile: &str) -> Capture {
-        self.try_snapshot("repo", profile, None).unwrap()
+        self.try_capture("repo", profile, None).unwrap()
     }
 
     /// Unpacks the top layer, which for a small workspace is all of it, and gives the workspace's place.

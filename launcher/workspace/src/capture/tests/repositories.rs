@@ -8,7 +8,7 @@ const HEALTH: &str =
 
 #[test]
 fn every_kind_of_checkout_works() {
-    let host = Host::new(TWO_COMMITS);
+    let host = Host::new(TWO_COMMITS).lending();
     for (name, script, expected) in [
         (
             "linked",
@@ -50,10 +50,25 @@ fn every_kind_of_checkout_works() {
             "git init -q --object-format=sha256 ../long; cd ../long; touch a; git add a; git commit -qm only",
             "## main\nonly\n",
         ),
+        (
+            "linked-sparse",
+            "git worktree add -q -b thin ../linked-sparse; git -C ../linked-sparse sparse-checkout set --sparse-index app",
+            "## thin\nsecond\nfirst\n",
+        ),
+        (
+            "partial",
+            "git config uploadpack.allowFilter true; git clone -q --filter=blob:none \"file://$PWD\" ../partial",
+            "## main...origin/main\nsecond\nfirst\n",
+        ),
+        (
+            "moved",
+            "git clone -q . ../moved; cd ../moved; mv .git meta; ln -s meta .git; echo /meta > meta/info/exclude",
+            "## main...origin/main\nsecond\nfirst\n",
+        ),
         ("repo/app", "true", "## main\nsecond\n"),
     ] {
         host.shell(script);
-        let capture = host.try_snapshot(name, "", None).unwrap();
+        let capture = host.try_capture(name, "", None).unwrap();
         assert_eq!(host.inside(&capture, HEALTH), expected, "{name}");
         assert_eq!(
             capture.commit.unwrap(),
@@ -76,7 +91,7 @@ fn a_subfolder_brings_nothing_of_its_siblings() {
     let host = Host::new(&format!(
         "{TWO_COMMITS}; echo '*.o' > .gitignore; touch app/x.o; echo 3 > app/new; git add app"
     ));
-    let capture = host.try_snapshot("repo/app", "", None).unwrap();
+    let capture = host.try_capture("repo/app", "", None).unwrap();
     assert_eq!(
         host.inside(
             &capture,
@@ -98,7 +113,7 @@ fn submodules_work_from_above_from_within_and_at_a_commit() {
          git init -q; git submodule add -q ../library sub; git commit -qm outer; touch sub/x.o",
     );
     for commit in [None, Some("HEAD")] {
-        let capture = host.try_snapshot("repo", "", commit).unwrap();
+        let capture = host.try_capture("repo", "", commit).unwrap();
         let script = format!(
             "{LIST}; git status --porcelain; git submodule --quiet foreach git log --format=%s"
         );
@@ -107,7 +122,7 @@ fn submodules_work_from_above_from_within_and_at_a_commit() {
             ".gitmodules sub/.gitignore sub/code\nlibrary\n"
         );
     }
-    let within = host.try_snapshot("repo/sub", "", None).unwrap();
+    let within = host.try_capture("repo/sub", "", None).unwrap();
     assert_eq!(
         host.inside(&within, "git status --porcelain; git log --format=%s"),
         "library\n"
@@ -121,7 +136,7 @@ fn a_commit_enters_exactly() {
         secret()
     ));
     let capture = host
-        .try_snapshot("repo", "workspace.include = ['cache']", Some("v1"))
+        .try_capture("repo", "workspace.include = ['cache']", Some("v1"))
         .unwrap();
     let script = format!("{LIST}; cat app/file; git status --porcelain; git describe --tags");
     assert_eq!(
@@ -134,7 +149,7 @@ fn a_commit_enters_exactly() {
     );
     for revision in ["v2", "--all", "HEAD:app/file"] {
         assert!(matches!(
-            host.try_snapshot("repo", "", Some(revision)),
+            host.try_capture("repo", "", Some(revision)),
             Err(Error::UnknownCommit { .. })
         ));
     }
@@ -142,7 +157,7 @@ fn a_commit_enters_exactly() {
 
 /// Git would find the hole's zeros, and so report a change, if it opened the file.
 #[test]
-fn git_status_trusts_a_committed_shell_and_reports_real_changes() {
+fn git_status_trusts_a_committed_sealed_file_and_reports_real_changes() {
     let host = Host::new(&format!(
         "git init -q; echo API_TOKEN={} > .env; echo one > file; git add .; git commit -qm one; echo two > file",
         secret()
@@ -201,9 +216,10 @@ fn the_repository_cannot_make_the_host_run_a_program() {
          for key in core.fsmonitor core.pager core.alternateRefsCommand filter.f.clean filter.f.smudge diff.f.textconv
          do git config $key $program; done
          for hook in post-index-change reference-transaction post-checkout; do cp $program .git/hooks/$hook; done"
-    ));
+    ))
+    .lending();
     for (directory, commit) in [("clone", None), ("clone", Some("v1")), ("clone/app", None)] {
-        let capture = host.try_snapshot(directory, "", commit).unwrap();
+        let capture = host.try_capture(directory, "", commit).unwrap();
         host.inside(&capture, "git status");
     }
     assert!(!host.path("ran").exists());
@@ -229,7 +245,7 @@ fn a_pointer_to_a_repository_elsewhere_brings_nothing_in() {
         host.shell(&format!(
             "mkdir ../{name}; cd ../{name}; touch plain; {script}"
         ));
-        let capture = host.try_snapshot(name, "", None).unwrap();
+        let capture = host.try_capture(name, "", None).unwrap();
         assert_eq!(host.inside(&capture, "ls -A"), "plain\n", "{name}");
         assert!(capture.warnings[0].contains("enters without git"), "{name}");
     }
