@@ -10,6 +10,7 @@ mod confinement;
 mod detached;
 mod harness;
 mod images;
+mod layout;
 mod lifecycle;
 mod log;
 mod manual;
