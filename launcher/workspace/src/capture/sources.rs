@@ -185,7 +185,7 @@ impl<'a> Lister<'a> {
         for (path, commit) in submodules {
             let inside = path.strip_prefix(root).unwrap_or(&path);
             let directory = under(top.join(folder), inside);
-            self.add_submodule(&directory, &top, &path, commit)?;
+            self.add_submodule(&directory, &path, commit)?;
         }
         Ok(())
     }
@@ -194,11 +194,12 @@ impl<'a> Lister<'a> {
     fn add_submodule(
         &mut self,
         directory: &Path,
-        granted: &Path,
         root: &Path,
         commit: ObjectId,
     ) -> Result<(), Error> {
-        let added = Repository::open(directory, granted, self.boundary).and_then(|repository| {
+        // Not the repository around the workspace, which holds its siblings too.
+        let granted = self.boundary.workspace.absolute();
+        let added = Repository::open(directory, &granted, self.boundary).and_then(|repository| {
             self.add_tree(repository, root, Path::new(""), &commit.to_string())
         });
         match added {

@@ -180,6 +180,20 @@ fn a_submodule_cannot_stand_for_a_repository_elsewhere() {
 }
 
 #[test]
+fn a_folders_submodule_enters_but_cannot_stand_for_the_repository_around_it() {
+    let host = Host::new(&format!(
+        "{PRIVATE}; git init -q ../library; git -C ../library commit -q --allow-empty -m library
+         git submodule add -q ../library app/real; mkdir app/false; echo gitdir: ../../.git > app/false/.git
+         git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),app/false; git commit -qm both"
+    ));
+    for commit in [None, Some("HEAD")] {
+        let capture = host.try_capture("repo/app", "", commit).unwrap();
+        let script = "find false -mindepth 1; git -C real log --format=%s";
+        assert_eq!(host.inside(&capture, script), "library\n");
+    }
+}
+
+#[test]
 fn replacements_and_grafts_do_not_change_a_commit() {
     let host = Host::new(
         "git init -q; echo 1 > file; git add .; git commit -qm one; echo 2 > file; git commit -qam two
