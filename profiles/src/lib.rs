@@ -14,6 +14,7 @@ mod pattern;
 mod profile;
 mod resolve;
 mod text_value;
+mod toml_error;
 mod units;
 
 pub use error::{Error, Invalid, ValueError};

@@ -1,19 +1,13 @@
 //! A secret value, in a type that cannot be printed or serialized.
 
 use std::fmt;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretSlice};
 
-use crate::scan::{self, Trust, keys};
-use crate::words::is_ordinary;
-
 /// This many bytes in a row of a secret part are a match.
 pub(crate) const WINDOW: usize = 12;
-/// Shorter values would match by chance.
-const SHORTEST: usize = 8;
 
 /// One secret. Clones share the value, which is wiped when the last one drops.
 #[derive(Clone)]
@@ -26,18 +20,6 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// A value that is secret whatever it looks like, such as a credential.
-    pub fn new(name: &str, value: &[u8]) -> Self {
-        let value = value.trim_ascii();
-        let (kind, public_prefix) = scan::classify(value).unwrap_or(("credential", 0));
-        Self::of_kind(name, kind, value, public_prefix)
-    }
-
-    /// The secrets in a `NAME=VALUE` pair: none for `PORT=3000`, only the password for a database URL.
-    pub fn detect(name: &str, value: &[u8]) -> Vec<Self> {
-        scan::secrets_in_pair(name, value, Trust::Private)
-    }
-
     pub(crate) fn of_kind(
         name: &str,
         kind: &'static str,
@@ -76,18 +58,6 @@ impl Secret {
     /// How many leading bytes are public, such as a provider's prefix or a JWT's header.
     pub fn public_prefix(&self) -> usize {
         self.public_prefix
-    }
-
-    /// False for short values and ordinary words, which have only the floor.
-    pub fn is_matchable(&self) -> bool {
-        let (text, secret) = self.core();
-        secret.len() >= SHORTEST && !is_ordinary(&text[secret])
-    }
-
-    /// The text to look for, and its secret part. For a private key that is its base64 on one line.
-    pub(crate) fn core(&self) -> (Vec<u8>, Range<usize>) {
-        let value = self.expose();
-        keys::core(value).unwrap_or_else(|| (value.to_vec(), self.public_prefix..value.len()))
     }
 
     pub(crate) fn named(mut self, name: &str) -> Self {

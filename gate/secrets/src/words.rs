@@ -94,6 +94,20 @@ pub(crate) const fn is_text(byte: u8) -> bool {
     matches!(byte, b' '..=b'~' | b'\t' | b'\r' | b'\n')
 }
 
+/// The value of a base64 digit, in either alphabet.
+pub(crate) fn sextet(digit: u8) -> Option<u8> {
+    const LETTERS: u8 = 26;
+    const ALPHANUMERICS: u8 = 62;
+    match digit {
+        b'A'..=b'Z' => Some(digit - b'A'),
+        b'a'..=b'z' => Some(digit - b'a' + LETTERS),
+        b'0'..=b'9' => Some(digit - b'0' + 2 * LETTERS),
+        b'+' | b'-' => Some(ALPHANUMERICS),
+        b'/' | b'_' => Some(ALPHANUMERICS + 1),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,8 +9,9 @@ use std::ops::Range;
 use memchr::memmem;
 
 use crate::index::{Sampling, Strength, Table};
-use crate::matcher::{Pieces, scan_whole, sextet};
+use crate::matcher::{Pieces, scan_whole};
 use crate::memory::Memory;
+use crate::words::sextet;
 use crate::{Match, Refusal};
 
 /// After this many searches in one text, all the rest of it goes.

@@ -153,7 +153,7 @@ fn encoded_forms(part: &[u8], forms: &mut Vec<Form>) {
         forms.push(Form::rare(&["rot13", "base64"], rot13(&base64), 16));
         let sextets = base64
             .iter()
-            .filter_map(|&digit| crate::matcher::sextet(digit));
+            .filter_map(|&digit| crate::words::sextet(digit));
         let uuencoded = sextets.map(|value| if value == 0 { b'`' } else { value + b' ' });
         forms.push(Form::rare(&["uuencode"], uuencoded.collect(), 16));
         forms.push(Form::other(&["base64"], base64, 16));

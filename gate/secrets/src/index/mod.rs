@@ -11,11 +11,9 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 pub(crate) use forms::percent_decoded;
 pub(crate) use strength::Strength;
-pub(crate) use table::{Sampling, Span, Table};
+pub(crate) use table::{OPENING, Sampling, Span, Spelling, Table};
 
-use crate::matcher::{Ledger, Pieces, scan_whole};
-use crate::memory::Memory;
-use crate::{Refusal, Secret};
+use crate::Secret;
 
 /// The secrets that a session knows. Share it in an `Arc`.
 #[derive(Default)]
@@ -55,16 +53,6 @@ impl Index {
     /// Whether there is no value to match. Then nothing is decoded, and nothing is refused.
     pub fn is_empty(&self) -> bool {
         self.table().secrets().is_empty()
-    }
-
-    /// Checks `bytes` on their own, with no memory of earlier calls. `Ok` means clean.
-    pub fn find(&self, bytes: &[u8]) -> Result<(), Refusal> {
-        scan_whole(
-            &self.table(),
-            Pieces::AddUp(&Ledger::default()),
-            bytes,
-            &Memory::default(),
-        )
     }
 
     pub(crate) fn table(&self) -> Arc<Table> {

@@ -11,8 +11,16 @@ use secrecy::{ExposeSecret, SecretSlice};
 use super::filter::{Filter, GRAM, STRIDE, hash, padded, slot};
 use super::forms::{Anchor, Role, forms};
 use super::strength::{Strength, WORDS_WINDOW, is_common, is_piece};
-use crate::matcher::{OPENING, Spelling};
 use crate::{Match, Secret};
+
+/// A piece must be this long to start a chain.
+pub(crate) const OPENING: usize = 3;
+
+/// A value's text, and where its public prefix ends.
+pub(crate) struct Spelling<'a> {
+    pub text: &'a [u8],
+    pub secret_start: usize,
+}
 
 const NONE: u32 = u32::MAX;
 

@@ -6,24 +6,16 @@
 
 use std::collections::HashMap;
 
-use crate::index::{Table, percent_decoded};
+use crate::index::{OPENING, Spelling, Table, percent_decoded};
 use crate::words::is_wordlike;
 
 /// Longer parts are left to the other rules.
 pub(super) const LONGEST_PART: usize = 512;
-/// A piece must be this long to start a chain.
-pub(crate) const OPENING: usize = 3;
 /// A chain is forgotten if this many parts pass without its next piece.
 const PATIENCE: u64 = 200;
 const MAX_CHAINS: usize = 256;
 /// A shorter chain could be chance.
 const FEWEST: usize = 10;
-
-/// A value's text, and where its public prefix ends.
-pub(crate) struct Spelling<'a> {
-    pub text: &'a [u8],
-    pub secret_start: usize,
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Chains {

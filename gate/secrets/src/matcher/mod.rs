@@ -19,10 +19,8 @@ mod wide;
 
 use std::sync::Arc;
 
-pub(crate) use chain::{OPENING, Spelling};
 use layer::{Layer, Limits, SLICE, Scan};
 pub(crate) use ledger::{Ledger, Pieces};
-pub(crate) use radix::sextet;
 
 use crate::index::Table;
 use crate::memory::Memory;
@@ -53,6 +51,18 @@ pub(crate) fn scan_whole(
         root.feed(slice, &mut scan)?;
     }
     root.finish(&mut scan)
+}
+
+impl Index {
+    /// Checks `bytes` on their own, with no memory of earlier calls. `Ok` means clean.
+    pub fn find(&self, bytes: &[u8]) -> Result<(), Refusal> {
+        scan_whole(
+            &self.table(),
+            Pieces::AddUp(&Ledger::default()),
+            bytes,
+            &Memory::default(),
+        )
+    }
 }
 
 /// One session's view of what has left so far. Clones share it.

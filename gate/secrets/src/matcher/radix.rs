@@ -100,11 +100,6 @@ static TALLY: [u64; 256] = {
     table
 };
 
-/// The value of a base64 digit, in either alphabet.
-pub(crate) fn sextet(digit: u8) -> Option<u8> {
-    Some(ALPHABETS[0].values[usize::from(digit)]).filter(|&value| value != NOT_A_DIGIT)
-}
-
 impl Alphabet {
     fn continues(&self, byte: u8) -> bool {
         self.values[usize::from(byte)] != NOT_A_DIGIT || matches!(byte, b'\r' | b'\n')

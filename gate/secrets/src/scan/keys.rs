@@ -5,7 +5,7 @@ use std::ops::Range;
 use data_encoding::{BASE64, BASE64_NOPAD};
 use memchr::memmem;
 
-use crate::matcher::sextet;
+use crate::words::sextet;
 
 pub(super) const BEGIN: &str = "-----BEGIN ";
 /// Larger than a 16,384-bit RSA key, or a PGP key with subkeys.

@@ -2,10 +2,11 @@
 
 mod copies;
 mod file;
-pub(crate) mod keys;
+mod keys;
 mod pairs;
 mod rules;
 mod search;
+mod secret;
 mod shapes;
 mod values;
 
@@ -19,9 +20,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use miette::Diagnostic;
 pub use rules::rules_version;
 pub(crate) use search::suspects;
-pub(crate) use shapes::classify;
 use thiserror::Error;
-pub(crate) use values::{Trust, secrets_in_pair};
 
 use crate::Secret;
 

@@ -1,0 +1,38 @@
+//! What the scan's rules can tell of a single value.
+
+use std::ops::Range;
+
+use super::keys;
+use super::shapes::classify;
+use super::values::{Trust, secrets_in_pair};
+use crate::Secret;
+use crate::words::is_ordinary;
+
+/// Shorter values would match by chance.
+const SHORTEST: usize = 8;
+
+impl Secret {
+    /// A value that is secret whatever it looks like, such as a credential.
+    pub fn new(name: &str, value: &[u8]) -> Self {
+        let value = value.trim_ascii();
+        let (kind, public_prefix) = classify(value).unwrap_or(("credential", 0));
+        Self::of_kind(name, kind, value, public_prefix)
+    }
+
+    /// The secrets in a `NAME=VALUE` pair: none for `PORT=3000`, only the password for a database URL.
+    pub fn detect(name: &str, value: &[u8]) -> Vec<Self> {
+        secrets_in_pair(name, value, Trust::Private)
+    }
+
+    /// False for short values and ordinary words, which have only the floor.
+    pub fn is_matchable(&self) -> bool {
+        let (text, secret) = self.core();
+        secret.len() >= SHORTEST && !is_ordinary(&text[secret])
+    }
+
+    /// The text to look for, and its secret part. For a private key that is its base64 on one line.
+    pub(crate) fn core(&self) -> (Vec<u8>, Range<usize>) {
+        let value = self.expose();
+        keys::core(value).unwrap_or_else(|| (value.to_vec(), self.public_prefix()..value.len()))
+    }
+}
