@@ -23,13 +23,15 @@ use crate::harness::{Ran, User, random};
 
 const CAP_BYTES: u64 = 512_000_000;
 /// The functions of `flood.py`, in the order in which they run.
-const FLOODS: [&str; 8] = [
+const FLOODS: [&str; 10] = [
     "decoders",
     "redaction",
     "http1",
     "http2_downloads",
     "http2_small_frames",
     "http2_heads",
+    "http2_unfinished_heads",
+    "http2_trailers",
     "websocket",
     "abandoned",
 ];

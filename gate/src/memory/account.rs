@@ -130,6 +130,11 @@ impl Account {
         reservation
     }
 
+    /// The same, for memory that goes where no reservation can follow. It counts until the account closes.
+    pub fn record_until_closed(&self, bytes: usize) {
+        self.0.take_unasked(bytes);
+    }
+
     /// This account, for the matcher and the decoders to draw on.
     pub fn for_scans(&self) -> Memory {
         Memory::new(Arc::<Registration>::clone(&self.0))
@@ -178,6 +183,11 @@ impl Account {
 }
 
 impl Registration {
+    fn take_unasked(&self, bytes: usize) {
+        self.budget.used.fetch_add(bytes, Ordering::Relaxed);
+        self.usage.add(bytes);
+    }
+
     fn take_for(&self, need: Need, bytes: usize) -> Result<(), LowMemory> {
         self.budget.take(need, bytes)?;
         self.usage.add(bytes);
@@ -200,6 +210,7 @@ impl Pool for Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
+        self.give_back(self.usage.held());
         lock(&self.usage.on_eviction).clear();
         self.budget
             .deregister(self.id, self.usage.peak.load(Ordering::Relaxed));
@@ -256,11 +267,7 @@ impl Reservation {
     pub fn set(&mut self, bytes: usize) {
         let registration = &self.account.0;
         if bytes > self.bytes {
-            registration
-                .budget
-                .used
-                .fetch_add(bytes - self.bytes, Ordering::Relaxed);
-            registration.usage.add(bytes - self.bytes);
+            registration.take_unasked(bytes - self.bytes);
         } else {
             registration.give_back(self.bytes - bytes);
         }

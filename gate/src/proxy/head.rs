@@ -43,7 +43,8 @@ pub fn examine(
     let in_url = |refusal| Denial::found_in("URL", refusal);
     let method = head.method.as_str();
     let is_usual = USUAL_METHODS.contains(&head.method);
-    subject.method = if is_usual { method } else { WITHHELD }.to_owned();
+    let shown_so_far = if is_usual { method } else { WITHHELD };
+    shown_so_far.clone_into(&mut subject.method);
     if !is_usual {
         tracker.check(method.as_bytes()).map_err(in_url)?;
     }

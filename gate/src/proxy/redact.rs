@@ -97,7 +97,7 @@ async fn collect(
                 data.append(&piece, declared.unwrap_or(MAX_BODY_BYTES))
                     .await?
             }
-            Err(frame) => trailers = Some(upload::scanned_trailers(frame, tracker)?),
+            Err(frame) => trailers = Some(upload::scanned_trailers(frame, tracker, account)?),
         }
     }
     Ok((data.freeze(), trailers))

@@ -210,7 +210,9 @@ impl Upload {
                 self.queue.feed(&piece).await?;
                 placeholders = self.placeholders.feed(&piece);
             }
-            Some(Err(frame)) => self.trailers = Some(scanned_trailers(frame, &self.tracker)?),
+            Some(Err(frame)) => {
+                self.trailers = Some(scanned_trailers(frame, &self.tracker, &self.account)?)
+            }
             None => {}
         }
         if self.is_whole() {
@@ -281,8 +283,13 @@ impl Source for Streaming {
     }
 }
 
-pub fn scanned_trailers(frame: Frame<Bytes>, tracker: &Tracker) -> Result<HeaderMap, Denial> {
+pub fn scanned_trailers(
+    frame: Frame<Bytes>,
+    tracker: &Tracker,
+    account: &Account,
+) -> Result<HeaderMap, Denial> {
     let trailers = frame.into_trailers().unwrap_or_default();
+    account.record_until_closed(head::memory_bytes(&trailers, 0));
     head::scan_fields(tracker, &trailers)
         .map_err(|refusal| Denial::found_in("trailers", refusal))?;
     Ok(trailers)

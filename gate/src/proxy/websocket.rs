@@ -22,7 +22,7 @@ use super::frames::{CLOSE, Decoder, Frame, MASK_BYTES};
 use super::scan_queue::ScanQueue;
 use super::{head, tcp};
 use crate::credentials::{Echoes, HostCredentials, PlaceholderSearch};
-use crate::memory::{Account, Need, ReadBuffer};
+use crate::memory::{Account, Buffer, Need, ReadBuffer};
 use crate::payload::{Cut, Payload};
 use crate::policy::Denial;
 use crate::socket::IncomingBody;
@@ -135,7 +135,9 @@ impl Relay {
             // A mask of the guest's choosing would be four bytes that nothing scanned.
             let mut mask = [0; MASK_BYTES];
             random::fill(&mut mask);
-            self.write(&mut host, frame, Some(mask)).await?;
+            let wire = self.encode(frame, Some(mask)).await?;
+            self.passed.permit.check()?;
+            write(&mut host, &wire).await?;
         }
         Ok(host.shutdown().await?)
     }
@@ -155,30 +157,28 @@ impl Relay {
             if let Some(echoes) = &self.passed.echoes {
                 frame.payload = scrubbed(&frame, echoes, &mut held);
             }
+            let wire = self.encode(frame, None).await?;
             *is_between_frames = false;
-            self.write(&mut guest, frame, None).await?;
+            write(&mut guest, &wire).await?;
             *is_between_frames = true;
         }
         Ok(guest.shutdown().await?)
     }
 
-    async fn write(
-        &self,
-        peer: &mut (impl AsyncWrite + Unpin),
-        frame: Frame,
-        mask: Option<[u8; MASK_BYTES]>,
-    ) -> Result<(), Cut> {
+    /// Waits for the memory to write a frame anew.
+    async fn encode(&self, frame: Frame, mask: Option<[u8; MASK_BYTES]>) -> Result<Bytes, Cut> {
         let reserved = self
             .account()
             .reserve(Need::Transit, frame.payload.len())
             .await;
-        let _wire = reserved.map_err(|error| self.refuse(error))?;
-        self.passed.permit.check()?;
-        let wire = frame.encode(mask);
-        drop(frame);
-        peer.write_all(&wire).await?;
-        Ok(peer.flush().await?)
+        let _room = reserved.map_err(|error| self.refuse(error))?;
+        Ok(Buffer::recorded(self.account(), frame.encode(mask)).freeze())
     }
+}
+
+async fn write(peer: &mut (impl AsyncWrite + Unpin), wire: &[u8]) -> io::Result<()> {
+    peer.write_all(wire).await?;
+    peer.flush().await
 }
 
 /// Scans a data frame. Returns what may leave in its place: all of a message by its last frame.

@@ -9,21 +9,18 @@ use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use doberman_log::lock;
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::io::{AsyncRead, ReadBuf};
 
+use super::frame_counter::FrameCounter;
 use super::{BoxedStream, forward_writes};
 use crate::memory::{Account, Need, Reservation, Waiter};
-
-/// RFC 9113, sections 3.4, 4.1, 6.1 and 6.2.
-const CLIENT_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const FRAME_HEADER_BYTES: usize = 9;
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
 
 /// h2's write buffer and header tables.
 const HTTP2_BYTES: usize = 32 << 10;
@@ -32,6 +29,12 @@ const READ_BUFFER_BYTES: usize = 32 << 10;
 /// A frame's and a stream's entry in h2's tables, which never shrink.
 const FRAME_ENTRY_BYTES: usize = 512;
 const STREAM_ENTRY_BYTES: usize = 2 << 10;
+/// Two kilobytes of headers can decode to a map of this size.
+const FIELD_BLOCK_BYTES: usize = 320 << 10;
+/// A request has its [`Reader`] well within this time of its first frame.
+const ACCEPT_TIME: Duration = Duration::from_secs(1);
+/// A connection on which this many bodies were dropped takes no further request.
+const MAX_DROPPED_BODIES: usize = 16;
 /// The most streams that a connection has open at once.
 pub const MAX_STREAMS: u32 = 256;
 /// So little never stops a connection from being read.
@@ -52,7 +55,12 @@ struct State {
     most_frames: usize,
     /// All that was read since there were none.
     bytes_read: usize,
-    streams: usize,
+    requests: usize,
+    last_request: Option<Instant>,
+    /// Trailers count until no body is left. Few clients send any.
+    trailers: usize,
+    is_inside_field_block: bool,
+    dropped_bodies: usize,
     readers: HashMap<u64, Account>,
 }
 
@@ -60,7 +68,24 @@ impl State {
     /// Each frame keeps one buffer alive at most, and the buffers hold nothing but what was read.
     fn queued_bytes(&self) -> usize {
         let by_frames = self.frames * READ_BUFFER_BYTES;
-        by_frames.min(2 * self.bytes_read + READ_BUFFER_BYTES)
+        let data = by_frames.min(2 * self.bytes_read + READ_BUFFER_BYTES);
+        data + self.trailers * FIELD_BLOCK_BYTES
+    }
+
+    /// Frames that come for a dropped body are never taken. Once no body is left, all are of that kind.
+    fn forget_orphans(&mut self) {
+        if self.queued_bytes() == 0 || !self.readers.is_empty() {
+            return;
+        }
+        let may_await_reader = self
+            .last_request
+            .is_some_and(|at| at.elapsed() < ACCEPT_TIME);
+        if !may_await_reader {
+            self.frames = 0;
+            self.trailers = 0;
+            self.dropped_bodies = 0;
+            self.update_reservation();
+        }
     }
 
     fn update_reservation(&mut self) {
@@ -69,9 +94,10 @@ impl State {
         }
         self.most_frames = self.most_frames.max(self.frames);
         let entries = self.most_frames * FRAME_ENTRY_BYTES
-            + self.streams.min(MAX_STREAMS as usize) * STREAM_ENTRY_BYTES;
+            + self.requests.min(MAX_STREAMS as usize) * STREAM_ENTRY_BYTES;
+        let unfinished = usize::from(self.is_inside_field_block) * FIELD_BLOCK_BYTES;
         self.reservation
-            .set(HTTP2_BYTES + entries + self.queued_bytes());
+            .set(HTTP2_BYTES + entries + unfinished + self.queued_bytes());
     }
 }
 
@@ -83,7 +109,11 @@ impl Backlog {
             frames: 0,
             most_frames: 0,
             bytes_read: 0,
-            streams: 0,
+            requests: 0,
+            last_request: None,
+            trailers: 0,
+            is_inside_field_block: false,
+            dropped_bodies: 0,
             readers: HashMap::new(),
         }));
         let weak = Arc::downgrade(&state);
@@ -97,19 +127,19 @@ impl Backlog {
 
     /// Counts the frames from a client, if it turns out to speak HTTP/2.
     pub fn watch_client(&self, stream: BoxedStream) -> BoxedStream {
-        self.watch(stream, Position::Preface(CLIENT_PREFACE))
+        self.watch(stream, FrameCounter::of_client())
     }
 
     /// Counts the frames from a server that speaks HTTP/2.
     pub fn watch_server(&self, stream: BoxedStream) -> BoxedStream {
-        self.watch(stream, Position::Payload(0))
+        self.watch(stream, FrameCounter::of_server())
     }
 
-    fn watch(&self, stream: BoxedStream, position: Position) -> BoxedStream {
+    fn watch(&self, stream: BoxedStream, counter: FrameCounter) -> BoxedStream {
         Box::new(Counted {
             stream,
             backlog: self.clone(),
-            position,
+            counter,
             heads_this_turn: 0,
             waiter: Waiter::default(),
         })
@@ -127,7 +157,10 @@ impl Backlog {
     /// Whether bodies that nobody reads would hold up a further request.
     pub fn is_clogged(&self) -> bool {
         let state = lock(&self.0);
-        state.queued_bytes() > CLOGGED_BYTES && state.reservation.account().is_stalled()
+        if state.queued_bytes() <= CLOGGED_BYTES {
+            return false;
+        }
+        state.dropped_bodies >= MAX_DROPPED_BODIES || state.reservation.account().is_stalled()
     }
 }
 
@@ -151,11 +184,7 @@ impl Drop for Reader {
     fn drop(&mut self) {
         let mut state = lock(&self.backlog.0);
         state.readers.remove(&self.account.id());
-        // The frames of a body that was dropped are not taken. They count until no body is left.
-        if state.readers.is_empty() && state.frames > 0 {
-            state.frames = 0;
-            state.update_reservation();
-        }
+        state.forget_orphans();
     }
 }
 
@@ -201,76 +230,27 @@ impl IncomingBody {
 }
 
 impl Drop for IncomingBody {
+    /// Takes the frames that have come, so that they no longer count.
     fn drop(&mut self) {
         self.release_frame();
-    }
-}
-
-/// Where a stream of frames stands.
-#[derive(Clone, Copy)]
-enum Position {
-    /// This much of the client's preface is still to come.
-    Preface(&'static [u8]),
-    Header {
-        bytes: [u8; FRAME_HEADER_BYTES],
-        filled: usize,
-    },
-    /// This much of a frame is still to come.
-    Payload(usize),
-    NotHttp2,
-}
-
-#[derive(Debug, Default, PartialEq, Eq)]
-struct Counts {
-    data: usize,
-    heads: usize,
-}
-
-impl Position {
-    /// Counts the frames whose header ends in `input`.
-    fn advance(&mut self, mut input: &[u8]) -> Counts {
-        let mut counts = Counts::default();
-        while let [byte, rest @ ..] = input {
-            match self {
-                Self::NotHttp2 => break,
-                Self::Preface([]) | Self::Payload(0) => {
-                    *self = Self::Header {
-                        bytes: [0; FRAME_HEADER_BYTES],
-                        filled: 0,
-                    };
-                }
-                Self::Preface([expected, preface @ ..]) if expected == byte => {
-                    *self = Self::Preface(preface);
-                    input = rest;
-                }
-                Self::Preface(_) => *self = Self::NotHttp2,
-                Self::Payload(left) => {
-                    let skipped = input.len().min(*left);
-                    *left -= skipped;
-                    input = &input[skipped..];
-                }
-                Self::Header { bytes, filled } => {
-                    bytes[*filled] = *byte;
-                    *filled += 1;
-                    input = rest;
-                    if *filled == FRAME_HEADER_BYTES {
-                        let [high, middle, low, kind, ..] = *bytes;
-                        let length = u32::from_be_bytes([0, high, middle, low]) as usize;
-                        counts.data += usize::from(kind == DATA && length > 0);
-                        counts.heads += usize::from(kind == HEADERS);
-                        *self = Self::Payload(length);
-                    }
-                }
+        let queued = lock(&self.reader.backlog.0).frames;
+        for _ in 0..queued {
+            match self.frame().now_or_never() {
+                Some(Ok(Some(_))) => self.release_frame(),
+                Some(_) => return,
+                None => break,
             }
         }
-        counts
+        if queued > 0 {
+            lock(&self.reader.backlog.0).dropped_bodies += 1;
+        }
     }
 }
 
 struct Counted {
     stream: BoxedStream,
     backlog: Backlog,
-    position: Position,
+    counter: FrameCounter,
     heads_this_turn: usize,
     waiter: Waiter,
 }
@@ -282,7 +262,11 @@ impl Counted {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
+        if !self.counter.may_be_http2() {
+            return Poll::Ready(Ok(()));
+        }
         let mut state = lock(&self.backlog.0);
+        state.forget_orphans();
         let queued = state.queued_bytes();
         if queued > SMALL_BACKLOG_BYTES {
             let need = Need::to_hold(queued);
@@ -295,14 +279,19 @@ impl Counted {
     }
 
     fn count(&mut self, input: &[u8]) {
-        let counts = self.position.advance(input);
-        if matches!(self.position, Position::NotHttp2) {
+        let counts = self.counter.count(input);
+        if !self.counter.may_be_http2() {
             return;
         }
-        self.heads_this_turn += counts.heads;
+        self.heads_this_turn += counts.requests;
         let mut state = lock(&self.backlog.0);
+        if counts.requests > 0 {
+            state.last_request = Some(Instant::now());
+        }
         state.frames += counts.data;
-        state.streams += counts.heads;
+        state.requests += counts.requests;
+        state.trailers += counts.trailers;
+        state.is_inside_field_block = self.counter.is_inside_field_block();
         state.bytes_read += input.len();
         state.update_reservation();
     }
@@ -330,49 +319,5 @@ impl AsyncRead for Counted {
         ready!(Pin::new(&mut this.stream).poll_read(context, buffer))?;
         this.count(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn counted(wire: &[u8], step: usize) -> Counts {
-        let mut position = Position::Preface(CLIENT_PREFACE);
-        let mut total = Counts::default();
-        for counts in wire.chunks(step).map(|piece| position.advance(piece)) {
-            total.data += counts.data;
-            total.heads += counts.heads;
-        }
-        total
-    }
-
-    #[test]
-    fn frames_are_counted_however_they_are_cut_and_only_after_the_preface() {
-        let frame = |kind: u8, length: u8| {
-            [
-                &[0, 0, length, kind, 0, 0, 0, 0, 1][..],
-                &vec![1; length.into()],
-            ]
-            .concat()
-        };
-        let frames = [
-            frame(HEADERS, 3),
-            frame(DATA, 0),
-            frame(DATA, 40),
-            frame(0xfa, 20),
-            frame(DATA, 1),
-        ]
-        .concat();
-        for step in 1..100 {
-            assert_eq!(
-                counted(&[CLIENT_PREFACE, &frames].concat(), step),
-                Counts { data: 2, heads: 1 }
-            );
-            assert_eq!(
-                counted(&[b"POST", &frames[..]].concat(), step),
-                Counts::default()
-            );
-        }
     }
 }

@@ -4,6 +4,7 @@
 //! those buffers can come to hold before they let a read through.
 
 mod backlog;
+mod frame_counter;
 mod metered;
 
 use tokio::io::{AsyncRead, AsyncWrite};

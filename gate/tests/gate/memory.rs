@@ -6,7 +6,12 @@ use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use doberman_log::{Process, Reason};
+use http::{Request, Response};
+use http_body_util::{BodyExt, Empty};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use crate::support::{Reply, Server, Session, raw_server, read_until, runtime};
@@ -170,5 +175,83 @@ fn one_connection_too_many_is_told_so_before_the_guests_relay_is_full() {
             open.push(guest);
         }
         assert_eq!(reason_of_next().await, "too_many_streams");
+    });
+}
+
+#[test]
+fn paused_and_cancelled_http2_downloads_do_not_cost_another_its_body() {
+    const LENGTH: usize = 8 << 20;
+    let body = Bytes::from(vec![b' '; LENGTH]);
+    let server = Server::answering(move |_| Response::new(body.clone()));
+    let session = Session::start(&server.rule("api.test", "port = 80"));
+    runtime().block_on(async {
+        let (mut client, connection) =
+            hyper::client::conn::http2::Builder::new(TokioExecutor::new())
+                .initial_stream_window_size(1 << 16)
+                .handshake(TokioIo::new(connect_in_memory(&session)))
+                .await
+                .unwrap();
+        tokio::spawn(connection);
+        let mut get = async || {
+            let request = Request::get("http://api.test/")
+                .body(Empty::<Bytes>::new())
+                .unwrap();
+            let mut body = client.send_request(request).await.unwrap().into_body();
+            let first = body.frame().await.unwrap().unwrap().into_data().unwrap();
+            (first.len(), body)
+        };
+        let paused = [get().await, get().await];
+        for _ in 0..200 {
+            drop(get().await);
+        }
+        for (begun, body) in paused {
+            assert_eq!(
+                begun + body.collect().await.unwrap().to_bytes().len(),
+                LENGTH
+            );
+        }
+    });
+    assert!(
+        session
+            .verdicts()
+            .iter()
+            .all(|verdict| verdict.reason == Reason::Allowed)
+    );
+}
+
+#[test]
+fn a_crowd_of_downloads_that_exceeds_the_budget_waits_and_arrives_whole() {
+    const DOWNLOADS: usize = 1500;
+    const LENGTH: usize = 1 << 20;
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
+    let address = raw_server(|mut client| {
+        static BODY: [u8; LENGTH] = [0; LENGTH];
+        read_until(&mut client, "\r\n\r\n");
+        write!(
+            client.get_mut(),
+            "HTTP/1.1 200 OK\r\nContent-Length: {LENGTH}\r\n\r\n"
+        )
+        .unwrap();
+        client.get_mut().write_all(&BODY).unwrap();
+    });
+    let session = Session::start(&plain_rule(address));
+    runtime().block_on(async {
+        let mut downloads = tokio::task::JoinSet::new();
+        for _ in 0..DOWNLOADS {
+            let mut guest = connect_in_memory(&session);
+            downloads.spawn(async move {
+                guest.write_all(GET).await.unwrap();
+                tokio::io::copy(&mut guest, &mut tokio::io::sink())
+                    .await
+                    .unwrap()
+            });
+        }
+        let cut = downloads
+            .join_all()
+            .await
+            .into_iter()
+            .filter(|&length| length < LENGTH as u64);
+        assert_eq!(cut.count(), 0);
     });
 }

@@ -13,6 +13,8 @@ DATA, HEADERS, SETTINGS, UNKNOWN = 0, 1, 4, 0xFA
 END_STREAM, END_HEADERS = 1, 4
 INITIAL_WINDOW_SIZE = 4
 FRAME_BYTES = 16384
+# One field, and then bytes that each repeat it.
+MANY_FIELDS = b"\x40\x01x\x01y" + b"\xbe" * 1500
 TLS = ssl.create_default_context()
 
 
@@ -111,10 +113,19 @@ def http2_small_frames():
 
 
 def http2_heads():
-    """One byte repeats the header that the table holds last."""
-    repeated = b"\x40\x01x\x01y" + b"\xbe" * 1500
-    gets = [request(stream, "GET", "silent.test", "/", END_STREAM, repeated) for stream in streams(250)]
+    gets = [request(stream, "GET", "silent.test", "/", END_STREAM, MANY_FIELDS) for stream in streams(250)]
     return flood(20, "silent.test", http2(0, gets))
+
+
+def http2_unfinished_heads():
+    return flood(2500, "silent.test", http2(0, [frame(HEADERS, 0, 1, MANY_FIELDS)]))
+
+
+def http2_trailers():
+    frames = []
+    for stream in streams(250):
+        frames += [request(stream, "POST", "silent.test", "/"), frame(HEADERS, END_HEADERS | END_STREAM, stream, MANY_FIELDS)]
+    return flood(20, "silent.test", http2(0, frames))
 
 
 def websocket():
