@@ -10,33 +10,39 @@ const ROOT_FANOUT: usize = (BLOCK - ROOT_INDEX) / 8;
 const INNER_FANOUT: usize = (BLOCK - INNER_INDEX) / 8;
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
+pub(super) struct Dirent<'a> {
     pub name: &'a [u8],
     pub inode: u64,
     pub file_type: u8,
 }
 
-impl Entry<'_> {
+impl Dirent<'_> {
     fn length(&self) -> usize {
         8 + self.name.len().next_multiple_of(4)
     }
 }
 
 /// The blocks of a directory. More than one block means that they form a hash tree.
-pub(super) fn encode(inode: u64, parent: u64, entries: &[Entry]) -> Result<Vec<u8>, Error> {
+pub(super) fn encode(inode: u64, parent: u64, entries: &[Dirent]) -> Result<Vec<u8>, Error> {
     let dots = [
-        Entry {
+        Dirent {
             name: b".",
             inode,
             file_type: DIRECTORY_TYPE,
         },
-        Entry {
+        Dirent {
             name: b"..",
             inode: parent,
             file_type: DIRECTORY_TYPE,
         },
     ];
-    if dots.iter().chain(entries).map(Entry::length).sum::<usize>() <= BLOCK {
+    if dots
+        .iter()
+        .chain(entries)
+        .map(Dirent::length)
+        .sum::<usize>()
+        <= BLOCK
+    {
         return Ok(pack(dots.iter().chain(entries)));
     }
 
@@ -86,7 +92,7 @@ pub(super) fn encode(inode: u64, parent: u64, entries: &[Entry]) -> Result<Vec<u
 }
 
 /// One block of entries. The last one's record stretches to the block's end.
-fn pack<'a>(entries: impl Iterator<Item = &'a Entry<'a>>) -> Vec<u8> {
+fn pack<'a>(entries: impl Iterator<Item = &'a Dirent<'a>>) -> Vec<u8> {
     let mut block = vec![0; BLOCK];
     let (mut offset, mut last) = (0, 0);
     for entry in entries {

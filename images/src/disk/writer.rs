@@ -153,7 +153,7 @@ impl Tree {
             Kind::Directory => {
                 let entries = self
                     .children(entry.node)
-                    .map(|(name, child)| directory::Entry {
+                    .map(|(name, child)| directory::Dirent {
                         name: name.as_bytes(),
                         inode: inodes[child.0],
                         file_type: inode::file_type(self.kind(child)).0,
