@@ -86,6 +86,7 @@ fn stress_no_guest_grows_the_launcher_past_its_cap() {
     let rules = [
         server.rule("api.test", ""),
         server.rule("api.test", "port = 80"),
+        server.rule("*.wild.test", "port = 80"),
         server.rule("other.test", "port = 80\non_secret = 'redact'"),
         plain_rule("silent.test", silent),
         plain_rule("websocket.test", websocket_server()),
@@ -108,6 +109,7 @@ fn stress_no_guest_grows_the_launcher_past_its_cap() {
     let limit = [format!("--pid={launcher}"), format!("--data={CAP_BYTES}")];
     Ran::of(Command::new("prlimit").args(limit)).success();
 
+    let mut refused_before = 0;
     for flood in FLOODS {
         session.send(flood);
         assert_eq!(session.line(), "another request is served", "{flood}");
@@ -119,6 +121,12 @@ fn stress_no_guest_grows_the_launcher_past_its_cap() {
             peak / 1_000_000
         );
         assert!(peak < CAP_BYTES, "{flood}");
+        let has_spent_budget = refused > refused_before;
+        assert!(
+            has_spent_budget || flood == "abandoned",
+            "{flood} is too weak to show anything"
+        );
+        refused_before = refused;
     }
     session.finish().success();
 }

@@ -99,7 +99,7 @@ fn an_upload_to_a_redact_host_is_served_beside_stalled_ones() {
         .map(|_| stalled_upload(&session, &nearly_whole, 1))
         .collect();
     post(100);
-    post(8 << 20);
+    post(LIMIT - 100);
     assert!(
         session
             .verdicts()

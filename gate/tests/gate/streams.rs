@@ -120,6 +120,12 @@ fn websocket_frames_are_relayed_scanned_and_judged_again() {
     );
 
     let (session, mut client) = open();
+    assert_eq!(
+        client.say(&session.gate.placeholders()[0].1),
+        "1008 doberman: BLOCK misplaced_credential"
+    );
+
+    let (session, mut client) = open();
     session.read(".env");
     assert_eq!(client.say("more"), "1008 doberman: AUTH tainted_session");
     assert_eq!(session.gate.held()[0].request.method, "WEBSOCKET");

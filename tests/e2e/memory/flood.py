@@ -10,7 +10,7 @@ import sys
 import time
 
 DATA, HEADERS, SETTINGS, UNKNOWN = 0, 1, 4, 0xFA
-END_STREAM, END_HEADERS = 1, 4
+ACK, END_STREAM, END_HEADERS = 1, 1, 4
 INITIAL_WINDOW_SIZE = 4
 FRAME_BYTES = 16384
 # One field, and then bytes that each repeat it.
@@ -60,9 +60,15 @@ def frame(kind, flags, stream, payload):
     return len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload
 
 
-def http2(window, frames):
-    settings = frame(SETTINGS, 0, 0, struct.pack(">HI", INITIAL_WINDOW_SIZE, window))
-    return b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings + b"".join(frames)
+def http2_flood(plans):
+    """Sends each (host, frames) once the gate's own settings apply. It grants the gate no window."""
+    settings = frame(SETTINGS, 0, 0, struct.pack(">HI", INITIAL_WINDOW_SIZE, 0))
+    peers = push([(connect(host), b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings) for host, _ in plans])
+    for peer in peers:
+        arrival = select.poll()
+        arrival.register(peer, select.POLLIN)
+        arrival.poll()
+    return push([(peer, frame(SETTINGS, ACK, 0, b"") + b"".join(frames)) for peer, (_, frames) in zip(peers, plans)])
 
 
 def request(stream, method, host, path, flags=0, more=b""):
@@ -100,8 +106,9 @@ def http1():
 
 
 def http2_downloads():
-    gets = [request(stream, "GET", "api.test", "/large", END_STREAM) for stream in streams(100)]
-    return flood(20, "api.test", http2(0, gets))
+    """Each name gets a connection to its host, with a window of its own."""
+    hosts = [f"{number}.wild.test" for number in range(20)]
+    return http2_flood([(host, [request(stream, "GET", host, "/large", END_STREAM) for stream in streams(30)]) for host in hosts])
 
 
 def http2_small_frames():
@@ -109,23 +116,23 @@ def http2_small_frames():
     frames = [request(1, "POST", "silent.test", "/", more=b"\x5f\x10application/grpc")]
     frames += [frame(DATA, 0, 1, b" " * FRAME_BYTES)] * 8
     frames += [frame(DATA, 0, 1, b" "), frame(UNKNOWN, 0, 0, b" " * 8000)] * 4000
-    return flood(20, "silent.test", http2(0, frames))
+    return http2_flood([("silent.test", frames)] * 20)
 
 
 def http2_heads():
     gets = [request(stream, "GET", "silent.test", "/", END_STREAM, MANY_FIELDS) for stream in streams(250)]
-    return flood(20, "silent.test", http2(0, gets))
+    return http2_flood([("silent.test", gets)] * 20)
 
 
 def http2_unfinished_heads():
-    return flood(2500, "silent.test", http2(0, [frame(HEADERS, 0, 1, MANY_FIELDS)]))
+    return http2_flood([("silent.test", [frame(HEADERS, 0, 1, MANY_FIELDS)])] * 2500)
 
 
 def http2_trailers():
     frames = []
     for stream in streams(250):
         frames += [request(stream, "POST", "silent.test", "/"), frame(HEADERS, END_HEADERS | END_STREAM, stream, MANY_FIELDS)]
-    return flood(20, "silent.test", http2(0, frames))
+    return http2_flood([("silent.test", frames)] * 20)
 
 
 def websocket():

@@ -171,3 +171,22 @@ fn the_log_loses_known_values_and_unknown_shapes() {
         "cargo test --path /src/token.rs https://example.test:8443/a?page=2 ssh://git@git.test/r";
     assert_eq!(index.scrub(ordinary), ordinary);
 }
+
+#[test]
+fn a_body_of_countless_values_or_endless_nesting_is_still_redacted() {
+    let [value, ..] = Random(9).kinds();
+    let index = index_of(&[&value]);
+    let countless = json!([format!("{value} ").repeat(200_000), "the next string"]).to_string();
+    // With these escapes, each level adds only a few bytes for each level inside it.
+    let nest = |json: String, _| {
+        let escaped = json.replace('\\', r"\u005c").replace('"', r"\u0022");
+        format!(r#"["{escaped}"]"#)
+    };
+    let nested = (0..300).fold(format!(r#"["{value}"]"#), nest);
+    for (body, end) in [(countless, r#""the next string"]"#), (nested, r#""]"#)] {
+        let redacted = index.redact(body.as_bytes()).unwrap().unwrap().body;
+        let redacted = String::from_utf8(redacted).unwrap();
+        assert!(!redacted.contains(&value) && redacted.ends_with(end));
+        serde_json::from_str::<serde_json::Value>(&redacted).unwrap();
+    }
+}
