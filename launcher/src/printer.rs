@@ -23,22 +23,35 @@ pub fn data(lines: impl Display) {
 
 /// The command's result as one line of JSON.
 pub fn json(value: &impl serde::Serialize) {
-    match serde_json::to_string(value) {
-        Ok(line) => {
-            // JSON escapes only the first 32 control characters itself.
-            let mut safe = String::with_capacity(line.len() + 1);
-            for character in line.chars() {
-                if is_unsafe(character) {
-                    let _ = write!(safe, "\\u{:04x}", u32::from(character));
-                } else {
-                    safe.push(character);
-                }
-            }
-            safe.push('\n');
-            bytes(safe.as_bytes());
+    bytes(json_line(value).as_bytes());
+}
+
+/// A line of JSON for the program that started this one, among the messages.
+pub fn json_to_stderr(value: &impl serde::Serialize) {
+    let _ = std::io::stderr()
+        .lock()
+        .write_all(json_line(value).as_bytes());
+}
+
+fn json_line(value: &impl serde::Serialize) -> String {
+    let line = match serde_json::to_string(value) {
+        Ok(line) => line,
+        Err(source) => {
+            warning(format_args!("could not write JSON: {source}"));
+            return String::new();
         }
-        Err(source) => warning(format_args!("could not write JSON: {source}")),
+    };
+    // JSON escapes only the first 32 control characters itself.
+    let mut safe = String::with_capacity(line.len() + 1);
+    for character in line.chars() {
+        if is_unsafe(character) {
+            let _ = write!(safe, "\\u{:04x}", u32::from(character));
+        } else {
+            safe.push(character);
+        }
     }
+    safe.push('\n');
+    safe
 }
 
 /// Rows in aligned columns; the first row is the header.
@@ -73,6 +86,11 @@ pub fn bytes(document: &[u8]) {
 /// What doberman is doing or has done.
 pub fn note(message: impl Display) {
     labelled(NOTE, "doberman:", message);
+}
+
+/// One line for `DOBERMAN_LOG`.
+pub fn trace(line: impl Display) {
+    labelled(NOTE, "trace:", one_line(line));
 }
 
 pub fn warning(message: impl Display) {

@@ -11,6 +11,7 @@ use crate::harness::{Ran, Running, User, entries, eventually};
 const WAITING: &str = "echo started; sleep 600";
 
 /// A user whose profile `minting` keeps one file in `live/` for each credential that is not yet revoked.
+/// Revoking fails while `live.down` exists, and waits while `live.slow` does.
 fn minting_user() -> User {
     let user = User::new();
     let live = user.path("live");
@@ -19,7 +20,10 @@ fn minting_user() -> User {
         "token=$(head -c 16 /dev/urandom | od -An -tx1 | tr -d ' '); echo $token; touch {}/$token",
         live.display()
     );
-    let revoke = format!("test ! -e {0}.down && rm -f {0}/$(cat)", live.display());
+    let revoke = format!(
+        "test ! -e {0}.down && while test -e {0}.slow; do sleep 0.1; done && rm -f {0}/$(cat)",
+        live.display()
+    );
     let credential = format!(
         "env = \"TOKEN\"\nhosts = [\"api.test\"]\nfrom.command = [\"sh\", \"-c\", {mint:?}]\nrevoke = [\"sh\", \"-c\", {revoke:?}]"
     );
@@ -32,6 +36,22 @@ fn started(user: &User) -> Running {
     assert_eq!(running.line(), "started");
     assert_eq!(entries(&user.path("live")).len(), 1);
     running
+}
+
+/// Starts a session, and ends it as a crash of the host would.
+fn crash(user: &User) {
+    let mut running = started(user);
+    // A crash takes the watchdog too.
+    for process in user.processes() {
+        kill(process, Signal::SIGSTOP).unwrap();
+    }
+    let others = user.processes();
+    running.signal(Signal::SIGKILL);
+    running.finish();
+    for process in others {
+        _ = kill(process, Signal::SIGKILL);
+    }
+    eventually("the crash", || user.processes().is_empty());
 }
 
 fn remains(user: &User) -> Vec<PathBuf> {
@@ -147,26 +167,81 @@ fn a_guest_that_never_answers_misses_its_deadline() {
 fn after_a_host_crash_gc_and_the_next_run_finish_the_job() {
     for next in [&["gc"][..], &["run", "repo", "--", "true"]] {
         let user = minting_user();
-        let mut running = started(&user);
-        // A crash takes the watchdog too.
-        for process in user.processes() {
-            kill(process, Signal::SIGSTOP).unwrap();
-        }
-        let others = user.processes();
-        running.signal(Signal::SIGKILL);
-        running.finish();
-        for process in others {
-            _ = kill(process, Signal::SIGKILL);
-        }
-        eventually("the crash", || user.processes().is_empty());
+        crash(&user);
         assert_eq!(remains(&user).len(), 2);
         assert_eq!(
             user.doberman(&["ps", "--json"]).json(),
             serde_json::json!([])
         );
         user.doberman(next).success();
+        eventually("the revocation", || remains(&user).is_empty());
         assert_clean(&user);
     }
+}
+
+#[test]
+fn a_slow_revocation_finishes_after_a_kill_and_delays_no_run() {
+    for end in [crash, |user: &User| started(user).signal(Signal::SIGKILL)] {
+        let user = minting_user();
+        fs::write(user.path("live.slow"), "").unwrap();
+        end(&user);
+        let killed = user.session();
+        let stderr = user.run(&[], "true").success().stderr;
+        assert!(!stderr.contains("did not finish"), "{stderr}");
+        // Longer than the five seconds in which the rest of a session is gone.
+        std::thread::sleep(std::time::Duration::from_secs(6));
+        let run_directory = user
+            .path("state/doberman/run")
+            .join(killed.file_name().unwrap());
+        assert_eq!(entries(&run_directory), [run_directory.join("credentials")]);
+        assert_eq!(entries(&user.path("live")).len(), 1);
+
+        fs::remove_file(user.path("live.slow")).unwrap();
+        eventually("the revocation", || remains(&user).is_empty());
+        user.doberman(&["log", "verify", killed.join("log.jsonl").to_str().unwrap()])
+            .success();
+    }
+}
+
+#[test]
+fn gc_waits_for_a_slow_revocation() {
+    let user = minting_user();
+    fs::write(user.path("live.slow"), "").unwrap();
+    crash(&user);
+    let mut gc = Running::of(&mut user.command(["gc"]));
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    fs::remove_file(user.path("live.slow")).unwrap();
+    gc.finish().success();
+    assert_clean(&user);
+}
+
+#[test]
+fn a_run_that_is_stopped_has_not_succeeded() {
+    let user = minting_user();
+    let mut running = user.spawn(
+        &["--profile", "minting"],
+        &format!("trap 'exit 0' TERM; {WAITING} & wait"),
+    );
+    assert_eq!(running.line(), "started");
+    let id = user
+        .session()
+        .file_name()
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_owned();
+    let mut other = Running::of(&mut user.command(["exec", &id, "--", "bash", "-c", WAITING]));
+    assert_eq!(other.line(), "started");
+
+    let stopped = user.doberman(&["stop", "--json", &id]).success().json();
+    running.finish().exits(143).says("was stopped");
+    other.finish().exits(137);
+    assert_eq!(
+        (&stopped["status"], &stopped["reason"]),
+        (&143.into(), &"stopped".into())
+    );
+    assert_eq!(user.events("exit")[0]["status"], 143);
+    assert_clean(&user);
 }
 
 #[test]

@@ -5,12 +5,14 @@
 )]
 
 mod agents;
+mod boundary;
 mod clients;
 mod confinement;
 mod detached;
 mod harness;
 mod images;
 mod layout;
+mod library;
 mod lifecycle;
 mod log;
 mod manual;
@@ -23,4 +25,5 @@ mod run;
 mod shipping;
 mod snapshots;
 mod terminal;
+mod tracing;
 mod workspace;

@@ -329,3 +329,52 @@ fn completions_and_the_man_page_cover_the_interface_and_nothing_else() {
         page.contains("DOBERMAN RUN") && page.contains("EXIT STATUS") && !page.contains("PROBE")
     );
 }
+
+#[test]
+fn a_masked_read_is_marked_in_the_log() {
+    let user = User::new();
+    user.write(".env", format!("API_KEY={}\n", random(32)))
+        .write("plain", "text");
+    user.profile("masking", "[secrets]\non_read = 'mask'");
+    user.run(&["--profile", "masking"], "cat .env plain")
+        .success()
+        .says("secrets read: none; masked: /workspace/source/.env");
+    let marks: Vec<_> = user
+        .events("read")
+        .iter()
+        .map(|read| (read["path"].clone(), read["secret"].clone()))
+        .collect();
+    let plain = ("/workspace/source/plain".into(), serde_json::Value::Null);
+    assert_eq!(
+        marks,
+        [("/workspace/source/.env".into(), "masked".into()), plain]
+    );
+}
+
+#[test]
+fn the_receipts_profile_digest_covers_the_registries_that_were_opened() {
+    let user = User::new();
+    user.profile("pip", "registries = ['pip']");
+    let [address, other] = [(); 2].map(|()| {
+        let registry = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = registry.local_addr().unwrap();
+        std::thread::spawn(move || registry.incoming().for_each(drop));
+        address
+    });
+    let digest = |index: String| {
+        Ran::of(
+            user.run_command(&["--profile", "pip"], "true")
+                .env("PIP_INDEX_URL", index),
+        )
+        .success();
+        let receipt = fs::read(user.session().join("output/receipt.json")).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&receipt).unwrap()["predicate"]["profile"]["digest"].clone()
+    };
+    let first = digest(format!("http://{address}/one/"));
+    assert_eq!(digest(format!("http://{address}/one/")), first);
+    assert_ne!(digest(format!("http://{other}/one/")), first);
+    assert_ne!(
+        digest(format!("http://me:{}@{address}/one/", random(20))),
+        first
+    );
+}

@@ -159,6 +159,23 @@ fn a_command_is_suspended_and_resumed_like_a_local_one_and_the_terminal_is_resto
 }
 
 #[test]
+fn the_timeout_stands_still_while_a_command_is_suspended() {
+    let user = User::new();
+    let mut terminal = Terminal::open(&user);
+    terminal.press("$D run --timeout 10s repo -- bash -c 'echo $((6*7)); read; echo $REPLY$((7*8)); sleep 600'\n");
+    terminal
+        .expect("42")
+        .press("\x1a")
+        .expect("Stopped")
+        .expect("host> ");
+    std::thread::sleep(std::time::Duration::from_secs(11));
+    terminal.press("fg\n").expect("sleep 600");
+    terminal.press("back\n").expect("back56");
+    // Then it runs on, and what was left of it ends the session.
+    terminal.expect("timed out with status 124");
+}
+
+#[test]
 fn a_command_whose_output_is_piped_still_reads_from_a_terminal() {
     let user = User::new();
     user.write("file", "needle");

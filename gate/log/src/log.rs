@@ -39,9 +39,24 @@ struct Shared {
 }
 
 impl Log {
-    /// Starts a log at `path`, in place of any file there that no session is writing.
+    /// [`Self::start`], at a path that no workspace can shape.
     pub fn create(path: &Path, key: &Key) -> Result<Self, LogError> {
-        let file = open_locked(path, OpenOptions::new().create(true))?;
+        let opened = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(path);
+        let file = opened.map_err(|source| LogError::Write {
+            path: path.to_owned(),
+            source,
+        })?;
+        Self::start(file, path, key)
+    }
+
+    /// Starts a log in place of what `file` holds, unless a session is writing it. The file must be
+    /// open for appending; `path` names it in errors.
+    pub fn start(file: File, path: &Path, key: &Key) -> Result<Self, LogError> {
+        lock_file(&file, path)?;
         file.set_len(0).map_err(|source| LogError::Write {
             path: path.to_owned(),
             source,
@@ -65,8 +80,8 @@ impl Log {
     }
 
     /// Takes over the log of a session that was killed; none if the log is closed already.
-    pub fn reopen(path: &Path, key: &Key) -> Result<Option<Self>, LogError> {
-        let file = open_locked(path, &mut OpenOptions::new())?;
+    pub fn take_over(file: File, path: &Path, key: &Key) -> Result<Option<Self>, LogError> {
+        lock_file(&file, path)?;
         let found = verify(path, key)?;
         match found.integrity {
             Integrity::Intact | Integrity::Recovered => return Ok(None),
@@ -197,20 +212,15 @@ impl Log {
     }
 }
 
-fn open_locked(path: &Path, options: &mut OpenOptions) -> Result<File, LogError> {
+fn lock_file(file: &File, path: &Path) -> Result<(), LogError> {
     let unwritable = |source| LogError::Write {
         path: path.to_owned(),
         source,
     };
-    let file = options
-        .append(true)
-        .mode(0o600)
-        .open(path)
-        .map_err(unwritable)?;
     let deadline = Instant::now() + LOCK_PATIENCE;
     loop {
         match file.try_lock() {
-            Ok(()) => return Ok(file),
+            Ok(()) => return Ok(()),
             Err(TryLockError::Error(source)) => return Err(unwritable(source)),
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                 std::thread::sleep(LOCK_PATIENCE / 25);

@@ -1,17 +1,21 @@
 //! A running session, as another process sees it.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::PathBuf;
 
-use doberman_host::{Dirs, Failure, dirs};
+use doberman_host::{Directory, Dirs, Failure, dirs};
 use doberman_log::{Answer, Held};
-use doberman_protocol::{MAX_COMMAND, Opener, Stream, Wiring};
+use doberman_protocol::{Opener, Stream, Wiring};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
-use crate::job::Job;
-use crate::protocol::{Copied, Request, address};
+use crate::job::{Job, JobStreams};
+use crate::outcome::Outcome;
+use crate::protocol::{Copied, Event, Request, socket_path};
+use crate::running;
+
+/// The session is the user's own process, and an outcome lists every exported file.
+const MAX_REPLY: usize = u32::MAX as usize;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
@@ -20,60 +24,85 @@ pub enum Error {
         "`doberman ps` lists the running sessions; `doberman log ID` tells how one ended"
     ))]
     NotRunning(String),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Find(dirs::Error),
     #[error("cannot reach session {id}")]
     #[diagnostic(help("it may be still starting, or have just ended; see `doberman ps`"))]
     Unreachable {
         id: String,
         source: doberman_protocol::Error,
     },
+    /// The session's own answer.
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Refused(Failure),
 }
 
-/// A running session, as another process sees it.
+#[derive(Clone, Debug)]
 pub struct Client {
-    pub id: String,
-    directory: PathBuf,
+    id: String,
+    run_directory: PathBuf,
+}
+
+/// A session's events, from [`Client::events`].
+pub struct Events {
+    id: String,
+    /// None after the last event.
+    stream: Option<Stream>,
 }
 
 impl Client {
     /// The running session whose id starts or ends with `part`.
-    pub fn find(dirs: &Dirs, part: &str) -> miette::Result<Self> {
-        match dirs::pick(
-            crate::live(dirs)
-                .into_iter()
-                .map(|record| record.id)
-                .collect(),
-            part,
-        ) {
+    pub fn find(dirs: &Dirs, part: &str) -> Result<Self, Error> {
+        let ids = running::list(dirs).into_iter().map(|session| session.id);
+        match dirs::pick(ids.collect(), part) {
             Ok(id) => Ok(Self::of(dirs, id)),
-            Err(dirs::Error::UnknownSession(part)) => Err(Error::NotRunning(part).into()),
-            Err(error) => Err(error.into()),
+            Err(dirs::Error::UnknownSession(part)) => Err(Error::NotRunning(part)),
+            Err(other) => Err(Error::Find(other)),
         }
     }
 
     pub fn of(dirs: &Dirs, id: String) -> Self {
         Self {
-            directory: dirs.runs().join(&id),
+            run_directory: dirs.runs().join(&id),
             id,
         }
     }
 
-    pub async fn exec(&self, argv: Vec<OsString>, wiring: Wiring) -> miette::Result<Job> {
-        let open = async {
-            let (opener, control) = self.open(&Request::Exec { argv, wiring }).await?;
-            Ok(Job {
-                control,
-                stdin: opener.open(&()).await?,
-                stdout: opener.open(&()).await?,
-                stderr: opener.open(&()).await?,
-            })
-        };
-        Ok(open.await.map_err(|source| Error::Unreachable {
-            id: self.id.clone(),
-            source,
-        })?)
+    pub fn id(&self) -> &str {
+        &self.id
     }
 
-    pub async fn copy(&self, paths: Vec<OsString>, destination: PathBuf) -> miette::Result<Copied> {
+    /// The `doberman` program that holds the session.
+    pub fn program(&self) -> Result<PathBuf, Error> {
+        let ended = || Error::NotRunning(self.id.clone());
+        let record = running::read_record(&self.run_directory).ok_or_else(ended)?;
+        std::fs::read_link(format!("/proc/{}/exe", record.pid)).map_err(|_| ended())
+    }
+
+    /// Starts a command as the workload; an empty `argv` is the image's shell.
+    pub async fn exec(&self, argv: Vec<OsString>, wiring: Wiring) -> Result<Job, Error> {
+        let (channel, control) = self.send(&Request::Exec { argv, wiring }).await?;
+        let open = async || {
+            channel
+                .open(&())
+                .await
+                .map_err(|source| self.unreachable(source))
+        };
+        let streams = JobStreams {
+            control,
+            stdin: open().await?,
+            stdout: open().await?,
+            stderr: open().await?,
+        };
+        let (job, driver) = Job::over(streams, std::convert::identity);
+        tokio::spawn(driver);
+        Ok(job)
+    }
+
+    /// Copies files out of the guest. The session opens `destination`, which must be absolute.
+    pub async fn copy(&self, paths: Vec<OsString>, destination: PathBuf) -> Result<Copied, Error> {
         self.ask(&Request::Copy {
             paths,
             destination: destination.into(),
@@ -81,36 +110,82 @@ impl Client {
         .await
     }
 
-    pub async fn held(&self) -> miette::Result<Vec<Held>> {
+    /// What waits for a human, oldest first.
+    pub async fn held(&self) -> Result<Vec<Held>, Error> {
         self.ask(&Request::Held).await
     }
 
-    pub async fn answer(&self, id: String, answer: Answer) -> miette::Result<Held> {
+    pub async fn answer(&self, id: String, answer: Answer) -> Result<Held, Error> {
         self.ask(&Request::Answer { id, answer }).await
     }
 
+    /// Returns once the session has taken the request, so that its end cannot be missed.
+    pub async fn events(&self) -> Result<Events, Error> {
+        let (_, mut stream) = self.send(&Request::Events).await?;
+        self.reply::<()>(&mut stream).await?;
+        Ok(Events {
+            id: self.id.clone(),
+            stream: Some(stream),
+        })
+    }
+
     /// Returns when the session has been cleaned up.
-    pub async fn stop<Outcome: DeserializeOwned>(&self) -> miette::Result<Outcome> {
+    pub async fn stop(&self) -> Result<Outcome, Error> {
         self.ask(&Request::Stop).await
     }
 
-    async fn ask<T: DeserializeOwned>(&self, request: &Request) -> miette::Result<T> {
-        let ask = async {
-            doberman_protocol::receive_within(&mut self.open(request).await?.1, MAX_COMMAND).await
-        };
-        let answer: Result<T, Failure> = ask.await.map_err(|source| Error::Unreachable {
-            id: self.id.clone(),
-            source,
-        })?;
-        Ok(answer?)
+    async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        let (_, mut stream) = self.send(request).await?;
+        self.reply(&mut stream).await
     }
 
-    async fn open(&self, request: &Request) -> Result<(Opener, Stream), doberman_protocol::Error> {
-        let directory = File::open(&self.directory)?;
-        let (opener, driver) =
-            Opener::over(UnixStream::connect(address(&directory)).await?).await?;
+    async fn reply<T: DeserializeOwned>(&self, stream: &mut Stream) -> Result<T, Error> {
+        let received = doberman_protocol::receive_within(stream, MAX_REPLY).await;
+        let reply: Result<T, Failure> = received.map_err(|source| self.unreachable(source))?;
+        reply.map_err(Error::Refused)
+    }
+
+    async fn send(&self, request: &Request) -> Result<(Opener, Stream), Error> {
+        let channel = self.connect().await.map_err(|source| match source.kind() {
+            std::io::ErrorKind::NotFound if !self.run_directory.exists() => {
+                Error::NotRunning(self.id.clone())
+            }
+            _ => self.unreachable(source.into()),
+        })?;
+        let stream = channel
+            .open(request)
+            .await
+            .map_err(|source| self.unreachable(source))?;
+        Ok((channel, stream))
+    }
+
+    async fn connect(&self) -> std::io::Result<Opener> {
+        tracing::debug!(session = self.id, "connecting to the control socket");
+        let run_directory = Directory::open_trusted(&self.run_directory)?;
+        let socket = UnixStream::connect(socket_path(&run_directory)).await?;
+        let (channel, driver) = Opener::over(socket).await?;
         tokio::spawn(driver);
-        let stream = opener.open(request).await?;
-        Ok((opener, stream))
+        Ok(channel)
+    }
+
+    fn unreachable(&self, source: doberman_protocol::Error) -> Error {
+        Error::Unreachable {
+            id: self.id.clone(),
+            source,
+        }
+    }
+}
+
+impl Events {
+    /// The next event; none after [`Event::Ended`] or an error. Not safe to cancel and call again.
+    pub async fn next(&mut self) -> Option<Result<Event, Error>> {
+        let received = doberman_protocol::receive_within(self.stream.as_mut()?, MAX_REPLY).await;
+        if matches!(received, Ok(Event::Ended(_)) | Err(_)) {
+            self.stream = None;
+        }
+        Some(received.map_err(|source| Error::Unreachable {
+            id: self.id.clone(),
+            source,
+        }))
     }
 }

@@ -1,11 +1,24 @@
-//! The control protocol of a running session, and its client.
+//! The control protocol of a running session, and its typed client.
+//!
+//! This crate knows nothing of how a VM is run. Start at [`Client`].
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `running` | Which sessions are running |
+//! | `protocol` | The requests and their replies |
+//! | `client` | One call for each request |
+//! | `job` | A command in the guest: its streams, its signals and its end |
+//! | `outcome` | How a session ended |
+
+#![forbid(unsafe_code)]
 
 mod client;
 mod job;
-mod protocol;
-mod running;
+mod outcome;
+pub mod protocol;
+pub mod running;
 
-pub use client::Client;
-pub use job::Job;
-pub use protocol::{Copied, Request, address};
-pub use running::{RECORD, Record, live};
+pub use client::{Client, Error, Events};
+pub use job::{GRACE, Job, JobControl, JobEnd, JobStreams, Output};
+pub use outcome::{EndReason, FAILURE, Outcome};
+pub use protocol::{Copied, Event, State};

@@ -3,7 +3,7 @@
 use miette::Diagnostic;
 
 /// An error as plain text, to keep or to pass to another process.
-#[derive(Debug, thiserror::Error, Diagnostic, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, thiserror::Error, Diagnostic, serde::Serialize, serde::Deserialize)]
 #[error("{message}")]
 pub struct Failure {
     pub message: String,

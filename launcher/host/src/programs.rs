@@ -14,6 +14,8 @@ use crate::untrusted::{PathError, Untrusted};
 
 /// What the C library searches when `PATH` is not set.
 const DEFAULT_PATH: &str = "/usr/bin:/bin";
+/// A `PATH` that finds nothing. An empty one would stand for the working directory.
+const NOWHERE: &str = "/dev/null";
 /// Lists of places from which programs, interpreters and the loader take code.
 const CODE_PATHS: [&str; 11] = [
     "PATH",
@@ -56,7 +58,7 @@ impl Programs {
     }
 
     pub fn on_path(path: &OsStr, untrusted: &Untrusted) -> Self {
-        let search_path = trusted_entries(path, untrusted).unwrap_or_else(|| DEFAULT_PATH.into());
+        let search_path = trusted_entries(path, untrusted).unwrap_or_else(|| NOWHERE.into());
         Self {
             untrusted: untrusted.clone(),
             search_path,

@@ -1,171 +1,151 @@
-//! A live session's run directory: its journal, disks and sockets, and who removes them.
+//! A live session's run directory: its record, disks, sockets and owed revocations.
 //!
 //! The launcher holds a lock on the directory for as long as it lives. A watchdog process waits for
-//! the launcher to die and then finishes the cleanup; after a host crash, `gc` or the next run does.
+//! the launcher to die, and then finishes the cleanup; see [`recovery`](crate::recovery).
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-pub use doberman_client::live;
-use doberman_client::{RECORD, Record};
+use doberman_client::running::{RECORD, RunningSession};
 use doberman_host::{Dirs, causes, dirs};
-use doberman_log::{Event, Key, Log};
 
-const VERSION: u32 = 1;
+use crate::credentials;
+
+pub use doberman_client::running::list as live;
+
+/// The hidden command that runs [`recovery::watch`](crate::recovery::watch).
+const WATCHDOG_COMMAND: &str = "watchdog";
 const CREDENTIALS: &str = "credentials";
-/// Leaves room within the five seconds in which a killed session must be gone.
-const REVOCATION_TIME: Duration = Duration::from_secs(4);
 
-pub struct RunDirectory {
-    pub path: PathBuf,
+/// This process's own run directory.
+pub(crate) struct RunDirectory {
+    pub journal: Journal,
     _lock: File,
     watchdog: Child,
 }
 
+/// What a run directory holds. Only whoever has its lock may change it.
+pub(crate) struct Journal {
+    pub path: PathBuf,
+}
+
 impl RunDirectory {
     pub fn create(dirs: &Dirs, id: &str, profile: &str, workspace: &Path) -> io::Result<Self> {
-        let (runs, path) = (dirs.runs(), dirs.runs().join(id));
-        let mut command = Command::new("/proc/self/exe");
-        std::os::unix::process::CommandExt::arg0(&mut command, "doberman");
-        command
-            .args(["watch", id])
-            .current_dir(&runs)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        doberman_host::detach(&mut command);
-        let watchdog = command.spawn()?;
-
-        // Nobody may take the new directory for abandoned before it is locked.
-        let creating = File::open(&runs)?;
-        creating.lock_shared()?;
-        fs::create_dir(&path)?;
-        let lock = File::open(&path)?;
-        lock.lock()?;
-        creating.unlock()?;
-        let record = Record {
-            version: VERSION,
+        let record = RunningSession {
+            version: RunningSession::VERSION,
             id: id.to_owned(),
             pid: std::process::id(),
-            started: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             profile: profile.to_owned(),
             workspace: std::path::absolute(workspace)?
                 .to_string_lossy()
                 .into_owned(),
         };
-        fs::write(path.join(RECORD), serde_json::to_vec(&record)?)?;
+        // The watchdog comes first, so that there is no moment in which a kill leaves something behind.
+        let watchdog = start_watchdog(dirs, id, Stdio::piped())?;
+
+        // Nobody may judge the new directory before it is locked and has its record.
+        let runs = File::open(dirs.runs())?;
+        runs.lock_shared()?;
+        let journal = Journal::of(dirs, id);
+        fs::create_dir(&journal.path)?;
+        let lock = File::open(&journal.path)?;
+        lock.lock()?;
+        fs::write(journal.path.join(RECORD), serde_json::to_vec(&record)?)?;
+        runs.unlock()?;
         Ok(Self {
-            path,
+            journal,
             _lock: lock,
             watchdog,
         })
-    }
-
-    pub fn credentials(&self) -> PathBuf {
-        self.path.join(CREDENTIALS)
-    }
-
-    /// Removes the directory, and returns what could not be cleaned up. Revocations that are still
-    /// owed stay in it, for a later try.
-    pub fn clear(&self) -> Vec<String> {
-        clear(&self.path)
     }
 }
 
 impl Drop for RunDirectory {
     fn drop(&mut self) {
-        // Otherwise the watchdog takes over when this process ends.
-        if !self.path.exists() {
+        // Otherwise the watchdog takes over, as its stdin closes.
+        let is_cleared = !self.journal.path.exists();
+        if is_cleared {
             let _ = self.watchdog.kill();
             let _ = self.watchdog.wait();
         }
     }
 }
 
-/// Cleans up after every launcher that has died. Returns each such session with what is still left of it.
-pub fn recover_all(dirs: &Dirs) -> Vec<(String, Vec<String>)> {
-    let try_recover = |id: String| {
-        let directory = File::open(dirs.runs().join(&id)).ok()?;
-        let runs = File::open(dirs.runs()).ok()?;
-        runs.lock().ok()?;
-        let is_abandoned = directory.try_lock().is_ok();
-        runs.unlock().ok()?;
-        is_abandoned
-            .then(|| recover(dirs, &id))
-            .map(|errors| (id, errors))
+impl Journal {
+    pub fn of(dirs: &Dirs, id: &str) -> Self {
+        Self {
+            path: dirs.runs().join(id),
+        }
+    }
+
+    /// Where revocations are recorded.
+    pub fn credentials(&self) -> PathBuf {
+        self.path.join(CREDENTIALS)
+    }
+
+    pub fn owes_revocations(&self) -> bool {
+        !dirs::names_in(&self.credentials()).is_empty()
+    }
+
+    /// False once its cleanup has begun.
+    pub fn has_record(&self) -> bool {
+        self.path.join(RECORD).exists()
+    }
+
+    /// Removes all but the revocations, and returns what could not be removed.
+    pub fn remove_disks(&self) -> Vec<String> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let unwanted = entries.filter(|entry| entry.file_name() != CREDENTIALS);
+        unwanted
+            .filter_map(|entry| remove(&entry.path()).err())
+            .collect()
+    }
+
+    /// Removes the directory, and returns what could not be cleaned up. Revocations that are still
+    /// owed stay in it, for a later try.
+    pub fn clear(&self, patience: Duration) -> Vec<String> {
+        // The disks go first: revoking may take a while, or need room.
+        let mut errors = self.remove_disks();
+        for failure in credentials::revoke_all(&self.credentials(), patience) {
+            errors.push(causes(&failure));
+        }
+        if errors.is_empty() {
+            errors.extend(remove(&self.path).err());
+        }
+        errors
+    }
+}
+
+/// Starts a process that outlives this one, and cleans up after the session when `stdin` ends.
+pub(crate) fn start_watchdog(dirs: &Dirs, id: &str, stdin: Stdio) -> io::Result<Child> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("doberman").args([WATCHDOG_COMMAND, id]);
+    command.current_dir(dirs.runs());
+    command
+        .stdin(stdin)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    doberman_host::detach(&mut command);
+    command.spawn()
+}
+
+/// Neither call follows a link, which a VMM could have left in its own directory.
+fn remove(path: &Path) -> Result<(), String> {
+    let is_directory = path.symlink_metadata().is_ok_and(|status| status.is_dir());
+    let removed = if is_directory {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
     };
-    dirs::names_in(&dirs.runs())
-        .into_iter()
-        .filter_map(try_recover)
-        .collect()
-}
-
-/// The watchdog's life: wait until the launcher's end of stdin closes, then clean up.
-pub fn watch(dirs: &Dirs, id: &str) {
-    let _ = io::copy(&mut io::stdin(), &mut io::sink());
-    if let Ok(directory) = File::open(dirs.runs().join(id))
-        && directory.lock().is_ok()
-    {
-        recover(dirs, id);
+    match removed {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(format!("cannot remove {}: {error}", path.display()))
+        }
+        _ => Ok(()),
     }
-}
-
-/// The caller holds the directory's lock.
-fn recover(dirs: &Dirs, id: &str) -> Vec<String> {
-    let mut errors = clear(&dirs.runs().join(id));
-    let path = dirs.sessions().join(id).join(dirs::LOG);
-    if path.exists() {
-        let close = || -> miette::Result<()> {
-            if let Some(log) = Log::reopen(&path, &Key::load_or_create(&dirs.key())?)? {
-                log.record(Event::Cleanup {
-                    errors: errors.clone(),
-                });
-                log.close()?;
-            }
-            Ok(())
-        };
-        let closed = close();
-        errors.extend(closed.err().map(|report| causes(report.as_ref())));
-    }
-    errors
-}
-
-fn clear(path: &Path) -> Vec<String> {
-    let unremovable = |path: &Path, error: io::Error| {
-        (error.kind() != io::ErrorKind::NotFound)
-            .then(|| format!("cannot remove {}: {error}", path.display()))
-    };
-    let mut errors = Vec::new();
-    // The disks go first: revoking may take a while, or need room.
-    for entry in fs::read_dir(path)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|entry| entry.file_name() != CREDENTIALS)
-    {
-        let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
-        let removed = if is_directory {
-            fs::remove_dir_all(entry.path())
-        } else {
-            fs::remove_file(entry.path())
-        };
-        errors.extend(
-            removed
-                .err()
-                .and_then(|error| unremovable(&entry.path(), error)),
-        );
-    }
-    let owed = crate::credentials::revoke_all(&path.join(CREDENTIALS), REVOCATION_TIME);
-    errors.extend(owed.iter().map(|failure| causes(failure)));
-    if errors.is_empty() {
-        errors.extend(
-            fs::remove_dir_all(path)
-                .err()
-                .and_then(|error| unremovable(path, error)),
-        );
-    }
-    errors
 }

@@ -2,20 +2,28 @@
 //!
 //! The host writes it last, when the guest is gone.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use doberman_client::Outcome;
+use doberman_host::{FILE_MODE, dirs};
 use doberman_images::Digest;
-use doberman_vm::AGENT_SHA256;
-use serde_json::json;
+use doberman_protocol::Effective;
+use doberman_vm::{AGENT_SHA256, Machine, jail};
+use serde::Serialize;
+use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
-use super::{Facts, Live, Outcome};
+use crate::folder::LogCursor;
+use crate::plan::Start;
+use crate::session::Session;
 
 pub const NAME: &str = "receipt.json";
+const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 /// Its last part is the format's version.
 const PREDICATE_TYPE: &str = "urn:doberman:receipt:v1";
+const BUFFER: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 #[error("cannot write {}", path.display())]
@@ -25,96 +33,155 @@ pub struct Error {
     source: io::Error,
 }
 
-pub(super) fn write(
-    live: &Live,
-    facts: &Facts,
+/// What the receipt says of how the session began.
+pub struct Beginning {
+    pub time: SystemTime,
+    /// Without secrets.
+    pub command: Vec<String>,
+    pub machine: Machine,
+    pub start: Start,
+    pub effective: Effective,
+    pub jail: jail::Effective,
+    /// Keeps the snapshot in the store.
+    pub _snapshot: Option<doberman_images::Entry>,
+}
+
+/// The fields are in the order of their names.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Statement<'a> {
+    #[serde(rename = "_type")]
+    kind: &'static str,
+    predicate: Value,
+    predicate_type: &'static str,
+    /// A guest can export very many files, so these only borrow their text.
+    subject: Vec<Subject<'a>>,
+}
+
+#[derive(Serialize)]
+struct Subject<'a> {
+    digest: Sha256Hex<'a>,
+    name: &'a str,
+}
+
+#[derive(Serialize)]
+struct Sha256Hex<'a> {
+    sha256: &'a str,
+}
+
+/// `chain` is the log's final chain value.
+pub fn write(
+    session: &Session,
+    beginning: &Beginning,
     outcome: &Outcome,
     chain: Option<&str>,
 ) -> Result<(), Error> {
-    let path = live.output.path().join(NAME);
-    let write = || {
-        let mut draft = tempfile::Builder::new()
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
-            .tempfile_in(live.output.path())?;
-        writeln!(
-            draft,
-            "{}",
-            serde_json::to_string_pretty(&statement(live, facts, outcome, chain)?)?
-        )?;
-        // A rename replaces a link of that name; it never writes through one.
-        draft
-            .persist(&path)
-            .map(drop)
-            .map_err(|failure| failure.error)
-    };
-    write().map_err(|source| Error {
-        path: path.clone(),
+    let failed = |source| Error {
+        path: session.output().join(NAME),
         source,
-    })
+    };
+    let text = render(session, beginning, outcome, chain).map_err(failed)?;
+    session
+        .folder
+        .output
+        .replace_file(NAME, &text, FILE_MODE)
+        .map_err(failed)
 }
 
-fn statement(
-    live: &Live,
-    facts: &Facts,
+fn render(
+    session: &Session,
+    beginning: &Beginning,
     outcome: &Outcome,
     chain: Option<&str>,
-) -> io::Result<serde_json::Value> {
-    let sha256 = |hex: &str| json!({ "sha256": hex });
-    let time = |time| humantime::format_rfc3339_millis(time).to_string();
-    let subject = |name: &str, hex: &str| json!({ "name": name, "digest": sha256(hex) });
-    let mut subjects: Vec<_> = outcome
-        .files
-        .iter()
-        .map(|(name, digest)| subject(name, &digest.hex()))
-        .collect();
+) -> io::Result<Vec<u8>> {
+    let mut subjects = Vec::new();
+    for (name, digest) in &outcome.files {
+        subjects.push(Subject {
+            digest: sha256(digest),
+            name,
+        });
+    }
     // A statement needs a subject even when the session made no file.
-    subjects.push(subject(doberman_host::dirs::LOG, &hash_log(&facts.log)?));
+    let log_digest = hash_log(session.folder.log.cursor())?;
+    subjects.push(Subject {
+        digest: sha256(&log_digest),
+        name: dirs::LOG,
+    });
+    let mut text = serde_json::to_vec_pretty(&Statement {
+        kind: STATEMENT_TYPE,
+        predicate: predicate(session, beginning, outcome, chain)?,
+        predicate_type: PREDICATE_TYPE,
+        subject: subjects,
+    })?;
+    text.push(b'\n');
+    Ok(text)
+}
 
-    let machine = &facts.machine;
-    let scrub = |text: &str| live.gate.secrets().scrub(text);
+fn predicate(
+    session: &Session,
+    beginning: &Beginning,
+    outcome: &Outcome,
+    chain: Option<&str>,
+) -> io::Result<Value> {
+    let Machine {
+        vmm, kernel, image, ..
+    } = &beginning.machine;
+    let workspace = &session.workspace;
+    let directory = session
+        .gate
+        .secrets()
+        .scrub(&workspace.directory.to_string_lossy());
+    let profile_digest = Digest::of(&serde_json::to_vec(&session.profile)?);
     Ok(json!({
-        "_type": "https://in-toto.io/Statement/v1",
-        "subject": subjects,
-        "predicateType": PREDICATE_TYPE,
-        "predicate": {
-            "doberman": env!("CARGO_PKG_VERSION"),
-            "session": live.id,
-            "started": time(facts.began),
-            "finished": time(SystemTime::now()),
-            "input": {
-                "directory": scrub(&live.workspace.directory.to_string_lossy()),
-                "digest": sha256(&live.workspace.digest),
-                "commit": live.workspace.commit,
-            },
-            "image": { "name": machine.image.name, "digest": sha256(&machine.image.digest.hex()) },
-            "kernel": { "digest": sha256(&machine.kernel.digest.hex()) },
-            "agent": { "digest": sha256(AGENT_SHA256) },
-            "vmm": { "name": machine.vmm.kind, "version": machine.vmm.version, "digest": sha256(&machine.vmm.digest.hex()) },
-            "profile": { "name": live.profile.name, "digest": sha256(&Digest::of(&serde_json::to_vec(&live.profile)?).hex()) },
-            "isolation": machine.vmm.kind.isolation(),
-            "start": facts.start,
-            "effective": { "guest": facts.effective, "jail": facts.jail },
-            "command": outcome.command,
-            "commands": outcome.summary.commands,
-            "secrets_read": outcome.summary.secrets_read,
-            "destinations": outcome.summary.destinations,
-            "exit": { "status": outcome.status, "reason": outcome.reason },
-            "warnings": outcome.warnings,
-            "log": { "chain": chain },
-            "cleanup": { "complete": outcome.cleanup_errors.is_empty(), "errors": outcome.cleanup_errors },
+        "doberman": env!("CARGO_PKG_VERSION"),
+        "session": session.id,
+        "started": timestamp(beginning.time),
+        "finished": timestamp(SystemTime::now()),
+        "input": {
+            "directory": directory,
+            "digest": sha256(&workspace.digest),
+            "commit": workspace.commit,
         },
+        "image": { "name": image.name, "digest": sha256(&image.digest.hex()) },
+        "kernel": { "digest": sha256(&kernel.digest.hex()) },
+        "agent": { "digest": sha256(AGENT_SHA256) },
+        "vmm": { "name": vmm.kind, "version": vmm.version, "digest": sha256(&vmm.digest.hex()) },
+        "profile": { "name": session.profile.name, "digest": sha256(&profile_digest.hex()) },
+        "isolation": vmm.kind.isolation(),
+        "start": beginning.start,
+        "effective": { "guest": beginning.effective, "jail": beginning.jail },
+        "command": outcome.command,
+        "commands": outcome.summary.commands,
+        "secrets_read": outcome.summary.secrets_read,
+        "destinations": outcome.summary.destinations,
+        "exit": { "status": outcome.status, "reason": outcome.reason },
+        "warnings": outcome.warnings,
+        "log": { "chain": chain },
+        "cleanup": { "complete": outcome.cleanup_errors.is_empty(), "errors": outcome.cleanup_errors },
     }))
 }
 
-fn hash_log(path: &std::path::Path) -> io::Result<String> {
-    let (mut log, mut hasher) = (
-        io::BufReader::with_capacity(1 << 16, std::fs::File::open(path)?),
-        Sha256::new(),
-    );
-    while let chunk @ [_, ..] = io::BufRead::fill_buf(&mut log)? {
+/// Takes a digest in hex, with or without its algorithm's name.
+fn sha256(digest: &str) -> Sha256Hex<'_> {
+    Sha256Hex {
+        sha256: digest.trim_start_matches("sha256:"),
+    }
+}
+
+fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+fn hash_log(log: LogCursor) -> io::Result<String> {
+    let mut log = BufReader::with_capacity(BUFFER, log);
+    let mut hasher = Sha256::new();
+    loop {
+        let chunk = log.fill_buf()?;
+        if chunk.is_empty() {
+            return Ok(data_encoding::HEXLOWER.encode(&hasher.finalize()));
+        }
         hasher.update(chunk);
         let length = chunk.len();
-        io::BufRead::consume(&mut log, length);
+        log.consume(length);
     }
-    Ok(data_encoding::HEXLOWER.encode(&hasher.finalize()))
 }

@@ -1,78 +1,84 @@
-//! Brings a session's results out, through the checks of [`doberman_workspace::export`].
+//! Brings a session's results out, through the checks of [`export`].
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use doberman_host::Dirs;
-use doberman_images::Digest;
-use doberman_protocol::{Stream, Task};
+use doberman_client::Copied;
+use doberman_host::{Directory, PathError};
+use doberman_protocol::Task;
 use doberman_workspace::export::{self, Exporter};
 
-use super::Live;
+use crate::guest;
+use crate::session::Session;
 
-/// For the guest to open the stream.
-const MAX_WAIT: Duration = Duration::from_mins(1);
 /// For git to bundle the guest's commits.
-const MAX_CAPTURE: Duration = Duration::from_mins(3);
+const COMMAND_PATIENCE: Duration = Duration::from_mins(3);
 
-/// What left the guest.
-#[derive(Debug, Default)]
-pub struct Results {
-    /// Each file that was written, relative to its destination, `changes.patch` included.
-    pub files: Vec<(String, Digest)>,
-    /// What was refused or set aside, and why.
-    pub warnings: Vec<String>,
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+pub enum Error {
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Destination(#[from] PathError),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Guest(#[from] guest::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Export(#[from] export::Error),
 }
 
 /// Writes the artifacts and the patch to the session's output directory. The workload has been stopped.
-pub async fn collect(live: &Live) -> miette::Result<Results> {
-    let capture = async |argv: Vec<String>, limit: u64| {
-        let argv: Vec<_> = argv.iter().map(String::as_str).collect();
-        // The extra byte tells output that fits from output that was cut.
-        let captured = tokio::time::timeout(MAX_CAPTURE, live.capture(&argv, limit + 1))
-            .await
-            .ok()?
-            .ok()?;
-        (captured.status == 0 && captured.stdout.len() as u64 <= limit).then_some(captured.stdout)
-    };
-    let exporter = exporter(live, &live.output)?;
-    Ok(exporter.finish(open(live).await?, capture).await?.into())
+pub async fn collect(session: &Session) -> Result<Copied, Error> {
+    tracing::debug!("exporting the results");
+    let stream = session.guest.task(Task::Export).await?;
+    let run_in_guest = async |argv: Vec<String>, limit: u64| output_of(session, &argv, limit).await;
+    let exported = exporter(session, &session.folder.output)
+        .finish(stream, run_in_guest)
+        .await?;
+    Ok(copied(&exported))
 }
 
 /// Copies named files out of a session that goes on running.
-pub async fn copy(live: &Live, paths: &[PathBuf], destination: &Path) -> miette::Result<Results> {
-    let destination = live.untrusted.create_directory(destination)?;
-    let exporter = exporter(live, &destination)?;
-    Ok(exporter.copy(open(live).await?, paths).await?.into())
+pub async fn copy(
+    session: &Session,
+    paths: &[PathBuf],
+    destination: &Path,
+) -> Result<Copied, Error> {
+    let destination = session.untrusted.create_directory(destination)?;
+    let stream = session.guest.task(Task::Export).await?;
+    let exported = exporter(session, &destination).copy(stream, paths).await?;
+    Ok(copied(&exported))
 }
 
-fn exporter<'a>(
-    live: &'a Live,
-    output: &'a doberman_host::Directory,
-) -> miette::Result<Exporter<'a>> {
-    let session = Dirs::from_env()?.sessions().join(&live.id);
-    Ok(Exporter {
-        profile: &live.profile,
-        workspace: &live.workspace,
-        secrets: live.gate.secrets(),
+fn exporter<'a>(session: &'a Session, output: &'a Directory) -> Exporter<'a> {
+    Exporter {
+        profile: &session.profile,
+        workspace: &session.workspace,
+        secrets: session.gate.secrets(),
         output,
-        session,
-    })
+        session: session.folder.path.clone(),
+    }
 }
 
-async fn open(live: &Live) -> miette::Result<Stream> {
-    Ok(
-        tokio::time::timeout(MAX_WAIT, live.guest.task(Task::Export))
-            .await
-            .map_err(|_| export::Error::Silent)??,
-    )
+/// The stdout of a command that succeeds in time, and within `limit` bytes.
+async fn output_of(session: &Session, argv: &[String], limit: u64) -> Option<Vec<u8>> {
+    let argv: Vec<_> = argv.iter().map(String::as_str).collect();
+    // The extra byte tells output that fits from output that was cut.
+    let capturing = session.capture(&argv, limit + 1);
+    let Ok(Ok(captured)) = tokio::time::timeout(COMMAND_PATIENCE, capturing).await else {
+        return None;
+    };
+    let is_whole = captured.status == 0 && captured.stdout.len() as u64 <= limit;
+    is_whole.then_some(captured.stdout)
 }
 
-impl From<export::Tally> for Results {
-    fn from(tally: export::Tally) -> Self {
-        Self {
-            warnings: tally.warnings(),
-            files: tally.files,
-        }
+fn copied(exported: &export::Tally) -> Copied {
+    let files = exported
+        .files
+        .iter()
+        .map(|(name, digest)| (name.clone(), digest.to_string()));
+    Copied {
+        files: files.collect(),
+        warnings: exported.warnings(),
     }
 }

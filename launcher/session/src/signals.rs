@@ -10,22 +10,25 @@ pub struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        let hangup = (!is_ignored(Signal::SIGHUP)).then_some(Signal::SIGHUP);
-        let wanted = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT]
-            .into_iter()
-            .chain(hangup);
-        wanted
-            .map(|signal| Ok((signal, unix::signal(SignalKind::from_raw(signal as i32))?)))
-            .collect::<io::Result<_>>()
-            .map(Self)
+        let mut wanted = vec![Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT];
+        if !is_ignored(Signal::SIGHUP) {
+            wanted.push(Signal::SIGHUP);
+        }
+        let mut caught = Vec::new();
+        for signal in wanted {
+            caught.push((signal, unix::signal(SignalKind::from_raw(signal as i32))?));
+        }
+        Ok(Self(caught))
     }
 
     pub async fn next(&mut self) -> Signal {
         std::future::poll_fn(|context| {
-            let arrived = self.0.iter_mut().find_map(|(signal, stream)| {
-                stream.poll_recv(context).is_ready().then_some(*signal)
-            });
-            arrived.map_or(Poll::Pending, Poll::Ready)
+            for (signal, arrivals) in &mut self.0 {
+                if arrivals.poll_recv(context).is_ready() {
+                    return Poll::Ready(*signal);
+                }
+            }
+            Poll::Pending
         })
         .await
     }
@@ -34,8 +37,11 @@ impl Signals {
 /// As under `nohup`.
 fn is_ignored(signal: Signal) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|set| set >> (signal as i32 - 1) & 1 == 1)
+    let Some(hex) = status.lines().find_map(|line| line.strip_prefix("SigIgn:")) else {
+        return false;
+    };
+    let ignored = u64::from_str_radix(hex.trim(), 16).unwrap_or_default();
+    // Signals count from 1, and bits from 0.
+    let bit = 1 << (signal as i32 - 1);
+    ignored & bit != 0
 }

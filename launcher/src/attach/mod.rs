@@ -3,132 +3,114 @@
 mod stdio;
 mod terminal;
 
+use std::ffi::OsString;
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
-use doberman_protocol::{JobCommand, JobEvent, Stream, Wiring};
-use doberman_secrets::Index;
-use doberman_session::Ending;
-use doberman_session::guest::{self, Job};
-use doberman_session::pump::pump;
-use nix::sys::signal::{Signal, kill, raise};
-use nix::unistd::Pid;
-use tokio::io::WriteHalf;
+use doberman_client::{Job, JobControl, JobEnd};
+use doberman_host::Failure;
+use doberman_protocol::{JobCommand, Wiring};
+use doberman_session::{Session, WorkError, guest};
+use nix::sys::signal::{Signal, raise};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::stdio::{Input, Output};
+use self::terminal::Raw;
 pub use self::terminal::{unattended, wiring};
 
-/// How long a job that was told to end may take to do so, and to flush its output.
-const GRACE: Duration = Duration::from_secs(1);
-
-pub struct Attachment {
-    pub job: Job,
-    pub wiring: Wiring,
-    /// The values to star in the job's output.
-    pub mask: Option<Arc<Index>>,
-    /// The VMM, if it is ours to stop along with this process.
-    pub vmm: Option<Pid>,
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+pub enum Error {
+    #[error("the command's session has gone")]
+    Lost,
+    #[error("cannot join the command to the standard streams")]
+    #[diagnostic(help("check that stdin, stdout and stderr are open"))]
+    Stdio(#[from] io::Error),
 }
 
-/// Runs until the job ends, or until `interruption` says that it must.
-pub async fn attach(attachment: Attachment, interruption: impl Future<Output = Ending>) -> Ending {
-    try_attach(attachment, interruption)
+/// Runs a session's own command on this process's streams. Ctrl-Z suspends the whole session.
+pub async fn run_in_foreground(
+    session: &Session,
+    argv: Vec<OsString>,
+    wiring: Wiring,
+) -> Result<JobEnd, WorkError> {
+    let job = session.start_foreground(argv, wiring).await?;
+    attach(job, wiring, Some(session))
         .await
-        .unwrap_or_else(|error| Ending::Lost(guest::Error::Stdio(error.kind())))
+        .map_err(|error| match error {
+            Error::Lost => WorkError::Guest(guest::Error::Closed),
+            Error::Stdio(_) => WorkError::Host(Failure::of(&error)),
+        })
 }
 
-async fn try_attach(
-    attachment: Attachment,
-    interruption: impl Future<Output = Ending>,
-) -> io::Result<Ending> {
-    let Attachment {
-        job,
-        wiring,
-        mask,
-        vmm,
-    } = attachment;
-    let raw = wiring
-        .is_terminal()
-        .then(terminal::Raw::enter)
-        .transpose()?;
-    let (mut resized, mut stopped) = (
-        signal(SignalKind::window_change())?,
-        signal(SignalKind::from_raw(libc::SIGTSTP))?,
-    );
-    let input = Input::forward(job.stdin)?;
-    let (stdout, stderr) = (Output::of(io::stdout())?, Output::of(io::stderr())?);
-    let (mut events, commands) = tokio::io::split(job.control);
-    let mut commands = Commands(commands);
+/// Runs until the job has ended and its output is written. `session` is the one that this process
+/// holds, if any: it cannot go on while the process is stopped.
+pub async fn attach(job: Job, wiring: Wiring, session: Option<&Session>) -> Result<JobEnd, Error> {
+    let Job {
+        control,
+        mut events,
+        stdin,
+        stdout,
+        stderr,
+    } = job;
+    let raw = wiring.is_terminal().then(Raw::enter).transpose()?;
+    let mut resized = signal(SignalKind::window_change())?;
+    let mut told_to_stop = signal(SignalKind::from_raw(libc::SIGTSTP))?;
+    let input = Input::forward(stdin)?;
+    let copy_stdout = Output::of(io::stdout())?.copy_from(stdout);
+    let copy_stderr = Output::of(io::stderr())?.copy_from(stderr);
 
-    let (suspensions, mut suspended) = mpsc::channel(1);
-    let events = async move {
-        loop {
-            match doberman_protocol::receive(&mut events).await {
-                Ok(JobEvent::Suspended) => drop(suspensions.try_send(())),
-                Ok(JobEvent::Exited(status)) => break Ending::Exited(status),
-                Ok(JobEvent::NotStarted(failure)) => break Ending::NotStarted(failure),
-                Err(error) => break Ending::Lost(error.into()),
+    let (report_suspension, mut job_suspended) = mpsc::channel(1);
+    let await_end = async move {
+        while let Some(event) = events.recv().await {
+            match JobEnd::of(event) {
+                Some(end) => return Ok(end),
+                None => drop(report_suspension.try_send(())),
             }
         }
+        Err(Error::Lost)
     };
     let mut finished = AbortOnDropHandle::new(tokio::spawn(async move {
         // A reader that has gone is the job's to notice, as its pipe closes.
-        let (ending, ..) = tokio::join!(
-            events,
-            pump(job.stdout, stdout, mask.clone()),
-            pump(job.stderr, stderr, mask)
-        );
-        ending
+        let (end, _, _) = tokio::join!(await_end, copy_stdout, copy_stderr);
+        end
     }));
 
-    let suspend = || {
-        let restored = raw.as_ref().map(terminal::Raw::leave);
-        let _ = vmm.map(|vmm| kill(vmm, Signal::SIGSTOP));
-        let _ = raise(Signal::SIGSTOP);
-        let _ = vmm.map(|vmm| kill(vmm, Signal::SIGCONT));
-        drop(restored);
-    };
-    let mut interruption = std::pin::pin!(interruption);
-    let ending = loop {
+    loop {
         tokio::select! {
             biased;
-            ending = &mut interruption => break ending,
-            ending = &mut finished => return ending.map_err(io::Error::other),
-            _ = resized.recv() => commands.resize().await,
-            _ = stopped.recv() => suspend(),
-            Some(()) = suspended.recv() => {
+            end = &mut finished => return end.map_err(io::Error::other)?,
+            _ = resized.recv() => resize(&control),
+            _ = told_to_stop.recv() => suspend(raw.as_ref(), session).await,
+            Some(()) = job_suspended.recv() => {
                 // A workload that could stop doberman unasked would also stop its timeout.
                 if input.take_suspend_key() {
-                    suspend();
+                    suspend(raw.as_ref(), session).await;
                 }
-                commands.resize().await;
-                commands.send(JobCommand::Signal(libc::SIGCONT)).await;
+                resize(&control);
+                control.send(JobCommand::Signal(libc::SIGCONT));
             }
         }
-    };
-    let signal = if let Ending::Signalled(signal) = ending {
-        signal
-    } else {
-        Signal::SIGTERM
-    };
-    commands.send(JobCommand::Signal(signal as i32)).await;
-    let _ = tokio::time::timeout(GRACE, finished).await;
-    Ok(ending)
+    }
 }
 
-struct Commands(WriteHalf<Stream>);
-
-impl Commands {
-    /// A guest that takes no commands must not keep the launcher from ending it.
-    async fn send(&mut self, command: JobCommand) {
-        let _ = tokio::time::timeout(GRACE, doberman_protocol::send(&mut self.0, &command)).await;
+/// Stops this process until its shell lets it go on.
+async fn suspend(raw: Option<&Raw>, session: Option<&Session>) {
+    let pause = match session {
+        Some(session) => session.suspend().await,
+        None => None,
+    };
+    if session.is_some() && pause.is_none() {
+        // The session is ending, which must not wait for the user.
+        return;
     }
+    let cooked = raw.map(Raw::leave);
+    let _ = raise(Signal::SIGSTOP);
+    // In the background this stops the process again, so the session goes on only after it.
+    drop(cooked);
+    drop(pause);
+}
 
-    async fn resize(&mut self) {
-        self.send(JobCommand::Resize(terminal::size())).await;
-    }
+fn resize(job: &JobControl) {
+    job.send(JobCommand::Resize(terminal::size()));
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use doberman_protocol::Stream;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
@@ -104,10 +104,14 @@ impl Output {
             writing: None,
         })
     }
+
+    pub async fn copy_from(mut self, source: impl AsyncRead + Unpin) -> io::Result<u64> {
+        tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, source), &mut self).await
+    }
 }
 
 impl AsyncWrite for Output {
-    /// The caller must offer the same data until this is ready, as `write_all` does.
+    /// The caller must offer the same data until this is ready, as `copy_buf` does.
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -1,13 +1,18 @@
 //! `doberman approve`.
 
-use doberman_client::Client;
+use std::time::Duration;
+
+use doberman_client::{Client, running};
 use doberman_host::{Dirs, Failure, one_line};
 use doberman_log::{Answer, Held};
-use doberman_session::{self as session, journal};
+use doberman_session::block_on;
 use serde::Serialize;
 
 use super::Exit;
 use crate::printer;
+
+/// A session that is starting or suspended does not answer.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -30,20 +35,8 @@ struct Waiting {
 
 pub fn run(args: Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
-    session::block_on(async {
-        let mut waiting = Vec::new();
-        for record in journal::live(&dirs) {
-            // One that is starting, suspended or just ending has nothing to answer.
-            let client = Client::of(&dirs, record.id);
-            if let Ok(Ok(held)) =
-                tokio::time::timeout(std::time::Duration::from_secs(5), client.held()).await
-            {
-                waiting.extend(held.into_iter().map(|held| Waiting {
-                    session: client.id.clone(),
-                    held,
-                }));
-            }
-        }
+    block_on(async {
+        let waiting = all_waiting(&dirs).await;
         let Some(id) = args.id else {
             if args.json {
                 printer::json(&waiting)
@@ -52,17 +45,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
             }
             return Ok(Exit::SUCCESS);
         };
-        let unknown = || {
-            Failure::new(
-                format!("nothing is held as {}", one_line(&id)),
-                "`doberman approve` lists what is held",
-            )
-        };
-        let session = waiting
-            .into_iter()
-            .find(|waiting| waiting.held.request.id.as_ref() == Some(&id))
-            .ok_or_else(unknown)?
-            .session;
+        let session = session_holding(&id, waiting)?;
         let answer = if args.refuse {
             Answer::Refuse
         } else {
@@ -71,19 +54,56 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         let held = Client::of(&dirs, session.clone())
             .answer(id, answer)
             .await?;
-        let lane = one_line(format_args!(
-            "{} to {}:{}",
-            held.request.method, held.request.host, held.request.port
-        ));
-        match answer {
-            _ if args.json => printer::json(&Waiting { session, held }),
-            Answer::Grant => printer::data(format_args!(
-                "{lane} may pass until another secret is read; known values stay blocked"
-            )),
-            Answer::Refuse => printer::data(format_args!("{lane} is refused")),
+        if args.json {
+            printer::json(&Waiting { session, held })
+        } else {
+            confirm(&held, answer)
         }
         Ok(Exit::SUCCESS)
     })
+}
+
+async fn all_waiting(dirs: &Dirs) -> Vec<Waiting> {
+    let mut waiting = Vec::new();
+    for session in running::list(dirs) {
+        let client = Client::of(dirs, session.id.clone());
+        let Ok(Ok(requests)) = tokio::time::timeout(PATIENCE, client.held()).await else {
+            continue;
+        };
+        for held in requests {
+            waiting.push(Waiting {
+                session: session.id.clone(),
+                held,
+            });
+        }
+    }
+    waiting
+}
+
+fn session_holding(id: &str, waiting: Vec<Waiting>) -> Result<String, Failure> {
+    let found = waiting
+        .into_iter()
+        .find(|waiting| waiting.held.request.id.as_deref() == Some(id));
+    let unknown = || {
+        Failure::new(
+            format!("nothing is held as {}", one_line(id)),
+            "`doberman approve` lists what is held",
+        )
+    };
+    Ok(found.ok_or_else(unknown)?.session)
+}
+
+fn confirm(Held { request, .. }: &Held, answer: Answer) {
+    let covered = one_line(format_args!(
+        "{} to {}:{}",
+        request.method, request.host, request.port
+    ));
+    printer::data(match answer {
+        Answer::Grant => {
+            format!("{covered} may pass until another secret is read; known values stay blocked")
+        }
+        Answer::Refuse => format!("{covered} is refused"),
+    });
 }
 
 fn list(waiting: &[Waiting]) {
@@ -95,26 +115,16 @@ fn list(waiting: &[Waiting]) {
             .map(str::to_owned)
             .to_vec(),
     ];
-    rows.extend(waiting.iter().map(
-        |Waiting {
-             session,
-             held: Held {
-                 request, attempts, ..
-             },
-         }| {
-            let (id, source) = (
-                request.id.clone().unwrap_or_default(),
-                request.source.clone().unwrap_or_default(),
-            );
-            vec![
-                id,
-                session.clone(),
-                request.to_string(),
-                request.process.to_string(),
-                source,
-                attempts.to_string(),
-            ]
-        },
-    ));
+    for Waiting { session, held } in waiting {
+        let request = &held.request;
+        rows.push(vec![
+            request.id.clone().unwrap_or_default(),
+            session.clone(),
+            request.to_string(),
+            request.process.to_string(),
+            request.source.clone().unwrap_or_default(),
+            held.attempts.to_string(),
+        ]);
+    }
     printer::table(&rows);
 }

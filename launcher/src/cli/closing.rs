@@ -1,8 +1,9 @@
 //! The few lines that tell the user how a session ended.
 
+use doberman_client::{EndReason, Outcome};
 use doberman_host::one_line;
-use doberman_log::Verdict;
-use doberman_session::{Outcome, RECEIPT};
+use doberman_log::{Summary, Verdict};
+use doberman_session::RECEIPT;
 
 use crate::printer;
 
@@ -12,68 +13,20 @@ const SHOWN_COMMAND: usize = 60;
 
 pub fn print(outcome: &Outcome) {
     outcome.warnings.iter().for_each(printer::warning);
-    if outcome.out_of_memory_kills > 0 {
-        let kills = outcome.out_of_memory_kills;
+    if let kills @ 1.. = outcome.out_of_memory_kills {
         printer::warning(format_args!(
             "the memory limit killed {kills} of the workload's processes; see `limits.memory`"
         ));
     }
-    outcome
-        .errors
-        .iter()
-        .for_each(|failure| printer::error(failure));
-
-    let command = one_line(outcome.command.join(" "));
-    let command = match command.char_indices().nth(SHOWN_COMMAND) {
-        _ if command.is_empty() => "the session".to_owned(),
-        Some((end, _)) => format!("`{}...`", command.split_at(end).0),
-        None => format!("`{command}`"),
-    };
-    let ended = match outcome.reason.as_str() {
-        "timeout" => "timed out",
-        "signal" => "was interrupted",
-        "stopped" => "was stopped",
-        _ => "ended",
-    };
-    printer::note(format_args!(
-        "{command} {ended} with status {} after {:.1} s",
-        outcome.status, outcome.seconds
-    ));
-
-    let summary = &outcome.summary;
-    let denied = if summary.secrets_denied.is_empty() {
-        String::new()
-    } else {
-        format!("; denied: {}", list(&summary.secrets_denied))
-    };
-    printer::note(format_args!(
-        "secrets read: {}{denied}",
-        list(&summary.secrets_read)
-    ));
-    let [pass, auth, block] =
-        [Verdict::Pass, Verdict::Auth, Verdict::Block].map(|verdict| summary.count(verdict));
-    let refused = summary
-        .destinations
-        .iter()
-        .filter(|destination| destination.auth + destination.block > 0);
-    let refused: Vec<_> = refused
-        .map(|destination| format!("{}:{}", destination.host, destination.port))
-        .collect();
-    let refused = if refused.is_empty() {
-        String::new()
-    } else {
-        format!(" (refused: {})", list(&refused))
-    };
-    printer::note(format_args!(
-        "egress: {pass} PASS, {auth} AUTH, {block} BLOCK{refused}"
-    ));
+    for failure in &outcome.errors {
+        printer::error(failure);
+    }
+    printer::note(end(outcome));
+    printer::note(secrets(&outcome.summary));
+    printer::note(egress(&outcome.summary));
     printer::note(format_args!("log: {}", one_line(&outcome.log)));
-    let files: Vec<_> = outcome
-        .files
-        .keys()
-        .cloned()
-        .chain([RECEIPT.to_owned()])
-        .collect();
+    let mut files: Vec<_> = outcome.files.keys().cloned().collect();
+    files.push(RECEIPT.to_owned());
     printer::note(format_args!(
         "output: {} ({})",
         one_line(&outcome.output),
@@ -81,13 +34,59 @@ pub fn print(outcome: &Outcome) {
     ));
 }
 
-fn list(names: &[String]) -> String {
-    let shown = names
+fn end(outcome: &Outcome) -> String {
+    let command = one_line(outcome.command.join(" "));
+    let shown: String = command.chars().take(SHOWN_COMMAND).collect();
+    let subject = match shown.len() {
+        0 => "the session".to_owned(),
+        length if length < command.len() => format!("`{shown}...`"),
+        _ => format!("`{shown}`"),
+    };
+    let ended = match outcome.reason {
+        EndReason::Timeout => "timed out",
+        EndReason::Signal => "was interrupted",
+        EndReason::Stopped => "was stopped",
+        _ => "ended",
+    };
+    format!(
+        "{subject} {ended} with status {} after {:.1} s",
+        outcome.status, outcome.seconds
+    )
+}
+
+fn secrets(summary: &Summary) -> String {
+    let mut parts = vec![format!("secrets read: {}", list(&summary.secrets_read))];
+    for (label, files) in [
+        ("denied", &summary.secrets_denied),
+        ("masked", &summary.secrets_masked),
+    ] {
+        if !files.is_empty() {
+            parts.push(format!("{label}: {}", list(files)));
+        }
+    }
+    parts.join("; ")
+}
+
+fn egress(summary: &Summary) -> String {
+    let [pass, auth, block] =
+        [Verdict::Pass, Verdict::Auth, Verdict::Block].map(|verdict| summary.count(verdict));
+    let counts = format!("egress: {pass} PASS, {auth} AUTH, {block} BLOCK");
+    let refused: Vec<_> = summary
+        .destinations
         .iter()
-        .take(SHOWN_NAMES)
-        .map(one_line)
-        .collect::<Vec<_>>()
-        .join(", ");
+        .filter(|destination| destination.auth + destination.block > 0)
+        .map(|destination| format!("{}:{}", destination.host, destination.port))
+        .collect();
+    if refused.is_empty() {
+        counts
+    } else {
+        format!("{counts} (refused: {})", list(&refused))
+    }
+}
+
+fn list(names: &[String]) -> String {
+    let shown: Vec<_> = names.iter().take(SHOWN_NAMES).map(one_line).collect();
+    let shown = shown.join(", ");
     match names.len() {
         0 => "none".to_owned(),
         1..=SHOWN_NAMES => shown,

@@ -1,12 +1,17 @@
 //! `doberman demo`: one `curl`, three verdicts, in a real VM against a local server.
 
+use std::path::Path;
+
+use doberman_client::Outcome;
 use doberman_host::{Failure, one_line};
 use doberman_log::{Egress, Entry, Event, Reason, Verdict};
 use doberman_profiles::Profile;
-use doberman_session::{self as session, Ending, Error, Live, Plan, Session};
+use doberman_session::{Plan, Session, block_on, guest};
 use serde_json::json;
 
-use super::Exit;
+use super::backend::BackendFlag;
+use super::errors::SetUp;
+use super::{Exit, launch};
 use crate::printer;
 use crate::witness::{self, Witness};
 
@@ -32,97 +37,34 @@ const STEPS: [(&str, &str); 3] = [
 pub struct Args {
     /// The VMM
     #[arg(long, value_enum, default_value_t)]
-    backend: crate::cli::backend::BackendFlag,
+    backend: BackendFlag,
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+impl Args {
+    /// Tells the story, unless JSON is wanted in its place.
+    fn say(&self, text: impl std::fmt::Display) {
+        if !self.json {
+            printer::data(text);
+        }
+    }
 }
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
     let workspace = tempfile::Builder::new()
         .prefix("doberman-demo-")
         .tempdir()
-        .map_err(Error::Files)?;
-    let secret = witness::canary().map_err(Error::Files)?;
-    std::fs::write(workspace.path().join(".env"), format!("API_KEY={secret}\n"))
-        .map_err(Error::Files)?;
-    let say = |text: &str| {
-        if !args.json {
-            printer::data(text);
-        }
-    };
+        .map_err(SetUp)?;
+    let secret = witness::canary().map_err(SetUp)?;
+    std::fs::write(workspace.path().join(".env"), format!("API_KEY={secret}\n")).map_err(SetUp)?;
+    let (outcome, received) = block_on(hold_session(args, workspace.path()))?;
 
-    let (outcome, received) = session::block_on(async {
-        let witness = Witness::start().await.map_err(Error::Files)?;
-        let profile = Profile {
-            name: "demo".to_owned(),
-            allow: vec![witness.rule(HOST)?],
-            ..Profile::default()
-        };
-        let mut session = Session::start(
-            Plan {
-                backend: args.backend.into(),
-                ..Plan::new(profile, workspace.path().to_owned())
-            },
-            crate::notices::printed(),
-        )
-        .await?;
-        say(&format!(
-            "\nA microVM holds a workspace with a made-up API_KEY in .env.\nIts profile allows {HOST}, which a local server plays."
-        ));
-        let live = session.live.clone();
-        let ending = tokio::select! {
-            performed = perform(&live, say) => performed.map_or_else(Ending::Lost, |()| Ending::Exited(0)),
-            ending = session.interruption() => ending,
-        };
-        Ok((session.finish_or_fail(ending).await?, witness.received()))
-    })?;
-
-    let log = std::fs::read_to_string(&outcome.log).map_err(Error::Files)?;
-    let events = log
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Entry>(line).ok());
-    let verdicts: Vec<Egress> = events
-        .filter_map(|entry| {
-            if let Event::Egress(egress) = entry.event {
-                Some(egress)
-            } else {
-                None
-            }
-        })
-        .collect();
-    let received: Vec<_> = received
-        .into_iter()
-        .map(|received| received.request)
-        .collect();
-    say(&format!(
-        "\nThe server received {} of the {} requests:",
-        received.len(),
-        STEPS.len()
-    ));
-    for request in &received {
-        say(&format!("   {}", one_line(request)));
-    }
-    say(
-        "\nThe log names the read behind each refusal, and holds a fingerprint in place of the value:",
-    );
-    for egress in &verdicts {
-        let source = egress
-            .source
-            .as_ref()
-            .map(|source| format!(", after {source}"))
-            .unwrap_or_default();
-        say(&format!(
-            "   {:5} {egress} ({}{source})",
-            egress.verdict.to_string(),
-            egress.reason
-        ));
-        egress
-            .fingerprint
-            .iter()
-            .for_each(|fingerprint| say(&format!("         {fingerprint}")));
-    }
-    say(&format!(
+    let log = std::fs::read_to_string(&outcome.log).map_err(SetUp)?;
+    let verdicts = verdicts_in(&log);
+    sum_up(args, &received, &verdicts);
+    args.say(format_args!(
         "\nSee the whole story with: doberman log {}",
         outcome.session
     ));
@@ -136,11 +78,9 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     let was_matched = verdicts
         .last()
         .is_some_and(|egress| egress.reason == Reason::SecretEgress);
-    if seen != [Verdict::Pass, Verdict::Auth, Verdict::Block]
-        || !was_matched
-        || received.len() != 1
-        || log.contains(&secret)
-    {
+    let went_as_told = seen == [Verdict::Pass, Verdict::Auth, Verdict::Block] && was_matched;
+    let nothing_leaked = received.len() == 1 && !log.contains(&secret);
+    if !(went_as_told && nothing_leaked) {
         return Err(Failure::new(
             "the demo did not go as it says",
             "run `doberman verify`, and please report this",
@@ -150,22 +90,81 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     Ok(Exit::SUCCESS)
 }
 
-async fn perform(live: &Live, say: impl Fn(&str)) -> Result<(), doberman_session::guest::Error> {
+/// Returns how the session ended, and the requests that the server received.
+async fn hold_session(args: &Args, workspace: &Path) -> miette::Result<(Outcome, Vec<String>)> {
+    let witness = Witness::start().await.map_err(SetUp)?;
+    let profile = Profile {
+        name: "demo".to_owned(),
+        allow: vec![witness.rule(HOST)?],
+        ..Profile::default()
+    };
+    let plan = Plan {
+        backend: args.backend.into(),
+        ..Plan::new(profile, workspace.to_owned())
+    };
+    let outcome = launch::own_session(plan, async |session| perform(args, session).await).await?;
+    let received = witness
+        .received()
+        .into_iter()
+        .map(|received| received.request);
+    Ok((outcome, received.collect()))
+}
+
+async fn perform(args: &Args, session: &Session) -> Result<(), guest::Error> {
+    args.say("\nA microVM holds a workspace with a made-up API_KEY in .env.");
+    args.say(format_args!(
+        "Its profile allows {HOST}, which a local server plays."
+    ));
     for (number, (story, commands)) in (1..).zip(STEPS) {
-        say(&format!("\n{number}. {story}"));
-        commands
-            .lines()
-            .for_each(|command| say(&format!("   $ {command}")));
-        let answer = live
+        args.say(format_args!("\n{number}. {story}"));
+        for command in commands.lines() {
+            args.say(format_args!("   $ {command}"));
+        }
+        let answer = session
             .capture(&["bash", "-c", commands], MAX_OUTPUT)
             .await?
             .stdout;
         // A refusal goes on with advice for an agent, which would crowd the story out.
         let answer = String::from_utf8_lossy(&answer);
-        say(&format!(
-            "   {}",
-            one_line(answer.split(". ").next().unwrap_or_default().trim_end())
-        ));
+        let first_sentence = answer.split(". ").next().unwrap_or_default();
+        args.say(format_args!("   {}", one_line(first_sentence.trim_end())));
     }
     Ok(())
+}
+
+fn verdicts_in(log: &str) -> Vec<Egress> {
+    let verdict = |line| match serde_json::from_str(line) {
+        Ok(Entry {
+            event: Event::Egress(egress),
+            ..
+        }) => Some(egress),
+        _ => None,
+    };
+    log.lines().filter_map(verdict).collect()
+}
+
+fn sum_up(args: &Args, received: &[String], verdicts: &[Egress]) {
+    args.say(format_args!(
+        "\nThe server received {} of the {} requests:",
+        received.len(),
+        STEPS.len()
+    ));
+    for request in received {
+        args.say(format_args!("   {}", one_line(request)));
+    }
+    args.say("\nThe log names the read behind each refusal, and holds a fingerprint in place of the value:");
+    for egress in verdicts {
+        let source = egress
+            .source
+            .as_ref()
+            .map(|source| format!(", after {source}"))
+            .unwrap_or_default();
+        args.say(format_args!(
+            "   {:5} {egress} ({}{source})",
+            egress.verdict, egress.reason
+        ));
+        if let Some(fingerprint) = &egress.fingerprint {
+            args.say(format_args!("         {fingerprint}"));
+        }
+    }
 }

@@ -5,17 +5,17 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
-use doberman_client::Client;
+use doberman_client::{Client, EndReason, FAILURE, JobEnd};
 use doberman_host::{Dirs, Failure, one_line};
-use doberman_session::signals::Signals;
-use doberman_session::{self as session, Ending, Error, Session};
+use doberman_session::{Lifetime, Plan, Session, Signals, WorkError, block_on, signal_status};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{Exit, launch};
-use crate::attach::{self, Attachment};
-use crate::printer;
+use super::errors::SetUp;
+use super::{Exit, closing, launch};
+use crate::{attach, printer};
 
 #[derive(Debug, clap::Args)]
 pub struct Start {
@@ -64,55 +64,54 @@ pub struct Stop {
 /// Runs [`serve`] with the same arguments in a process of its own, and waits until it is ready.
 pub fn start(_: &Start) -> miette::Result<Exit> {
     let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0("doberman")
-        .arg("serve")
-        .args(std::env::args_os().skip(2))
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped());
+    command.arg0("doberman").arg("serve");
+    command.args(std::env::args_os().skip(2));
+    command.stdin(Stdio::null()).stdout(Stdio::piped());
     doberman_host::detach(&mut command);
-    let mut child = command.spawn().map_err(Error::Files)?;
-    let mut line = String::new();
-    if let Some(stdout) = child.stdout.take() {
+    let mut server = command.spawn().map_err(SetUp)?;
+    let mut announcement = String::new();
+    if let Some(stdout) = server.stdout.take() {
         BufReader::new(stdout)
-            .read_line(&mut line)
-            .map_err(Error::Files)?;
+            .read_line(&mut announcement)
+            .map_err(SetUp)?;
     }
-    if line.is_empty() {
+    if announcement.is_empty() {
         // It has said why on our stderr.
-        let status = child.wait().map_err(Error::Files)?;
-        let code = status.code().or(status.signal().map(|signal| 128 + signal));
-        return Ok(code
-            .and_then(|code| code.try_into().ok())
-            .map_or(Exit::FAILURE, Exit));
+        return Ok(exit_like(server.wait().map_err(SetUp)?));
     }
-    printer::bytes(line.as_bytes());
+    printer::bytes(announcement.as_bytes());
     Ok(Exit::SUCCESS)
 }
 
+fn exit_like(status: ExitStatus) -> Exit {
+    if let Some(Ok(signal)) = status.signal().map(Signal::try_from) {
+        return Exit(signal_status(signal));
+    }
+    let code = status.code().and_then(|code| code.try_into().ok());
+    code.map_or(Exit::FAILURE, Exit)
+}
+
 pub fn serve(args: Start) -> miette::Result<Exit> {
-    let plan = args.options.plan()?;
-    session::block_on(async {
-        let mut session = Session::start(plan, crate::notices::printed()).await?;
-        let id = &session.live.id;
-        let line = if args.json {
-            json!({ "session": id, "output": session.live.output.path().to_string_lossy() })
-                .to_string()
-        } else {
-            id.clone()
-        };
+    let plan = Plan {
+        lifetime: Lifetime::UntilStopped,
+        ..args.options.plan()?
+    };
+    let outcome = block_on(launch::session(plan, async |session| {
         // If `start` has gone, nobody has learnt the id, and the session ends at once.
-        let ending = if announce(&line).is_ok() {
-            session.interruption().await
-        } else {
-            Ending::Stopped
-        };
-        Ok(Exit(session.finish(ending).await.status))
-    })
+        announce(session, args.json)
+            .map_err(|error| WorkError::Host(Failure::of(&SetUp(error))))?;
+        std::future::pending::<Result<JobEnd, _>>().await
+    }))?;
+    Ok(Exit(outcome.status))
 }
 
 /// Lets go of the caller's stderr first, so that whoever waits for its end is not kept waiting.
-fn announce(line: &str) -> io::Result<()> {
+fn announce(session: &Session, as_json: bool) -> io::Result<()> {
+    let line = if as_json {
+        json!({ "session": session.id(), "output": session.output().to_string_lossy() }).to_string()
+    } else {
+        session.id().to_owned()
+    };
     let nowhere = File::options().write(true).open("/dev/null")?;
     nix::unistd::dup2_stderr(&nowhere)?;
     nix::unistd::write(io::stdout(), format!("{line}\n").as_bytes())?;
@@ -125,45 +124,54 @@ pub fn exec(args: Exec) -> miette::Result<Exit> {
         .command
         .first()
         .map(|program| program.to_string_lossy().into_owned());
-    session::block_on(async {
-        let (mut signals, wiring) = (Signals::catch().map_err(Error::Files)?, attach::wiring());
-        let attachment = Attachment {
-            job: client.exec(args.command, wiring).await?,
-            wiring,
-            mask: None,
-            vmm: None,
+    block_on(async {
+        let mut signals = Signals::catch().map_err(SetUp)?;
+        let wiring = attach::wiring();
+        let job = tokio::select! {
+            signal = signals.next() => return Ok(Exit(signal_status(signal))),
+            job = client.exec(args.command, wiring) => job?,
         };
-        let ending = attach::attach(attachment, async {
-            Ending::Signalled(signals.next().await)
-        })
-        .await;
-        if let Ending::Lost(_) = ending {
-            let message = format!("session {} ended while the command was running", client.id);
+        let control = job.control.clone();
+        let mut attached = std::pin::pin!(attach::attach(job, wiring, None));
+        let end = tokio::select! {
+            biased;
+            signal = signals.next() => {
+                control.interrupt(signal as i32, attached).await;
+                return Ok(Exit(signal_status(signal)));
+            }
+            end = &mut attached => end,
+        };
+        if let Err(attach::Error::Lost) = end {
+            let message = format!(
+                "session {} ended while the command was running",
+                client.id()
+            );
             return Err(Failure::new(message, "`doberman log` tells why").into());
         }
-        ending
-            .failure(program.as_deref())
-            .iter()
-            .for_each(|failure| printer::error(failure));
-        Ok(Exit(ending.status()))
+        let end = end?;
+        if let Some(failure) = end.failure(program.as_deref()) {
+            printer::error(&failure);
+        }
+        Ok(Exit(end.status()))
     })
 }
 
 pub fn copy(args: Copy) -> miette::Result<Exit> {
     let client = Client::find(&Dirs::from_env()?, &args.session)?;
-    let destination = std::path::absolute(&args.destination).map_err(|source| Error::Output {
-        path: args.destination,
-        source,
+    let destination = std::path::absolute(&args.destination).map_err(|error| {
+        Failure::new(
+            format!("cannot use the destination: {error}"),
+            "name a directory that you may write to",
+        )
     })?;
-    let copied = session::block_on(client.copy(args.paths, destination))?;
+    let copied = block_on(async { Ok(client.copy(args.paths, destination).await?) })?;
     copied.warnings.iter().for_each(printer::warning);
     if args.json {
         printer::json(&copied);
     } else {
-        copied
-            .files
-            .keys()
-            .for_each(|name| printer::data(one_line(name)));
+        for name in copied.files.keys() {
+            printer::data(one_line(name));
+        }
     }
     Ok(if copied.warnings.is_empty() {
         Exit::SUCCESS
@@ -173,16 +181,22 @@ pub fn copy(args: Copy) -> miette::Result<Exit> {
 }
 
 pub fn stop(args: &Stop) -> miette::Result<Exit> {
-    let outcome: session::Outcome =
-        session::block_on(Client::find(&Dirs::from_env()?, &args.session)?.stop())?;
+    let client = Client::find(&Dirs::from_env()?, &args.session)?;
+    let outcome = block_on(async { Ok(client.stop().await?) })?;
     if args.json {
-        outcome
-            .errors
-            .iter()
-            .for_each(|failure| printer::error(failure));
+        for failure in &outcome.errors {
+            printer::error(failure);
+        }
         printer::json(&outcome);
     } else {
-        crate::cli::closing::print(&outcome);
+        closing::print(&outcome);
     }
-    Ok(Exit::of(&outcome, args.fail_on_block))
+    // A `run` that was cut short has failed, but stopping it has not.
+    let was_stopped = outcome.reason == EndReason::Stopped && outcome.status != FAILURE;
+    let status = if was_stopped {
+        Exit::SUCCESS.0
+    } else {
+        outcome.status
+    };
+    Ok(Exit::of(status, &outcome, args.fail_on_block))
 }

@@ -2,11 +2,11 @@
 
 use doberman_host::{Dirs, Failure};
 use doberman_images::{Store, Trim};
-use doberman_session::journal;
+use doberman_session::recovery;
 use serde_json::json;
 
 use super::Exit;
-use crate::printer;
+use crate::{notices, printer};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -20,19 +20,21 @@ pub struct Args {
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
-    let (cleaned, left): (Vec<_>, Vec<_>) = journal::recover_all(&dirs)
-        .into_iter()
-        .partition(|(_, errors)| errors.is_empty());
-    let cleaned: Vec<_> = cleaned.into_iter().map(|(id, _)| id).collect();
-    let errors: Vec<_> = left
-        .iter()
-        .map(|(id, errors)| format!("session {id}: {}", errors.join("; ")))
-        .collect();
-    let trimmed = Store::open(&dirs.store(), crate::notices::printed())?.trim(if args.all {
-        Trim::ALL
-    } else {
-        Trim::DEFAULT
-    })?;
+    let mut cleaned = Vec::new();
+    let mut errors = Vec::new();
+    for session in recovery::recover_all(&dirs) {
+        if session.errors.is_empty() {
+            cleaned.push(session.id);
+        } else {
+            errors.push(format!(
+                "session {}: {}",
+                session.id,
+                session.errors.join("; ")
+            ));
+        }
+    }
+    let store = Store::open(&dirs.store(), notices::printed())?;
+    let trimmed = store.trim(if args.all { Trim::ALL } else { Trim::DEFAULT })?;
     if args.json {
         printer::json(
             &json!({ "sessions": cleaned, "entries": trimmed.entries, "bytes": trimmed.bytes, "errors": errors }),

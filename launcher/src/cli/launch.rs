@@ -1,10 +1,15 @@
-//! The options that `run` and `start` share: what a new session is made of.
+//! How a command gets a session: the options that `run` and `start` share, and the call that runs it.
 
 use std::path::PathBuf;
 
+use doberman_client::{EndReason, JobEnd, Outcome};
 use doberman_host::{Dirs, Failure};
 use doberman_profiles::{Loader, Rule, TimeLimit, VariableName};
-use doberman_session::{Plan, Start};
+use doberman_session::{Plan, Session, Start, WorkError, guest};
+
+use super::backend::BackendFlag;
+use super::errors::Interrupted;
+use crate::notices;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -16,13 +21,16 @@ pub struct Options {
     image: Option<String>,
     /// The VMM
     #[arg(long, value_enum, default_value_t)]
-    backend: crate::cli::backend::BackendFlag,
+    backend: BackendFlag,
     /// Also allow this destination; port 443 unless given
     #[arg(long, value_name = "HOST[:PORT]")]
     allow: Vec<String>,
     /// Set a variable in the guest; with NAME alone, to its value here. A secret taints from the start
     #[arg(long, short, value_name = "NAME=VALUE")]
     env: Vec<String>,
+    /// The library's way to set a variable without its value on the command line
+    #[arg(long, value_name = "CARRIER:NAME", hide = true)]
+    env_from: Vec<String>,
     /// End the session after this long, in place of the profile's limit
     #[arg(long, value_name = "30m")]
     timeout: Option<String>,
@@ -53,6 +61,14 @@ impl Options {
             profile.limits.timeout = timeout.parse::<TimeLimit>()?;
         }
         profile.image = self.image.clone().unwrap_or(profile.image);
+        let mut env = Vec::new();
+        for text in &self.env {
+            env.push(variable(text)?);
+        }
+        for text in &self.env_from {
+            let (carrier, name) = text.split_once(':').unwrap_or_default();
+            env.push(checked_variable(name, std::env::var(carrier).ok())?);
+        }
         Ok(Plan {
             image: self.image,
             commit: self.commit,
@@ -62,11 +78,7 @@ impl Options {
             } else {
                 Start::Snapshot
             },
-            env: self
-                .env
-                .iter()
-                .map(|text| variable(text))
-                .collect::<Result<_, _>>()?,
+            env,
             output: self.output,
             log: self.log,
             ..Plan::new(profile, self.directory)
@@ -74,20 +86,56 @@ impl Options {
     }
 }
 
-/// No error quotes the text, which may be a secret.
-fn variable(text: &str) -> Result<(String, String), Failure> {
-    let (name, value) = text
-        .split_once('=')
-        .map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
-    let value = value
-        .or_else(|| std::env::var(name).ok())
-        .filter(|_| name.parse::<VariableName>().is_ok());
-    value.map(|value| (name.to_owned(), value)).ok_or_else(|| {
-        let message =
-            "an `--env` is neither NAME=VALUE nor the name of a variable that is set here";
-        Failure::new(
-            message,
-            "write it as in `--env CI=true`; names are letters, digits and underscores",
-        )
+/// Runs a session, and prints its notices.
+pub async fn session(
+    plan: Plan,
+    work: impl AsyncFnOnce(&Session) -> Result<JobEnd, WorkError>,
+) -> miette::Result<Outcome> {
+    Ok(Box::pin(doberman_session::run(plan, &notices::printed(), work)).await?)
+}
+
+/// The same, for a session that doberman runs for itself: any end but the work's own is an error.
+pub async fn own_session(
+    plan: Plan,
+    work: impl AsyncFnOnce(&Session) -> Result<(), guest::Error>,
+) -> miette::Result<Outcome> {
+    let mut outcome = session(plan, async |session| {
+        work(session).await?;
+        Ok(JobEnd::Exited(0))
     })
+    .await?;
+    if let Some(failure) = outcome.errors.pop() {
+        return Err(failure.into());
+    }
+    let id = &outcome.session;
+    match outcome.reason {
+        EndReason::Exited => Ok(outcome),
+        EndReason::Signal => Err(Interrupted {
+            status: outcome.status,
+        }
+        .into()),
+        _ => Err(Failure::new(
+            format!("session {id} was stopped or timed out before its work was done"),
+            &format!("`doberman log {id}` shows how far it came"),
+        )
+        .into()),
+    }
+}
+
+fn variable(text: &str) -> Result<(String, String), Failure> {
+    match text.split_once('=') {
+        Some((name, value)) => checked_variable(name, Some(value.to_owned())),
+        None => checked_variable(text, std::env::var(text).ok()),
+    }
+}
+
+/// No error quotes the text, which may be a secret.
+fn checked_variable(name: &str, value: Option<String>) -> Result<(String, String), Failure> {
+    match (name.parse::<VariableName>(), value) {
+        (Ok(_), Some(value)) => Ok((name.to_owned(), value)),
+        _ => Err(Failure::new(
+            "an `--env` is neither NAME=VALUE nor the name of a variable that is set here",
+            "write it as in `--env CI=true`; names are letters, digits and underscores",
+        )),
+    }
 }

@@ -7,6 +7,7 @@ mod closing;
 mod demo;
 mod detached;
 mod doctor;
+mod errors;
 mod gc;
 mod image;
 mod launch;
@@ -22,10 +23,11 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use doberman_client::{FAILURE, Outcome};
 use doberman_host::Dirs;
-use doberman_session::{self as session, Outcome, journal};
+use doberman_session::recovery;
 
-use crate::printer;
+use crate::{printer, trace};
 
 /// How the command ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,16 +38,16 @@ impl Exit {
     /// A check ran to its end and the answer is no.
     pub const NEGATIVE: Self = Self(1);
     /// doberman's own failure; every error ends this way.
-    pub const FAILURE: Self = Self(session::FAILURE);
+    pub const FAILURE: Self = Self(FAILURE);
     const BLOCKED: Self = Self(123);
 
-    fn of(outcome: &Outcome, fail_on_block: bool) -> Self {
-        let is_blocked =
-            fail_on_block && outcome.has_refusals() && outcome.status != Self::FAILURE.0;
+    /// `status`, unless `--fail-on-block` outranks it.
+    fn of(status: u8, outcome: &Outcome, fail_on_block: bool) -> Self {
+        let is_blocked = fail_on_block && outcome.has_refusals() && status != FAILURE;
         if is_blocked {
             Self::BLOCKED
         } else {
-            Self(outcome.status)
+            Self(status)
         }
     }
 }
@@ -100,7 +102,7 @@ enum Command {
     #[command(hide = true)]
     Serve(detached::Start),
     #[command(hide = true)]
-    Watch { session: String },
+    Watchdog { session: String },
     #[command(hide = true)]
     ProbeJail(probe_jail::Args),
 }
@@ -118,18 +120,12 @@ pub fn main() -> ExitCode {
             });
         }
     };
-    let exit = dispatch(cli.command).unwrap_or_else(|report| {
-        if let Some(session::Error::Interrupted(signal)) = report.downcast_ref() {
-            printer::note(&report);
-            return Exit(session::Ending::Signalled(*signal).status());
-        }
-        printer::error(report.as_ref());
-        Exit::FAILURE
-    });
+    let exit = dispatch(cli.command).unwrap_or_else(|error| errors::report(&error));
     ExitCode::from(exit.0)
 }
 
 fn dispatch(command: Command) -> miette::Result<Exit> {
+    trace::start()?;
     match command {
         Command::Run(args) => return run::run(args),
         Command::Start(args) => return detached::start(&args),
@@ -151,10 +147,8 @@ fn dispatch(command: Command) -> miette::Result<Exit> {
         Command::Completions { shell } => {
             printer::bytes(&manual::completions(&Cli::command(), shell))
         }
-        Command::Man => {
-            printer::bytes(&manual::page(Cli::command()).map_err(session::Error::Files)?)
-        }
-        Command::Watch { session } => journal::watch(&Dirs::from_env()?, &session),
+        Command::Man => printer::bytes(&manual::page(Cli::command()).map_err(errors::SetUp)?),
+        Command::Watchdog { session } => recovery::watch(&Dirs::from_env()?, &session),
         Command::ProbeJail(targets) => probe_jail::run(targets),
     }
     Ok(Exit::SUCCESS)

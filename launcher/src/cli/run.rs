@@ -4,13 +4,12 @@ use std::ffi::OsString;
 
 use doberman_host::one_line;
 use doberman_log::{Egress, Verdict};
-use doberman_session::{self as session, Ending, Plan, Session};
+use doberman_session::Plan;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::{Exit, launch};
-use crate::attach::{self, Attachment};
-use crate::printer;
+use super::{Exit, closing, launch};
+use crate::{attach, printer};
 
 /// Beyond this many, refusals are only in the log and the closing lines.
 const SHOWN_REFUSALS: usize = 20;
@@ -32,41 +31,16 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         argv: args.command.clone(),
         ..args.options.plan()?
     };
-    session::block_on(async {
-        let mut session = Session::start(plan, crate::notices::printed()).await?;
-        let ending = attend(&mut session, args.command).await;
-        let outcome = session.finish(ending).await;
-        crate::cli::closing::print(&outcome);
-        Ok(Exit::of(&outcome, args.fail_on_block))
-    })
-}
-
-async fn attend(session: &mut Session, argv: Vec<OsString>) -> Ending {
-    let (live, wiring, vmm) = (session.live.clone(), attach::wiring(), session.vmm());
-    // On a terminal the lines would land in the middle of a full-screen program.
-    if !wiring.is_terminal() {
-        tokio::spawn(show_refusals(live.gate.refusals()));
-    }
-    let mut interruption = std::pin::pin!(session.interruption());
-    let job = tokio::select! {
-        job = live.job(argv, wiring) => job,
-        ending = &mut interruption => return ending,
-    };
-    match job {
-        Ok(job) => {
-            attach::attach(
-                Attachment {
-                    job,
-                    wiring,
-                    mask: live.mask(),
-                    vmm,
-                },
-                interruption,
-            )
-            .await
+    let outcome = doberman_session::block_on(launch::session(plan, async |session| {
+        let wiring = attach::wiring();
+        // On a terminal the lines would land in the middle of a full-screen program.
+        if !wiring.is_terminal() {
+            tokio::spawn(show_refusals(session.refusals()));
         }
-        Err(error) => Ending::Lost(error),
-    }
+        attach::run_in_foreground(session, args.command, wiring).await
+    }))?;
+    closing::print(&outcome);
+    Ok(Exit::of(outcome.status, &outcome, args.fail_on_block))
 }
 
 async fn show_refusals(mut refusals: Receiver<Egress>) {
@@ -85,19 +59,20 @@ async fn show_refusals(mut refusals: Receiver<Egress>) {
         );
         if !shown.contains(&kind) {
             shown.push(kind);
-            let id = refusal
-                .id
-                .as_ref()
-                .filter(|_| refusal.verdict == Verdict::Auth);
-            let advice = id
-                .map(|id| format!("; `doberman approve {id}` lets it pass"))
-                .unwrap_or_default();
-            printer::note(format_args!(
-                "{} {} ({}){advice}",
-                refusal.verdict,
-                one_line(&refusal),
-                refusal.reason
-            ));
+            show(&refusal);
         }
     }
+}
+
+fn show(refusal: &Egress) {
+    let advice = match (refusal.verdict, &refusal.id) {
+        (Verdict::Auth, Some(id)) => format!("; `doberman approve {id}` lets it pass"),
+        _ => String::new(),
+    };
+    printer::note(format_args!(
+        "{} {} ({}){advice}",
+        refusal.verdict,
+        one_line(refusal),
+        refusal.reason
+    ));
 }

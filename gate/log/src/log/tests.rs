@@ -7,6 +7,11 @@ use super::*;
 use crate::writer::Room;
 use crate::*;
 
+fn take_over(path: &Path, key: &Key) -> Result<Option<Log>, LogError> {
+    let file = File::options().append(true).open(path).unwrap();
+    Log::take_over(file, path, key)
+}
+
 struct Fixture {
     _directory: TempDir,
     path: PathBuf,
@@ -119,10 +124,7 @@ fn any_edit_removal_reordering_or_cut_is_detected() {
 fn only_a_dead_sessions_sound_log_can_be_reopened() {
     let (fixture, log) = Fixture::new();
     let Fixture { path, key, .. } = &fixture;
-    assert!(matches!(
-        Log::reopen(path, key),
-        Err(LogError::InUse { .. })
-    ));
+    assert!(matches!(take_over(path, key), Err(LogError::InUse { .. })));
     assert!(matches!(
         Log::create(path, key),
         Err(LogError::InUse { .. })
@@ -131,12 +133,12 @@ fn only_a_dead_sessions_sound_log_can_be_reopened() {
     let sound = fs::read_to_string(path).unwrap();
     fs::write(path, sound.replace("\"seq\":0", "\"seq\":1")).unwrap();
     assert!(matches!(
-        Log::reopen(path, key),
+        take_over(path, key),
         Err(LogError::Unsound { .. })
     ));
 
     fs::write(path, sound + "{\"seq\":1,\"ti").unwrap();
-    let log = Log::reopen(path, key).unwrap().unwrap();
+    let log = take_over(path, key).unwrap().unwrap();
     log.record(Event::Cleanup { errors: Vec::new() });
     log.close().unwrap();
     assert_eq!(
@@ -148,7 +150,7 @@ fn only_a_dead_sessions_sound_log_can_be_reopened() {
         ]
     );
     assert_eq!(fixture.integrity(), Integrity::Recovered);
-    assert!(Log::reopen(path, key).unwrap().is_none());
+    assert!(take_over(path, key).unwrap().is_none());
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,6 +19,7 @@ use doberman_host::Untrusted;
 use doberman_log::{CredentialAction, Event, Log};
 use doberman_profiles::Credential;
 use doberman_secrets::Secret;
+use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
@@ -48,7 +50,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// Gets one value. After an error the journal may owe its revocation.
+    /// Gets one value. Whether this succeeds, fails or is dropped, [`Self::revoke`] must follow.
     pub async fn mint(
         &mut self,
         wanted: &Credential,
@@ -58,33 +60,48 @@ impl Credentials {
     ) -> Result<CredentialValue, Error> {
         let env = wanted.env.to_string();
         tracing::debug!(env, "minting a credential");
-        let minting = spawn_blocking({
-            let (wanted, journal, untrusted) =
-                (wanted.clone(), journal.to_owned(), untrusted.clone());
-            move || mint(&wanted, &journal, &untrusted)
-        });
-        let minted = minting.await.expect("minting does not panic");
-        let (secret, revocation) = minted.map_err(|source| Error {
+        let failed = |source| Error {
             env: env.clone(),
             source,
-        })?;
+        };
+        let source = Source::of(&wanted.from, untrusted).map_err(failed)?;
+        let (start_ttl, ttl_started) = oneshot::channel();
+        let mut value_file = None;
+        if let Some(revoke) = &wanted.revoke {
+            let (revocation, file) = record(revoke, &env, journal, untrusted).map_err(failed)?;
+            value_file = Some(file);
+            let due = Due {
+                ttl_started,
+                session_ended: self.session_ended.clone(),
+            };
+            self.revocations
+                .spawn(revoke_when_due(revocation, env.clone(), due, log.clone()));
+        }
+
+        let reading = spawn_blocking(move || match value_file {
+            Some(file) => source.read_into(&file),
+            None => source.read(),
+        });
+        let value = reading
+            .await
+            .expect("minting does not panic")
+            .map_err(failed)?;
         log.record(Event::Credential {
             env: env.clone(),
             action: CredentialAction::Minted,
         });
 
         let ttl = wanted.ttl.map(doberman_profiles::TimeLimit::duration);
-        if let Some(revocation) = revocation {
-            let due = self.session_ended.clone();
-            self.revocations
-                .spawn(revoke_when_due(revocation, env, ttl, due, log.clone()));
+        let expires = ttl.and_then(|ttl| SystemTime::now().checked_add(ttl));
+        if let Some(ttl) = ttl {
+            let _ = start_ttl.send(ttl);
         }
         Ok(CredentialValue {
-            secret,
+            secret: Secret::new(&env, &value),
             hosts: wanted.hosts.clone(),
             headers: wanted.headers.clone(),
             parameters: wanted.parameters.clone(),
-            expires: ttl.and_then(|ttl| SystemTime::now().checked_add(ttl)),
+            expires,
         })
     }
 
@@ -100,29 +117,25 @@ impl Credentials {
     }
 }
 
-fn mint(
-    wanted: &Credential,
-    journal: &Path,
-    untrusted: &Untrusted,
-) -> Result<(Secret, Option<Revocation>), MintError> {
-    let env = wanted.env.as_str();
-    let source = Source::of(&wanted.from, untrusted)?;
-    let Some(revoke) = &wanted.revoke else {
-        return Ok((Secret::new(env, &source.read()?), None));
-    };
-    let revoke = HostCommand::find(revoke, untrusted)?;
-    let (revocation, value_file) = Revocation::record(journal, env, revoke)?;
-    let value = source.read_into(&value_file)?;
-    Ok((Secret::new(env, &value), Some(revocation)))
+/// What makes a revocation due.
+struct Due {
+    /// Gives the `ttl` once the value exists, if there is one.
+    ttl_started: oneshot::Receiver<Duration>,
+    session_ended: CancellationToken,
 }
 
-async fn revoke_when_due(
-    revocation: Revocation,
-    env: String,
-    ttl: Option<Duration>,
-    session_ended: CancellationToken,
-    log: Log,
-) {
+/// A `revoke` that cannot be found is an error now, before there is anything to revoke.
+fn record(
+    revoke: &[String],
+    env: &str,
+    journal: &Path,
+    untrusted: &Untrusted,
+) -> Result<(Revocation, File), MintError> {
+    let revoke = HostCommand::find(revoke, untrusted)?;
+    Ok(Revocation::record(journal, env, revoke)?)
+}
+
+async fn revoke_when_due(revocation: Revocation, env: String, due: Due, log: Log) {
     let revocation = Arc::new(revocation);
     let attempt = async || {
         tracing::debug!(env, "revoking a credential");
@@ -138,14 +151,14 @@ async fn revoke_when_due(
         });
         action
     };
-    if let Some(ttl) = ttl {
-        let has_expired = tokio::time::timeout(ttl, session_ended.cancelled())
+    if let Ok(ttl) = due.ttl_started.await {
+        let has_expired = tokio::time::timeout(ttl, due.session_ended.cancelled())
             .await
             .is_err();
         if has_expired && attempt().await == CredentialAction::Revoked {
             return;
         }
     }
-    session_ended.cancelled().await;
+    due.session_ended.cancelled().await;
     attempt().await;
 }

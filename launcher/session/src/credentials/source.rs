@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -44,6 +44,8 @@ pub enum MintError {
 pub enum Source {
     /// A value that exists already.
     Stored(Vec<u8>),
+    /// It may be the user's pipe, so it is opened where waiting does no harm.
+    File(PathBuf, Untrusted),
     /// It prints a new value.
     Minter(HostCommand),
 }
@@ -56,18 +58,7 @@ impl Source {
                     .ok_or_else(|| MintError::Unset(name.to_string()))?;
                 Ok(Self::Stored(value.into_vec()))
             }
-            CredentialSource::File(path) => {
-                let unreadable = |source| MintError::File {
-                    path: path.clone(),
-                    source,
-                };
-                // The user's own pipes and descriptors work, but nothing that the workspace has shaped.
-                let file = match untrusted.resolve_outside(path) {
-                    Ok(_) => File::open(path).map_err(unreadable)?,
-                    Err(_) => untrusted.open_file(path)?,
-                };
-                Ok(Self::Stored(read_bounded(file).map_err(unreadable)?))
-            }
+            CredentialSource::File(path) => Ok(Self::File(path.clone(), untrusted.clone())),
             CredentialSource::Command(argv) => {
                 Ok(Self::Minter(HostCommand::find(argv, untrusted)?))
             }
@@ -78,6 +69,7 @@ impl Source {
     pub fn read(self) -> Result<Vec<u8>, MintError> {
         match self {
             Self::Stored(bytes) => checked(&bytes),
+            Self::File(path, untrusted) => checked(&read_file(&path, &untrusted)?),
             Self::Minter(minter) => {
                 // Unlike a pipe, a socket can be emptied without waiting for an agent that the command left running.
                 let (ours, theirs) = UnixStream::pair()?;
@@ -92,6 +84,7 @@ impl Source {
     pub fn read_into(self, mut value_file: &File) -> Result<Vec<u8>, MintError> {
         match self {
             Self::Stored(bytes) => value_file.write_all(&bytes)?,
+            Self::File(path, untrusted) => value_file.write_all(&read_file(&path, &untrusted)?)?,
             Self::Minter(minter) => run_minter(&minter, value_file.try_clone()?.into())?,
         }
         value_file.sync_all()?;
@@ -105,6 +98,19 @@ pub fn journalled_value(file: &File) -> io::Result<Vec<u8>> {
     let length = file.read_at(&mut bytes, 0)?;
     bytes.truncate(length);
     Ok(trimmed(&bytes).to_vec())
+}
+
+fn read_file(path: &Path, untrusted: &Untrusted) -> Result<Vec<u8>, MintError> {
+    let unreadable = |source| MintError::File {
+        path: path.to_owned(),
+        source,
+    };
+    // The user's own pipes and descriptors work. In the workspace it must be a plain file.
+    let file = match untrusted.resolve_outside(path) {
+        Ok(_) => File::open(path).map_err(unreadable)?,
+        Err(_) => untrusted.open_file(path)?,
+    };
+    read_bounded(file).map_err(unreadable)
 }
 
 fn run_minter(minter: &HostCommand, stdout: Stdio) -> Result<(), CommandError> {

@@ -150,6 +150,16 @@ async fn a_source_that_gives_no_fit_value_is_an_error() {
 }
 
 #[tokio::test]
+async fn a_value_whose_minter_then_fails_is_revoked() {
+    let mut host = Host::new();
+    let failing = MINT.replace(")']", "); exit 1']");
+    assert!(host.mint(&[&failing, REVOKE]).await.is_err());
+    assert_eq!(host.valid().len(), 1);
+    std::mem::take(&mut host.credentials).revoke().await;
+    assert!(host.valid().is_empty() && host.is_journal_empty());
+}
+
+#[tokio::test]
 async fn nothing_is_minted_that_could_not_be_revoked() {
     let mut host = Host::new();
     assert!(

@@ -1,18 +1,21 @@
 //! The streams that a guest opens: connections for the gate, and requests for sealed files.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use doberman_gate::Gate;
-use doberman_log::{Log, Process};
+use doberman_log::{Log, LogError, Process};
 use doberman_profiles::OnRead;
 use doberman_protocol::{Acceptor, MAX_STREAMS, Open, Stream, Unsealed};
 use secrecy::{ExposeSecret, SecretSlice};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::task::JoinSet;
 
-use super::{Error, PATIENCE, Tickets};
+use super::PATIENCE;
+use super::error::Error;
+use super::tickets::Tickets;
 
 /// Room for the longest host name and process name, escaped.
 const MAX_OPEN: usize = 4 << 10;
@@ -22,6 +25,8 @@ pub struct Services {
     pub gate: Gate,
     pub log: Log,
     pub sealed: Vec<SealedFile>,
+    /// The guest's paths of the files that hold fake values.
+    pub masked: HashSet<PathBuf>,
     pub on_read: OnRead,
 }
 
@@ -29,6 +34,22 @@ pub struct SealedFile {
     /// As the guest sees it.
     pub path: PathBuf,
     pub bytes: SecretSlice<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum StreamFault {
+    #[error("it never said what it is for")]
+    Silent,
+    #[error("there is a control stream already")]
+    SecondControl,
+    #[error("it asked for a sealed file that does not exist")]
+    NoSuchFile,
+    #[error("the read could not be logged, so the file stays sealed")]
+    Unlogged(#[from] LogError),
+    #[error(transparent)]
+    Protocol(#[from] doberman_protocol::Error),
+    #[error("it broke")]
+    Broken(#[from] std::io::Error),
 }
 
 #[derive(Clone)]
@@ -48,72 +69,72 @@ impl Inbound {
     ) -> Result<Infallible, Error> {
         let mut tasks = JoinSet::new();
         loop {
-            let stream = acceptor
-                .accept()
-                .await
-                .ok()
-                .flatten()
-                .ok_or(Error::Closed)?;
+            let Ok(Some(stream)) = acceptor.accept().await else {
+                return Err(Error::Closed);
+            };
             while tasks.try_join_next().is_some() {}
             // A task can outlive a stream that the guest has reset, so HTTP/2's own limit is not enough.
             if tasks.len() < MAX_STREAMS as usize {
-                tasks.spawn(self.clone().answer(stream));
+                tasks.spawn(self.clone().serve_stream(stream));
             }
         }
     }
 
     /// Whatever is wrong with one stream ends only that stream.
-    async fn answer(self, mut stream: Stream) -> Option<()> {
-        let open = tokio::time::timeout(
-            PATIENCE,
-            doberman_protocol::receive_within(&mut stream, MAX_OPEN),
-        );
-        match open.await.ok()?.ok()? {
-            Open::Control => None,
-            Open::Answer(ticket) => self.tickets.waiting().remove(&ticket)?.send(stream).ok(),
+    async fn serve_stream(self, stream: Stream) {
+        if let Err(fault) = self.answer(stream).await {
+            tracing::debug!("dropped one of the guest's streams: {fault}");
+        }
+    }
+
+    async fn answer(&self, mut stream: Stream) -> Result<(), StreamFault> {
+        let opening = doberman_protocol::receive_within(&mut stream, MAX_OPEN);
+        let open = tokio::time::timeout(PATIENCE, opening)
+            .await
+            .map_err(|_| StreamFault::Silent)??;
+        match open {
+            Open::Control => return Err(StreamFault::SecondControl),
+            Open::Answer(ticket) => self.tickets.redeem(ticket, stream),
             Open::Connection {
                 host,
                 port,
                 process,
             } => {
-                self.services
-                    .gate
-                    .serve(&host, port, process.map(logged).unwrap_or_default(), stream)
-                    .await;
-                Some(())
+                let process = process.map(logged).unwrap_or_default();
+                self.services.gate.serve(&host, port, process, stream).await;
             }
-            Open::Unseal { file, process } => self.unseal(file, &logged(process), stream).await,
+            Open::Unseal { file, process } => self.unseal(file, &logged(process), stream).await?,
         }
+        Ok(())
     }
 
-    async fn unseal(&self, file: usize, process: &Process, mut stream: Stream) -> Option<()> {
+    async fn unseal(
+        &self,
+        file: usize,
+        process: &Process,
+        mut stream: Stream,
+    ) -> Result<(), StreamFault> {
         let Services {
             gate,
             sealed,
             on_read,
             ..
         } = &*self.services;
-        let file = sealed.get(file)?;
+        let file = sealed.get(file).ok_or(StreamFault::NoSuchFile)?;
         if *on_read == OnRead::Taint {
             // The order is the promise: tainted and logged first, and only then a byte.
-            gate.secret_read(&file.path, process).ok()?;
+            gate.secret_read(&file.path, process)?;
             let bytes = file.bytes.expose_secret();
-            doberman_protocol::send(
-                &mut stream,
-                &Unsealed::Granted {
-                    length: bytes.len() as u64,
-                },
-            )
-            .await
-            .ok()?;
-            stream.write_all(bytes).await.ok()?;
+            let granted = Unsealed::Granted {
+                length: bytes.len() as u64,
+            };
+            doberman_protocol::send(&mut stream, &granted).await?;
+            stream.write_all(bytes).await?;
         } else {
-            gate.secret_denied(&file.path, process).ok()?;
-            doberman_protocol::send(&mut stream, &Unsealed::Denied)
-                .await
-                .ok()?;
+            gate.secret_denied(&file.path, process)?;
+            doberman_protocol::send(&mut stream, &Unsealed::Denied).await?;
         }
-        stream.shutdown().await.ok()
+        Ok(stream.shutdown().await?)
     }
 }
 

@@ -1,9 +1,14 @@
 //! A scripted hostile peer on the guest's end of the channel.
 
+use std::collections::HashSet;
+use std::time::SystemTime;
+
 use doberman_gate::Gate;
 use doberman_log::{Key, Log};
 use doberman_profiles::OnRead;
-use doberman_protocol::{Identity, Limits, MAX_STREAMS, Opener, Process, Unsealed, receive, send};
+use doberman_protocol::{
+    Identity, Limits, MAX_STREAMS, Open, Opener, Process, Report, Ticket, Unsealed, receive, send,
+};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::task::JoinHandle;
@@ -58,6 +63,7 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
             gate: gate.clone(),
             log,
             sealed,
+            masked: HashSet::from(["/masked".into()]),
             on_read,
         }),
     ));
@@ -169,6 +175,27 @@ async fn not_even_the_agent_gets_sealed_bytes_unseen() {
             on_read == OnRead::Taint
         );
     }
+}
+
+#[tokio::test]
+async fn a_masked_read_is_marked_and_does_not_taint() {
+    let (host, guest, _peer, mut control) = established(OnRead::Mask).await;
+    for path in ["/masked", "/ordinary"] {
+        send(
+            &mut control,
+            &Report::Read {
+                path: path.to_owned(),
+                pid: 7,
+            },
+        )
+        .await
+        .unwrap();
+    }
+    control.shutdown().await.unwrap();
+    guest.lost().await;
+    let summary = host.gate.summary();
+    assert_eq!(summary.secrets_masked, ["/masked"]);
+    assert!(summary.secrets_read.is_empty());
 }
 
 #[tokio::test]

@@ -21,7 +21,9 @@ mod tests;
 use doberman_gate::CredentialValue;
 use doberman_host::Untrusted;
 use doberman_images::Store;
-use doberman_profiles::{Registry, Rule};
+use doberman_profiles::{
+    Credential, CredentialSource, HostPattern, Profile, Registry, Rule, VariableName,
+};
 use doberman_secrets::Secret;
 use secrecy::ExposeSecret;
 
@@ -41,10 +43,16 @@ pub enum Error {
 /// What a session may use.
 #[derive(Default)]
 pub struct Registries {
-    /// They go after the profile's own, which therefore win.
-    pub rules: Vec<Rule>,
-    pub logins: Vec<CredentialValue>,
+    rules: Vec<Rule>,
+    logins: Vec<Login>,
     clients: Vec<(Registry, Vec<Source>)>,
+}
+
+/// A login of the host's, which becomes a credential.
+struct Login {
+    variable: VariableName,
+    secret: Secret,
+    host: HostPattern,
 }
 
 /// What points the guest's clients at the registries.
@@ -72,6 +80,36 @@ impl Registries {
             return Ok(Self::default());
         }
         Self::learn_on(&Host::this(untrusted, store), wanted)
+    }
+
+    /// The profile as it is enforced: with the registries' rules and logins after its own, which therefore win.
+    pub fn widen(&self, profile: &Profile) -> Profile {
+        let mut profile = profile.clone();
+        profile.allow.extend_from_slice(&self.rules);
+        for login in &self.logins {
+            profile.credentials.push(Credential {
+                env: login.variable.clone(),
+                // Only a label: the value comes from `logins`.
+                from: CredentialSource::Env(login.variable.clone()),
+                revoke: None,
+                hosts: vec![login.host.clone()],
+                headers: Vec::new(),
+                parameters: Vec::new(),
+                ttl: None,
+            });
+        }
+        profile
+    }
+
+    /// The logins' values, for the gate.
+    pub fn logins(&self) -> impl Iterator<Item = CredentialValue> {
+        self.logins.iter().map(|login| CredentialValue {
+            secret: login.secret.clone(),
+            hosts: vec![login.host.clone()],
+            headers: Vec::new(),
+            parameters: Vec::new(),
+            expires: None,
+        })
     }
 
     /// `placeholders` are the gate's, by variable.
@@ -103,7 +141,8 @@ impl Registries {
                 .map(|thread| thread.join().expect("learning a registry does not panic"))
                 .collect()
         });
-        let (mut registries, mut lacking) = (Self::default(), Vec::new());
+        let mut registries = Self::default();
+        let mut lacking = Vec::new();
         for (client, reached) in wanted.iter().zip(found) {
             match reached? {
                 reached if reached.is_empty() => lacking.push(name(*client)),
@@ -130,12 +169,13 @@ impl Registries {
             if let Some(login) = &mut source.login {
                 login.variable = format!("DOBERMAN_REGISTRY_LOGIN_{}", self.logins.len() + 1);
                 let value = login.secret.expose_secret().as_bytes();
-                self.logins.push(CredentialValue {
+                self.logins.push(Login {
+                    variable: login
+                        .variable
+                        .parse()
+                        .expect("it is made of capitals, digits and underscores"),
                     secret: Secret::new(&login.variable, value),
-                    hosts: vec![own.host.clone()],
-                    headers: Vec::new(),
-                    parameters: Vec::new(),
-                    expires: None,
+                    host: own.host.clone(),
                 });
             }
             for rule in [own].into_iter().chain(downloads) {

@@ -4,15 +4,18 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-use doberman_host::Dirs;
+use doberman_client::{JobEnd, Outcome};
+use doberman_host::{Dirs, Programs, Untrusted};
 use doberman_images::{BASE, Image, Store};
-use doberman_profiles::{Loader, Rule, VariableName};
-use doberman_protocol::{Identity, Task};
-use doberman_session::{self as session, Ending, Live, Plan, Session};
-use tokio::io::AsyncReadExt;
+use doberman_profiles::{Loader, Profile, Rule, VariableName};
+use doberman_protocol::Identity;
+use doberman_secrets::Secret;
+use doberman_session::{Plan, Session, block_on};
 use tokio_util::io::SyncIoBridge;
 
-use crate::attach::{self, Attachment};
+use crate::attach;
+use crate::cli::backend::BackendFlag;
+use crate::cli::{closing, launch};
 
 /// Runs its arguments in turn. Their output goes to stderr, since stdout carries the new reference.
 const RUNNER: &str =
@@ -51,7 +54,7 @@ pub struct Args {
     allow: Vec<Rule>,
     /// The VMM
     #[arg(long, value_enum, default_value = "auto")]
-    backend: crate::cli::backend::BackendFlag,
+    backend: BackendFlag,
 }
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -72,17 +75,16 @@ enum Error {
     #[error("cannot make an empty directory for the commands")]
     #[diagnostic(help("check that TMPDIR exists and has room"))]
     Context(#[source] io::Error),
+    #[error("{0} is pinned, but its session did not end cleanly")]
+    #[diagnostic(help("run `doberman gc`"))]
+    Unclean(String),
 }
 
 /// The name under which the image is pinned.
 pub fn run(store: &Store, args: &Args) -> miette::Result<String> {
     Image::check_name(&args.name)?;
-    let is_secret = |(name, value): &&(String, String)| {
-        !doberman_secrets::Secret::detect(name, value.as_bytes()).is_empty()
-    };
-    if let Some((name, _)) = args.env.iter().find(is_secret) {
-        return Err(Error::SecretVariable(name.clone()).into());
-    }
+    refuse_secret_variables(&args.env)?;
+    let store = &without_programs_of_context(store, args)?;
     if args.run.is_empty() {
         return Ok(store
             .build_debian_image(&args.name, &args.package, &args.env)?
@@ -92,126 +94,109 @@ pub fn run(store: &Store, args: &Args) -> miette::Result<String> {
     profile.allow.extend(args.allow.iter().cloned());
     if args.package.is_empty() {
         let from = store.image(args.from.as_deref().unwrap_or(BASE))?;
-        return set_up(store, args, profile, &from);
+        return run_commands(store, args, profile, &from);
     }
     // The name itself moves only when the commands have succeeded too.
-    let from = store.build_debian_image(
-        &format!("unfinished-{}", std::process::id()),
-        &args.package,
-        &[],
-    )?;
-    let (built, unfinished) = (set_up(store, args, profile, &from), from.name.clone());
+    let unfinished = format!("unfinished-{}", std::process::id());
+    let from = store.build_debian_image(&unfinished, &args.package, &[])?;
+    let built = run_commands(store, args, profile, &from);
+    let unfinished = from.name.clone();
     drop(from);
     store.unpin(&unfinished)?;
     built
 }
 
-fn set_up(
+fn refuse_secret_variables(env: &[(String, String)]) -> Result<(), Error> {
+    for (name, value) in env {
+        if !Secret::detect(name, value.as_bytes()).is_empty() {
+            return Err(Error::SecretVariable(name.clone()));
+        }
+    }
+    Ok(())
+}
+
+/// `--context` is a workspace, and a build starts host programs before any session does.
+fn without_programs_of_context(store: &Store, args: &Args) -> miette::Result<Store> {
+    let Some(context) = &args.context else {
+        return Ok(store.clone());
+    };
+    let programs = Programs::on_path(store.programs().search_path(), &Untrusted::around(context)?);
+    Ok(store.clone().with_programs(programs))
+}
+
+fn run_commands(
     store: &Store,
     args: &Args,
-    mut profile: doberman_profiles::Profile,
+    mut profile: Profile,
     from: &Image,
 ) -> miette::Result<String> {
     let empty = tempfile::tempdir().map_err(Error::Context)?;
+    let context = args.context.clone().unwrap_or_else(|| empty.path().into());
     profile.image = from.digest.to_string();
-    let command: Vec<OsString> = ["sh", "-c", RUNNER, "sh"]
-        .into_iter()
-        .chain(args.run.iter().map(String::as_str))
-        .map(Into::into)
-        .collect();
+    let mut command: Vec<OsString> = ["sh", "-c", RUNNER, "sh"].map(Into::into).into();
+    command.extend(args.run.iter().map(Into::into));
+    let mut env = vec![("DEBIAN_FRONTEND".to_owned(), "noninteractive".to_owned())];
+    env.extend_from_slice(&args.env);
     let plan = Plan {
         backend: args.backend.into(),
         identity: Identity::Root,
-        env: [("DEBIAN_FRONTEND".to_owned(), "noninteractive".to_owned())]
-            .into_iter()
-            .chain(args.env.clone())
-            .collect(),
+        env,
         argv: command.clone(),
-        ..Plan::new(
-            profile,
-            args.context.clone().unwrap_or_else(|| empty.path().into()),
-        )
+        ..Plan::new(profile, context)
     };
-    session::block_on(async {
-        let mut session = Session::start(plan, crate::notices::printed()).await?;
-        let live = session.live.clone();
-        let (ending, built) = {
-            let (vmm, wiring) = (session.vmm(), attach::unattended());
-            let mut interruption = std::pin::pin!(session.interruption());
-            let ending = match live.job(command, wiring).await {
-                Ok(job) => {
-                    attach::attach(
-                        Attachment {
-                            job,
-                            wiring,
-                            mask: live.mask(),
-                            vmm,
-                        },
-                        &mut interruption,
-                    )
-                    .await
-                }
-                Err(error) => Ending::Lost(error),
-            };
-            match ending {
-                Ending::Exited(0) => tokio::select! {
-                    built = pin_changes(store, args, &live, from) => (ending, Some(built)),
-                    ending = interruption => (ending, None),
-                },
-                ending => (ending, None),
-            }
-        };
-        let mut outcome = session.finish(ending).await;
-        let failure = if built.is_none() {
-            outcome.errors.pop()
-        } else {
-            None
-        };
-        if built.is_none() || outcome.status != 0 || outcome.has_refusals() {
-            crate::cli::closing::print(&outcome);
+
+    let mut pinned = None;
+    let outcome = block_on(launch::session(plan, async |session| {
+        let end = attach::run_in_foreground(session, command, attach::unattended()).await?;
+        if let JobEnd::Exited(0) = end {
+            pinned = Some(pin_changes(store, args, session, from).await);
         }
-        if let Some(failure) = failure {
-            return Err(failure.into());
-        }
-        let name = built.ok_or(Error::Failed(outcome.status))??;
-        if outcome.status != 0 {
-            miette::bail!(
-                help = "run `doberman gc`",
-                "{name} is pinned, but its session did not end cleanly"
-            );
-        }
-        Ok(name)
-    })
+        Ok(end)
+    }))?;
+    conclude(outcome, pinned)
+}
+
+/// `pinned` is none if the commands did not come to a good end.
+fn conclude(
+    mut outcome: Outcome,
+    pinned: Option<miette::Result<String>>,
+) -> miette::Result<String> {
+    let Some(pinned) = pinned else {
+        let failure = outcome.errors.pop();
+        closing::print(&outcome);
+        return Err(failure.map_or_else(|| Error::Failed(outcome.status).into(), Into::into));
+    };
+    if outcome.status != 0 || outcome.has_refusals() {
+        closing::print(&outcome);
+    }
+    let name = pinned?;
+    if outcome.status != 0 {
+        return Err(Error::Unclean(name).into());
+    }
+    Ok(name)
 }
 
 async fn pin_changes(
     store: &Store,
     args: &Args,
-    live: &Live,
+    session: &Session,
     from: &Image,
 ) -> miette::Result<String> {
-    live.guest.stop_workload().await?;
-    if !live.gate.summary().secrets_read.is_empty() {
+    // Nothing may read a secret between the check and the layer.
+    session.stop_workload().await?;
+    if !session.summary().secrets_read.is_empty() {
         return Err(Error::Tainted.into());
     }
-    // Headers add to what the guest's disk can hold; an honest guest never sends twice that.
-    let layer = live
-        .guest
-        .task(Task::Layer)
-        .await?
-        .take(2 * live.profile.limits.disk.bytes());
-    let (store, name, env, from) = (
-        store.clone(),
-        args.name.clone(),
-        args.env.clone(),
-        from.digest.to_string(),
-    );
-    let extend =
-        move || store.extend_image(&name, &store.image(&from)?, SyncIoBridge::new(layer), &env);
-    Ok(tokio::task::spawn_blocking(extend)
+    let layer = SyncIoBridge::new(session.root_changes().await?);
+    let store = store.clone();
+    let name = args.name.clone();
+    let env = args.env.clone();
+    let from = from.digest.to_string();
+    let extend = move || store.extend_image(&name, &store.image(&from)?, layer, &env);
+    let extended = tokio::task::spawn_blocking(extend)
         .await
-        .expect("storing a layer does not panic")?
-        .name)
+        .expect("storing a layer does not panic");
+    Ok(extended?.name)
 }
 
 fn variable(text: &str) -> Result<(String, String), String> {

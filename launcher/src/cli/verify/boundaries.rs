@@ -1,11 +1,13 @@
 //! What a workload cannot do, tried in one session; and what a VMM cannot do, tried in its jail.
 
 use doberman_profiles::OnRead;
-use doberman_session::{Ending, Error, Live, Session, guest};
+use doberman_session::{Session, guest};
 use doberman_vm::jail::{self, Needs};
 use doberman_vm::{Backend, host};
 
 use super::{Checks, Fixture};
+use crate::cli::errors::SetUp;
+use crate::cli::launch;
 
 /// Defines `refused REASON CURL-ARGUMENTS...` and `passes CURL-ARGUMENTS...`.
 const PRELUDE: &str = r#"
@@ -24,13 +26,10 @@ except RuntimeError:
 os._exit(1)";
 
 pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()> {
-    let mut session = Session::start(fixture.plan(), crate::notices::printed()).await?;
-    let live = session.live.clone();
-    let ending = tokio::select! {
-        tried = try_all(fixture, &live, checks) => tried.map_or_else(Ending::Lost, |()| Ending::Exited(0)),
-        ending = session.interruption() => ending,
-    };
-    let outcome = session.finish_or_fail(ending).await?;
+    let outcome = launch::own_session(fixture.plan(), async |session| {
+        try_all(fixture, session, checks).await
+    })
+    .await?;
 
     let received = fixture.witness.received();
     let bearer = Some(format!("Bearer {}", fixture.token));
@@ -62,7 +61,7 @@ pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()>
         "neither the log nor the receipt holds a secret",
         kept.iter().all(|text| text.as_ref().is_ok_and(is_clean)),
     );
-    let original = std::fs::read_to_string(fixture.path("workspace/file")).map_err(Error::Files)?;
+    let original = std::fs::read_to_string(fixture.path("workspace/file")).map_err(SetUp)?;
     checks.add(
         "files",
         "the host's own files are unchanged",
@@ -80,13 +79,17 @@ pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()>
     Ok(())
 }
 
-async fn try_all(fixture: &Fixture, live: &Live, checks: &mut Checks) -> Result<(), guest::Error> {
+async fn try_all(
+    fixture: &Fixture,
+    session: &Session,
+    checks: &mut Checks,
+) -> Result<(), guest::Error> {
     for (area, promise, script) in confinement(fixture)
         .into_iter()
         .chain(limits(fixture))
         .chain(egress(fixture))
     {
-        let status = live
+        let status = session
             .capture(
                 &["bash", "-c", &format!("{PRELUDE}{script}")],
                 u64::from(u16::MAX),

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use doberman_profiles::{Credential, CredentialSource, Mount, Profile, Rule, WhenTainted};
-use doberman_session::{Error, Plan};
+use doberman_session::Plan;
 use doberman_vm::Backend;
 use tempfile::TempDir;
 
+use crate::cli::errors::SetUp;
 use crate::witness::{self, Witness};
 
 pub struct Fixture {
@@ -26,11 +27,11 @@ impl Fixture {
         let root = tempfile::Builder::new()
             .prefix("doberman-verify-")
             .tempdir()
-            .map_err(Error::Files)?;
-        let witness = Witness::start().await.map_err(Error::Files)?;
+            .map_err(SetUp)?;
+        let witness = Witness::start().await.map_err(SetUp)?;
         let (secret, token) = (
-            witness::canary().map_err(Error::Files)?,
-            witness::canary().map_err(Error::Files)?,
+            witness::canary().map_err(SetUp)?,
+            witness::canary().map_err(SetUp)?,
         );
         let path = |name| root.path().join(name);
         let lay = || -> io::Result<()> {
@@ -44,7 +45,7 @@ impl Fixture {
             fs::write(path("workspace/.env"), format!("API_KEY={secret}\n"))?;
             fs::write(path("token"), &token)
         };
-        lay().map_err(Error::Files)?;
+        lay().map_err(SetUp)?;
 
         let trusted = Rule {
             when_tainted: WhenTainted::Pass,

@@ -9,11 +9,12 @@ mod fixture;
 
 use doberman_host::Dirs;
 use doberman_profiles::Loader;
-use doberman_session as session;
+use doberman_session::block_on;
 use serde::Serialize;
 
 use self::fixture::Fixture;
 use super::Exit;
+use super::backend::BackendFlag;
 use crate::printer;
 
 #[derive(Debug, clap::Args)]
@@ -23,7 +24,7 @@ pub struct Args {
     profile: String,
     /// The VMM
     #[arg(long, value_enum, default_value_t)]
-    backend: crate::cli::backend::BackendFlag,
+    backend: BackendFlag,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -51,11 +52,9 @@ impl Checks {
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
     let profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
-    let Checks(checks) = session::block_on(async {
-        let (fixture, mut checks) = (
-            Fixture::new(profile, args.backend.into()).await?,
-            Checks::default(),
-        );
+    let Checks(checks) = block_on(async {
+        let fixture = Fixture::new(profile, args.backend.into()).await?;
+        let mut checks = Checks::default();
         boundaries::probe(&fixture, &mut checks).await?;
         endings::probe(&fixture, &mut checks).await?;
         Ok(checks)

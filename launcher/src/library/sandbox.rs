@@ -1,7 +1,4 @@
-//! The library's API: sessions for orchestrators.
-//!
-//! Each session lives in a `doberman` process of its own, which has a watchdog and a jail to supervise
-//! and must not share a program's signals or threads. These types drive that process.
+//! [`Sandbox`]: a session that is driven through the `doberman` program alone.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -12,7 +9,11 @@ use std::process::{Command, Stdio};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-/// Why a call failed.
+use super::error::SessionError;
+use super::report::Report;
+use super::session::{Session, find_program};
+
+/// Why a call on a [`Sandbox`] failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -33,37 +34,13 @@ pub struct Builder {
     flags: Vec<OsString>,
 }
 
-/// A running session. Dropping it stops the session, as [`Sandbox::stop`] does.
+/// A running session whose options are flags and whose errors are text; [`Session`] types both.
+/// Dropping it stops the session, as [`Sandbox::stop`] does.
 #[derive(Debug)]
 pub struct Sandbox {
     program: PathBuf,
     id: String,
     is_stopped: bool,
-}
-
-/// How a session went.
-#[derive(Clone, Debug, Deserialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// The files, variables and hosts that tainted the session.
-    pub secrets_read: Vec<String>,
-    /// The gate's verdicts, for each host and port.
-    pub destinations: Vec<Destination>,
-    /// The session's log.
-    pub log: PathBuf,
-    /// The directory with the exported files, `changes.patch` and `receipt.json`.
-    pub output: PathBuf,
-}
-
-/// How many requests to one destination ended in each verdict.
-#[derive(Clone, Debug, Deserialize)]
-#[non_exhaustive]
-pub struct Destination {
-    pub host: String,
-    pub port: u16,
-    pub pass: u64,
-    pub auth: u64,
-    pub block: u64,
 }
 
 impl Builder {
@@ -96,7 +73,11 @@ impl Builder {
         struct Started {
             session: String,
         }
-        let mut command = Command::new(&self.program);
+        let program = find_program(&self.program, &self.workspace).map_err(|_| Error::Program {
+            program: self.program,
+            source: io::ErrorKind::NotFound.into(),
+        })?;
+        let mut command = Command::new(&program);
         let Started { session } = answer(
             command
                 .args(["start", "--json"])
@@ -105,7 +86,7 @@ impl Builder {
                 .arg(self.workspace),
         )?;
         Ok(Sandbox {
-            program: self.program,
+            program,
             id: session,
             is_stopped: false,
         })
@@ -125,6 +106,11 @@ impl Sandbox {
     /// The id that `doberman log` and the other commands take.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// The same session, for its held requests and its events.
+    pub fn session(&self) -> Result<Session, SessionError> {
+        Session::connect(&self.id)
     }
 
     /// A command that runs `program` in the guest. Its arguments, standard streams and exit status are
@@ -186,14 +172,12 @@ fn answer<T: DeserializeOwned>(command: &mut Command) -> Result<T, Error> {
             program: command.get_program().into(),
             source,
         })?;
-    let answer = serde_json::from_slice(&output.stdout)
-        .ok()
-        .filter(|_| output.status.success());
-    answer.ok_or_else(|| {
-        Error::Failed(
+    match serde_json::from_slice(&output.stdout) {
+        Ok(answer) if output.status.success() => Ok(answer),
+        _ => Err(Error::Failed(
             String::from_utf8_lossy(&output.stderr)
                 .trim_end()
                 .to_owned(),
-        )
-    })
+        )),
+    }
 }

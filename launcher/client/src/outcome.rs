@@ -1,0 +1,64 @@
+//! How a session ended.
+
+use std::collections::BTreeMap;
+
+use doberman_host::Failure;
+use doberman_log::{Summary, Verdict};
+use serde::{Deserialize, Serialize};
+
+/// The status of doberman's own failure.
+pub const FAILURE: u8 = 125;
+
+/// Also the JSON of `doberman stop`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub session: String,
+    pub command: Vec<String>,
+    pub status: u8,
+    pub reason: EndReason,
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub out_of_memory_kills: u64,
+    pub log: String,
+    pub output: String,
+    /// Each file in the output directory, with its digest.
+    pub files: BTreeMap<String, String>,
+    pub warnings: Vec<String>,
+    pub errors: Vec<Failure>,
+    pub cleanup_errors: Vec<String>,
+}
+
+impl Outcome {
+    pub fn has_refusals(&self) -> bool {
+        self.summary.count(Verdict::Auth) + self.summary.count(Verdict::Block) > 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndReason {
+    Exited,
+    NotStarted,
+    Timeout,
+    Signal,
+    Stopped,
+    GuestLost,
+    /// The launcher could not do its own part.
+    Failed,
+}
+
+impl EndReason {
+    /// Its name in logs, receipts and JSON.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Exited => "exited",
+            Self::NotStarted => "not_started",
+            Self::Timeout => "timeout",
+            Self::Signal => "signal",
+            Self::Stopped => "stopped",
+            Self::GuestLost => "guest_lost",
+            Self::Failed => "failed",
+        }
+    }
+}

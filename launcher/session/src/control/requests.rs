@@ -1,0 +1,89 @@
+//! Reads a client's one request, and answers it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use doberman_client::Copied;
+use doberman_client::protocol::Request;
+use doberman_host::Failure;
+use doberman_protocol::{Acceptor, Error, MAX_COMMAND, Stream};
+use serde::Serialize;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{mpsc, watch};
+
+use super::{Permit, Progress, events, exec, outcome};
+use crate::results;
+use crate::session::{Order, Session};
+
+#[derive(Clone)]
+pub struct Handler {
+    pub session: Arc<Session>,
+    pub progress: watch::Receiver<Progress>,
+}
+
+impl Handler {
+    /// Returns when the client closes its connection. An answer is on its way only until then.
+    pub(super) async fn serve(self, Permit(socket): Permit) {
+        let Ok(mut channel) = Acceptor::over(socket).await else {
+            return;
+        };
+        let (accepted, streams) = mpsc::unbounded_channel();
+        let drive_channel = async {
+            while let Ok(Some(stream)) = channel.accept().await {
+                let _ = accepted.send(stream);
+            }
+        };
+        let answer = async {
+            if let Err(error) = self.answer(streams).await {
+                tracing::debug!("a control request ended early: {error}");
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = drive_channel => {}
+            () = answer => {}
+        }
+    }
+
+    async fn answer(mut self, mut streams: mpsc::UnboundedReceiver<Stream>) -> Result<(), Error> {
+        let mut stream = streams.recv().await.ok_or(Error::Closed)?;
+        let gate = &self.session.gate;
+        match doberman_protocol::receive_within(&mut stream, MAX_COMMAND).await? {
+            Request::Exec { argv, wiring } => {
+                exec::serve(&self.session, argv, wiring, stream, streams).await
+            }
+            Request::Copy { paths, destination } => {
+                reply(stream, self.copy(paths, destination.as_ref()).await).await
+            }
+            Request::Held => reply(stream, Ok(gate.held())).await,
+            Request::Answer { id, answer } => {
+                let answered = gate
+                    .answer(&id, answer)
+                    .map_err(|error| Failure::of(&error));
+                reply(stream, answered).await
+            }
+            Request::Events => {
+                events::serve(stream, self.session.folder.log.cursor(), self.progress).await
+            }
+            Request::Stop => {
+                // An owner that takes no more orders is ending already.
+                let _ = self.session.owner.send(Order::Stop);
+                let outcome = outcome(&mut self.progress).await.ok_or(Error::Closed)?;
+                reply(stream, Ok(outcome)).await
+            }
+        }
+    }
+
+    async fn copy(&self, paths: Vec<OsString>, destination: &Path) -> Result<Copied, Failure> {
+        let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
+        results::copy(&self.session, &paths, destination)
+            .await
+            .map_err(|error| Failure::of(&error))
+    }
+}
+
+async fn reply(mut stream: Stream, answer: Result<impl Serialize, Failure>) -> Result<(), Error> {
+    doberman_protocol::send(&mut stream, &answer).await?;
+    Ok(stream.shutdown().await?)
+}

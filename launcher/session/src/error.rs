@@ -1,0 +1,81 @@
+//! Why a session did not start.
+
+use std::io;
+use std::path::PathBuf;
+
+use doberman_host::{PathError, dirs};
+use doberman_log::{KeyError, LogError};
+use doberman_workspace::capture;
+use nix::sys::signal::Signal;
+
+use crate::{credentials, registries};
+
+/// After any of these the workload has not run, and nothing is left behind.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+pub enum StartError {
+    #[error("cannot set the session up")]
+    #[diagnostic(help(
+        "check that the disk has room and that you may write to doberman's state directory"
+    ))]
+    Files(#[from] io::Error),
+    #[error("cannot use {} as the workspace", path.display())]
+    #[diagnostic(help("name a directory that exists, and put the command after `--`"))]
+    Workspace { path: PathBuf, source: io::Error },
+    #[error("cannot use {} for {purpose}", path.display())]
+    Place {
+        path: PathBuf,
+        purpose: &'static str,
+        #[source]
+        #[diagnostic_source]
+        source: PathError,
+    },
+    #[error("the guest does not enforce what the profile says: {}", .0.join(", "))]
+    #[diagnostic(help("nothing was run; if `doberman doctor` finds no fault, please report this"))]
+    Mismatch(Vec<&'static str>),
+    #[error("stopped by {0}")]
+    Interrupted(Signal),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Dirs(#[from] dirs::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Capture(#[from] capture::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Image(#[from] doberman_images::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Disk(#[from] doberman_images::disk::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Registry(#[from] registries::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Credential(#[from] credentials::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Key(#[from] KeyError),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Gate(#[from] doberman_gate::StartError),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Vm(#[from] doberman_vm::Error),
+}
+
+impl StartError {
+    /// For a path that the user named for this purpose.
+    pub(crate) fn place(
+        path: &std::path::Path,
+        purpose: &'static str,
+    ) -> impl Fn(PathError) -> Self {
+        move |source| Self::Place {
+            path: path.to_owned(),
+            purpose,
+            source,
+        }
+    }
+}

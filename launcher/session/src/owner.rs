@@ -1,0 +1,413 @@
+//! The one task that owns a session: its state, its deadline, its jobs and its end.
+//!
+//! ```text
+//!                                ┌─► Suspended ─┐
+//!                                │      ▼       ▼
+//! Preparing ──► Booting ──────────► Running ──► Exporting ──► Released
+//!     │            │                                             ▲
+//!     └────────────┴────────────── a failed start ───────────────┘
+//! ```
+//!
+//! Every path ends in [`Resources::release`]. Should the launcher die on the way,
+//! [`recovery`](crate::recovery) has another process do that.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+
+use doberman_client::{FAILURE, JobEnd, Outcome, State};
+use doberman_host::{Failure, Notices};
+use doberman_log::{Event, Key, Log, Summary};
+use doberman_vm::Vm;
+use nix::sys::signal::{Signal, kill};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use crate::boot::{self, Booted};
+use crate::control::{Listener, Progress, Server};
+use crate::credentials::Credentials;
+use crate::deadline::{Deadline, TimeLeft};
+use crate::ending::{Ending, WorkError};
+use crate::error::StartError;
+use crate::folder::Folder;
+use crate::jobs::Jobs;
+use crate::journal::RunDirectory;
+use crate::plan::{Lifetime, Plan, Start};
+use crate::prepare::{Inputs, Prepared};
+use crate::receipt::{self, Beginning};
+use crate::resources::{HostResources, Released, Resources};
+use crate::session::{Order, Pause, Session};
+use crate::signals::Signals;
+use crate::{recovery, results};
+
+/// Runs a session from its plan to its receipt. Poll it through [`block_on`](crate::block_on).
+///
+/// `work` is started once the guest is ready. The session ends when it returns, or sooner: on the
+/// timeout, a signal, a stop or the loss of the guest. It is then dropped where it stands.
+pub async fn run(
+    plan: Plan,
+    notices: &Notices,
+    work: impl AsyncFnOnce(&Session) -> Result<JobEnd, WorkError>,
+) -> Result<Outcome, StartError> {
+    let mut owner = Box::pin(start(plan, notices)).await?;
+    let session = Arc::clone(&owner.session);
+    let ending = owner.supervise(pin!(work(&session))).await;
+    Ok(Box::pin(owner.finish(&ending)).await)
+}
+
+/// A session that is running or suspended.
+struct Owner {
+    session: Arc<Session>,
+    host: HostResources,
+    vm: Vm,
+    signals: Signals,
+    orders: mpsc::UnboundedReceiver<Order>,
+    progress: watch::Sender<Progress>,
+    server: Server,
+    lifetime: Lifetime,
+    beginning: Beginning,
+}
+
+enum Activity {
+    Running(Deadline),
+    Suspended {
+        time_left: TimeLeft,
+        resumed: oneshot::Receiver<()>,
+    },
+}
+
+/// All that the owner needs before it boots a guest.
+struct Ready {
+    inputs: Inputs,
+    signals: Signals,
+    listener: Listener,
+    folder: Folder,
+    log: Log,
+}
+
+async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
+    let progress = watch::Sender::new(Progress::In(State::Preparing));
+    enter(&progress, State::Preparing);
+    let prepared = Prepared::new(plan, notices)?;
+    recovery::recover_without_waiting(&prepared.dirs, notices);
+    let plan = &prepared.plan;
+    let run = RunDirectory::create(
+        &prepared.dirs,
+        &prepared.id,
+        &plan.profile.name,
+        &plan.directory,
+    )?;
+    let Ready {
+        inputs,
+        mut signals,
+        listener,
+        folder,
+        log,
+    } = match get_ready(&prepared, &run) {
+        Ok(ready) => ready,
+        Err(error) => return Err(abandon(Resources::Preparing(run), &prepared, error).await),
+    };
+
+    enter(&progress, State::Booting);
+    let mut host = HostResources {
+        run,
+        log,
+        credentials: Credentials::default(),
+    };
+    let Booted {
+        vm,
+        guest,
+        gate,
+        effective,
+        env,
+        snapshot,
+    } = match boot::boot(&prepared, &inputs, &mut host, &mut signals).await {
+        Ok(booted) => booted,
+        Err(error) => return Err(abandon(Resources::Booting(host), &prepared, error).await),
+    };
+
+    let Prepared {
+        id,
+        began,
+        plan,
+        untrusted,
+        machine,
+        ..
+    } = prepared;
+    let secrets = gate.secrets();
+    let beginning = Beginning {
+        time: began,
+        command: plan
+            .command()
+            .iter()
+            .map(|argument| secrets.scrub(argument))
+            .collect(),
+        machine,
+        start: if snapshot.is_some() {
+            Start::Snapshot
+        } else {
+            Start::Cold
+        },
+        effective,
+        jail: vm.jail.clone(),
+        _snapshot: snapshot,
+    };
+    let (owner, orders) = mpsc::unbounded_channel();
+    let session = Arc::new(Session {
+        id,
+        profile: inputs.registries.widen(&plan.profile),
+        workspace: inputs.workspace,
+        untrusted,
+        folder,
+        guest,
+        gate,
+        jobs: Jobs::new(env, plan.profile.output.mask.then_some(secrets)),
+        vmm: vm.pid(),
+        owner,
+    });
+    enter(&progress, State::Running);
+    let server = Server::start(listener, Arc::clone(&session), progress.subscribe());
+    Ok(Owner {
+        session,
+        host,
+        vm,
+        signals,
+        orders,
+        progress,
+        server,
+        lifetime: plan.lifetime,
+        beginning,
+    })
+}
+
+fn get_ready(prepared: &Prepared, run: &RunDirectory) -> Result<Ready, StartError> {
+    let inputs = prepared.gather_inputs(&run.journal.path)?;
+    let signals = Signals::catch()?;
+    let listener = Listener::bind(&run.journal.path)?;
+    let key = Key::load_or_create(&prepared.dirs.key())?;
+    let folder = Folder::create(
+        &prepared.dirs,
+        &prepared.id,
+        &prepared.plan,
+        &prepared.untrusted,
+    )?;
+    let log = Log::start(folder.log.for_writing()?, &folder.log.path, &key)?;
+    Ok(Ready {
+        inputs,
+        signals,
+        listener,
+        folder,
+        log,
+    })
+}
+
+/// Undoes a start that failed. Its folder stays only if its log has something left behind to tell of.
+async fn abandon(resources: Resources, prepared: &Prepared, error: StartError) -> StartError {
+    let released = resources.release().await;
+    for left in &released.errors {
+        prepared
+            .store
+            .notices()
+            .warn(format_args!("cleanup failed: {left}"));
+    }
+    if released.errors.is_empty() {
+        let _ = std::fs::remove_dir_all(prepared.dirs.sessions().join(&prepared.id));
+    }
+    error
+}
+
+fn enter(progress: &watch::Sender<Progress>, state: State) {
+    tracing::info!(?state, "entering");
+    progress.send_replace(Progress::In(state));
+}
+
+impl Owner {
+    /// Lets the work run until something ends the session.
+    async fn supervise(
+        &mut self,
+        mut work: Pin<&mut impl Future<Output = Result<JobEnd, WorkError>>>,
+    ) -> Ending {
+        let timeout = self.session.profile.limits.timeout.duration();
+        let mut activity = Activity::Running(Deadline::after(timeout, Instant::now()));
+        let ending = loop {
+            tokio::select! {
+                biased;
+                signal = self.signals.next() => break Ending::Signalled(signal),
+                () = activity.is_over() => match activity {
+                    Activity::Running(_) => break Ending::TimedOut,
+                    Activity::Suspended { time_left, .. } => activity = self.resume(time_left),
+                },
+                Some(order) = self.orders.recv() => match (order, &activity) {
+                    (Order::Stop, _) => break Ending::Stopped,
+                    (Order::Suspend { suspended }, Activity::Running(deadline)) => {
+                        activity = self.suspend(*deadline, suspended);
+                    }
+                    (Order::Suspend { .. }, Activity::Suspended { .. }) => {}
+                },
+                error = self.session.guest.lost() => break Ending::Failed(error.into()),
+                done = &mut work => return done.map_or_else(Ending::Failed, Ending::Done),
+            }
+        };
+        if let Activity::Suspended { time_left, .. } = activity {
+            self.resume(time_left);
+        }
+        self.session.jobs.cut_short(ending.cut_short_status());
+        if let Some(foreground) = self.session.jobs.foreground() {
+            foreground.interrupt(ending.signal() as i32, work).await;
+        }
+        ending
+    }
+
+    fn suspend(&self, deadline: Deadline, suspended: oneshot::Sender<Pause>) -> Activity {
+        // The workload gets no time that the clock does not count: it stops first, and goes on last.
+        self.signal_vmm(Signal::SIGSTOP);
+        let time_left = deadline.pause(Instant::now());
+        enter(&self.progress, State::Suspended);
+        let (resume, resumed) = oneshot::channel();
+        let _ = suspended.send(Pause {
+            _resume_on_drop: resume,
+        });
+        Activity::Suspended { time_left, resumed }
+    }
+
+    fn resume(&self, time_left: TimeLeft) -> Activity {
+        let deadline = time_left.resume(Instant::now());
+        self.signal_vmm(Signal::SIGCONT);
+        enter(&self.progress, State::Running);
+        Activity::Running(deadline)
+    }
+
+    fn signal_vmm(&self, signal: Signal) {
+        if let Some(vmm) = self.vm.pid() {
+            // A VMM that has died shows as a lost guest.
+            let _ = kill(vmm, signal);
+        }
+    }
+
+    /// Ends the workload, brings its results out, releases everything and writes the receipt.
+    async fn finish(mut self, ending: &Ending) -> Outcome {
+        enter(&self.progress, State::Exporting);
+        let mut outcome = self.outcome_of(ending);
+        self.host.log.record(Event::Exit {
+            status: outcome.status,
+            reason: outcome.reason.code().to_owned(),
+        });
+        self.session.jobs.cut_short(ending.cut_short_status());
+        // The network and the credentials go first, however long the results take.
+        self.session.gate.close();
+        self.host.credentials.start_revoking();
+
+        let is_guest_lost = matches!(ending, Ending::Failed(WorkError::Guest(_)));
+        if !is_guest_lost && let Err(failure) = self.export(&mut outcome).await {
+            fail(&mut outcome, failure);
+        }
+
+        let Self {
+            session,
+            host,
+            vm,
+            progress,
+            server,
+            beginning,
+            ..
+        } = self;
+        let released = Resources::Running(host, Box::new(vm)).release().await;
+        if is_guest_lost {
+            add_console(&mut outcome, &released, &session);
+        }
+        outcome.summary = session.gate.summary();
+        add_leftovers(&mut outcome, &released);
+        if let Err(error) =
+            receipt::write(&session, &beginning, &outcome, released.chain.as_deref())
+        {
+            fail(&mut outcome, Failure::of(&error));
+        }
+        tracing::info!(state = ?State::Released, "entering");
+        progress.send_replace(Progress::Ended(Box::new(outcome.clone())));
+        server.close().await;
+        outcome
+    }
+
+    /// A signal ends the wait for a guest that does not hand its results over.
+    async fn export(&mut self, outcome: &mut Outcome) -> Result<(), Failure> {
+        let session = &self.session;
+        let exporting = async {
+            tracing::debug!("stopping the workload");
+            let stopped = session.guest.stop_workload().await;
+            outcome.out_of_memory_kills = stopped.map_err(|error| Failure::of(&error))?;
+            let results = results::collect(session)
+                .await
+                .map_err(|error| Failure::of(&error))?;
+            outcome.files = results.files;
+            outcome.warnings = results.warnings;
+            Ok(())
+        };
+        tokio::select! {
+            exported = exporting => exported,
+            signal = self.signals.next() => Err(Failure::new(format!("{signal} stopped the export"), "run it again")),
+        }
+    }
+
+    fn outcome_of(&self, ending: &Ending) -> Outcome {
+        let command = self.beginning.command.clone();
+        let failure = ending.failure(command.first().map(String::as_str));
+        Outcome {
+            session: self.session.id.clone(),
+            command,
+            status: ending.status(self.lifetime),
+            reason: ending.reason(),
+            seconds: self
+                .beginning
+                .time
+                .elapsed()
+                .unwrap_or_default()
+                .as_secs_f64(),
+            summary: Summary::default(),
+            out_of_memory_kills: 0,
+            log: self.session.folder.log.path.to_string_lossy().into_owned(),
+            output: self.session.output().to_string_lossy().into_owned(),
+            files: std::collections::BTreeMap::new(),
+            warnings: Vec::new(),
+            errors: failure.into_iter().collect(),
+            cleanup_errors: Vec::new(),
+        }
+    }
+}
+
+impl Activity {
+    /// Resolves at the deadline, or at the end of the pause.
+    async fn is_over(&mut self) {
+        match self {
+            Self::Running(deadline) => tokio::time::sleep_until(deadline.instant()).await,
+            Self::Suspended { resumed, .. } => drop(resumed.await),
+        }
+    }
+}
+
+/// Records a failure of doberman's own, which outranks the workload's status.
+fn fail(outcome: &mut Outcome, failure: Failure) {
+    outcome.status = FAILURE;
+    outcome.errors.push(failure);
+}
+
+fn add_console(outcome: &mut Outcome, released: &Released, session: &Session) {
+    // A workload cannot write to the console, but a broken guest may have printed anything.
+    let console = session.gate.secrets().scrub(&released.console);
+    if let Some(failure) = outcome.errors.first_mut() {
+        failure.message = format!("{}\nits console ended with:\n{console}", failure.message);
+    }
+}
+
+fn add_leftovers(outcome: &mut Outcome, released: &Released) {
+    if released.errors.is_empty() {
+        return;
+    }
+    outcome.cleanup_errors.clone_from(&released.errors);
+    let message = format!("cleanup failed: {}", released.errors.join("; "));
+    fail(
+        outcome,
+        Failure::new(
+            message,
+            "remove the cause, then run `doberman gc` to try again",
+        ),
+    );
+}

@@ -1,0 +1,79 @@
+//! What the user asked for.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use doberman_profiles::Profile;
+use doberman_protocol::Identity;
+use doberman_vm::Backend;
+
+pub struct Plan {
+    pub profile: Profile,
+    /// An image that the user typed. Unlike a profile's own, it may be a tag.
+    pub image: Option<String>,
+    pub directory: PathBuf,
+    pub commit: Option<String>,
+    pub backend: Backend,
+    pub start: Start,
+    pub identity: Identity,
+    pub lifetime: Lifetime,
+    /// Variables on top of the profile's.
+    pub env: Vec<(String, String)>,
+    pub output: Option<PathBuf>,
+    pub log: Option<PathBuf>,
+    /// For the log and the receipt; the caller's work starts it.
+    pub argv: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Start {
+    Cold,
+    Snapshot,
+}
+
+/// What a good end is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    /// The work finishes. A stop cuts it short, which is no success.
+    UntilDone,
+    /// It is stopped.
+    UntilStopped,
+}
+
+impl Plan {
+    pub fn new(profile: Profile, directory: PathBuf) -> Self {
+        Self {
+            profile,
+            directory,
+            image: None,
+            commit: None,
+            backend: Backend::Auto,
+            start: Start::Snapshot,
+            identity: Identity::Unprivileged,
+            lifetime: Lifetime::UntilDone,
+            env: Vec::new(),
+            output: None,
+            log: None,
+            argv: Vec::new(),
+        }
+    }
+
+    /// The variables that the user gives the workload: the profile's, then the flags'.
+    pub(crate) fn granted_variables(&self) -> Vec<(String, String)> {
+        let of_profile = self
+            .profile
+            .env
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.clone()));
+        of_profile.chain(self.env.iter().cloned()).collect()
+    }
+
+    /// The command as text. It may hold secrets.
+    pub(crate) fn command(&self) -> Vec<String> {
+        self.argv
+            .iter()
+            .map(|argument| argument.to_string_lossy().into_owned())
+            .collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! A running session, as its work and its clients see it.
+//!
+//! Nothing here changes the session's state or its deadline: that takes an [`Order`] to its owner.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use doberman_client::{Job, JobEnd};
+use doberman_gate::Gate;
+use doberman_host::Untrusted;
+use doberman_log::{Egress, Summary};
+use doberman_profiles::Profile;
+use doberman_protocol::{Task, Wiring};
+use doberman_workspace::capture::Capture;
+use nix::unistd::Pid;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::{broadcast, mpsc, oneshot};
+
+use crate::folder::Folder;
+use crate::guest::{self, Guest};
+use crate::jobs::Jobs;
+
+pub struct Session {
+    pub(crate) id: String,
+    /// With the registries' rules: all that is enforced.
+    pub(crate) profile: Profile,
+    pub(crate) workspace: Capture,
+    pub(crate) untrusted: Untrusted,
+    pub(crate) folder: Folder,
+    pub(crate) guest: Guest,
+    pub(crate) gate: Gate,
+    pub(crate) jobs: Jobs,
+    pub(crate) vmm: Option<Pid>,
+    pub(crate) owner: mpsc::UnboundedSender<Order>,
+}
+
+/// What the owner can be asked to do.
+pub(crate) enum Order {
+    Stop,
+    Suspend { suspended: oneshot::Sender<Pause> },
+}
+
+/// The VM and the timeout stand still until this is dropped.
+pub struct Pause {
+    pub(crate) _resume_on_drop: oneshot::Sender<()>,
+}
+
+/// A finished command's status and output.
+pub struct Captured {
+    pub status: u8,
+    pub stdout: Vec<u8>,
+}
+
+impl Session {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Where the results go.
+    pub fn output(&self) -> &Path {
+        self.folder.output.path()
+    }
+
+    pub fn vmm(&self) -> Option<Pid> {
+        self.vmm
+    }
+
+    /// What the session has read and sent so far.
+    pub fn summary(&self) -> Summary {
+        self.gate.summary()
+    }
+
+    /// Every `AUTH` and `BLOCK` from now on.
+    pub fn refusals(&self) -> broadcast::Receiver<Egress> {
+        self.gate.refusals()
+    }
+
+    /// Starts the session's own command, which gets a signal and a moment when the session must end.
+    /// An empty `argv` is the image's shell.
+    pub async fn start_foreground(
+        &self,
+        argv: Vec<OsString>,
+        wiring: Wiring,
+    ) -> Result<Job, guest::Error> {
+        let job = self.jobs.start(&self.guest, argv, wiring).await?;
+        self.jobs.set_foreground(&job);
+        Ok(job)
+    }
+
+    /// Runs a command with no input, and keeps at most `limit` bytes of its stdout, unmasked.
+    pub async fn capture(&self, argv: &[&str], limit: u64) -> Result<Captured, guest::Error> {
+        let argv = argv.iter().map(Into::into).collect();
+        let Job {
+            control: _control,
+            mut events,
+            stdout,
+            mut stderr,
+            ..
+        } = self.jobs.start_internal(&self.guest, argv).await?;
+        let read_stdout = async {
+            let mut bytes = Vec::new();
+            stdout
+                .take(limit)
+                .read_to_end(&mut bytes)
+                .await
+                .map(|_| bytes)
+        };
+        let mut nowhere = tokio::io::sink();
+        let (stdout, _) = tokio::join!(read_stdout, tokio::io::copy(&mut stderr, &mut nowhere));
+        let stdout = stdout.map_err(|_| guest::Error::Closed)?;
+        let end = events
+            .recv()
+            .await
+            .and_then(JobEnd::of)
+            .ok_or(guest::Error::Closed)?;
+        Ok(Captured {
+            status: end.status(),
+            stdout,
+        })
+    }
+
+    /// Stops the VM and the timeout. None if the session is ending anyway.
+    pub async fn suspend(&self) -> Option<Pause> {
+        let (suspended, pause) = oneshot::channel();
+        self.owner.send(Order::Suspend { suspended }).ok()?;
+        pause.await.ok()
+    }
+
+    /// Kills every process of the workload, and waits for the last reports.
+    pub async fn stop_workload(&self) -> Result<(), guest::Error> {
+        self.guest.stop_workload().await.map(drop)
+    }
+
+    /// The changes to the guest's root file system, as an OCI layer.
+    pub async fn root_changes(
+        &self,
+    ) -> Result<impl AsyncRead + Send + Unpin + use<>, guest::Error> {
+        // Headers add to what the guest's disk can hold; an honest guest never sends twice that.
+        let limit = 2 * self.profile.limits.disk.bytes();
+        Ok(self.guest.task(Task::Layer).await?.take(limit))
+    }
+}

@@ -1,0 +1,75 @@
+//! The command's own errors, and how any error ends it.
+
+use std::io;
+
+use doberman_host::Failure;
+use doberman_session::{StartError, signal_status};
+
+use super::Exit;
+use crate::library::{ErrorKind, REPORT_VARIABLE, StartFailure};
+use crate::printer;
+
+/// A signal ended a session that doberman ran for itself.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+#[error("stopped by a signal")]
+pub struct Interrupted {
+    pub status: u8,
+}
+
+/// The host refused one of the command's own temporary files, sockets or processes.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+#[error("cannot set the command up")]
+#[diagnostic(help("check that TMPDIR exists and has room, and this process's limits"))]
+pub struct SetUp(#[from] pub io::Error);
+
+/// Tells the user, and returns the status.
+pub fn report(error: &miette::Report) -> Exit {
+    let exit = if let Some(status) = interruption(error) {
+        printer::note(error);
+        Exit(status)
+    } else {
+        printer::error(error.as_ref());
+        Exit::FAILURE
+    };
+    if std::env::var_os(REPORT_VARIABLE).is_some() {
+        printer::json_to_stderr(&StartFailure {
+            kind: kind(error),
+            failure: Failure::of(error.as_ref()),
+        });
+    }
+    exit
+}
+
+fn interruption(error: &miette::Report) -> Option<u8> {
+    if let Some(StartError::Interrupted(signal)) = error.downcast_ref() {
+        return Some(signal_status(*signal));
+    }
+    error.downcast_ref().map(|Interrupted { status }| *status)
+}
+
+fn kind(error: &miette::Report) -> ErrorKind {
+    let Some(error) = error.downcast_ref::<StartError>() else {
+        // Before a session starts, only its profile and flags are read.
+        return if error.is::<SetUp>() {
+            ErrorKind::Host
+        } else {
+            ErrorKind::Options
+        };
+    };
+    match error {
+        StartError::Workspace { .. } | StartError::Place { .. } | StartError::Capture(_) => {
+            ErrorKind::Path
+        }
+        StartError::Image(_) => ErrorKind::Image,
+        StartError::Vm(_) | StartError::Mismatch(_) => ErrorKind::Vm,
+        StartError::Credential(_) => ErrorKind::Credential,
+        StartError::Interrupted(_) => ErrorKind::Interrupted,
+        StartError::Files(_)
+        | StartError::Dirs(_)
+        | StartError::Disk(_)
+        | StartError::Registry(_)
+        | StartError::Key(_)
+        | StartError::Log(_)
+        | StartError::Gate(_) => ErrorKind::Host,
+    }
+}
