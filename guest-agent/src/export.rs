@@ -105,7 +105,7 @@ fn list(
             Ok(status) if status.is_file() => Kind::File {
                 mode: status.mode(),
                 size: status.len(),
-                shell: seals.unfilled(&status),
+                sealed: seals.unfilled(&status),
             },
             Ok(status) if status.is_symlink() => {
                 Kind::Symlink(fs::read_link(merged.join(&name))?.into())

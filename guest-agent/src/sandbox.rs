@@ -78,7 +78,7 @@ impl Sandbox {
             lower.insert(0, format!("{directory}/tree"));
         }
         match lower.as_slice() {
-            // Nothing will be written, not even a shell filled, and an overlay slows every lookup.
+            // Nothing will be written, not even a sealed file filled, and an overlay slows every lookup.
             [only] if !setup.writable && setup.sealed.is_empty() => {
                 make_directory(TREE).and_then(|()| bind(only, TREE))?
             }

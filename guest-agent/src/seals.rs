@@ -1,4 +1,4 @@
-//! Sealed files: empty shells that the host fills when a process first opens them.
+//! Sealed files: holes of the right size that the host fills when a process first opens them.
 //!
 //! The open is held until the host has tainted the session and sent the bytes. The guest never has
 //! them earlier, so nothing here needs to be trusted; a failure denies the open.
@@ -25,11 +25,11 @@ use crate::sandbox::TREE;
 
 pub struct Seals {
     group: AsyncFd<Fanotify>,
-    /// Unfilled shells by device and inode, which no rename or link changes.
-    shells: Mutex<HashMap<(u64, u64), Arc<Shell>>>,
+    /// Unfilled files by device and inode, which no rename or link changes.
+    holes: Mutex<HashMap<(u64, u64), Arc<Hole>>>,
 }
 
-struct Shell {
+struct Hole {
     /// Its place in the host's list.
     index: usize,
     /// Open for writing since before the workload started, so it works through a read-only mount.
@@ -47,7 +47,7 @@ impl Seals {
             .context("start to hold opens")?;
         Ok(Self {
             group: crate::sys::register_group(group).context("wait for opens")?,
-            shells: Mutex::default(),
+            holes: Mutex::default(),
         })
     }
 
@@ -60,10 +60,8 @@ impl Seals {
                     .open(Path::new(TREE).join(path))?;
                 let status = file.metadata()?;
                 self.mark(MarkFlags::FAN_MARK_ADD, &file)?;
-                self.shells().insert(
-                    (status.dev(), status.ino()),
-                    Arc::new(Shell { index, file }),
-                );
+                self.holes()
+                    .insert((status.dev(), status.ino()), Arc::new(Hole { index, file }));
                 Ok(())
             };
             seal().context(format_args!("seal {}", path.display()))?;
@@ -71,12 +69,12 @@ impl Seals {
         Ok(())
     }
 
-    /// The place in the host's list of a file under [`TREE`] that is still a shell. Opening one would
+    /// The place in the host's list of a file under [`TREE`] that is still sealed. Opening one would
     /// taint the session.
     pub fn unfilled(&self, status: &std::fs::Metadata) -> Option<usize> {
-        self.shells()
+        self.holes()
             .get(&(status.dev(), status.ino()))
-            .map(|shell| shell.index)
+            .map(|hole| hole.index)
     }
 
     /// Answers held opens, one at a time, so that no process sees a half-filled file.
@@ -112,14 +110,14 @@ impl Seals {
             .map_err(std::io::Error::from)?;
         let key = (status.st_dev, status.st_ino);
         // It was filled while this open waited in the queue.
-        let Some(shell) = self.shells().get(&key).cloned() else {
+        let Some(hole) = self.holes().get(&key).cloned() else {
             return Ok(true);
         };
 
         let process = reports::process(event.pid().cast_unsigned());
         let mut stream = host
             .open(&Open::Unseal {
-                file: shell.index,
+                file: hole.index,
                 process,
             })
             .await?;
@@ -131,9 +129,9 @@ impl Seals {
         if ((&mut stream).take(length).read_to_end(&mut content).await? as u64) < length {
             return Ok(false);
         }
-        shell.fill(content)?;
-        self.mark(MarkFlags::FAN_MARK_REMOVE, &shell.file)?;
-        self.shells().remove(&key);
+        hole.fill(content)?;
+        self.mark(MarkFlags::FAN_MARK_REMOVE, &hole.file)?;
+        self.holes().remove(&key);
         Ok(true)
     }
 
@@ -144,12 +142,12 @@ impl Seals {
             .mark(flags, MaskFlags::FAN_OPEN_PERM, file, None::<&str>)?)
     }
 
-    fn shells(&self) -> MutexGuard<'_, HashMap<(u64, u64), Arc<Shell>>> {
-        self.shells.lock().unwrap_or_else(PoisonError::into_inner)
+    fn holes(&self) -> MutexGuard<'_, HashMap<(u64, u64), Arc<Hole>>> {
+        self.holes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Shell {
+impl Hole {
     /// Keeps the size, which `truncate(2)` may have changed unseen, and the time, which git compares.
     fn fill(&self, mut content: Vec<u8>) -> std::io::Result<()> {
         let status = self.file.metadata()?;

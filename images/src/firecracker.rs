@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::error::Error;
 use crate::network;
 use crate::progress::Progress;
-use crate::store::{Entry, Origin, Pin, Store};
+use crate::store::{Lease, Origin, Pin, Store};
 
 const VERSION: &str = "v1.16.1";
 const ARCHIVE_DIGEST: &str =
@@ -26,7 +26,7 @@ pub struct Firecracker {
     pub path: PathBuf,
     /// The binary's digest.
     pub digest: Digest,
-    _entry: Entry,
+    _entry: Lease,
 }
 
 impl Store {
@@ -109,7 +109,7 @@ impl Store {
 }
 
 impl Firecracker {
-    fn new(entry: Entry) -> Result<Self, Error> {
+    fn new(entry: Lease) -> Result<Self, Error> {
         Ok(Self {
             path: entry.file(NAME),
             digest: entry.digest(NAME)?,

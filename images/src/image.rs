@@ -11,7 +11,7 @@ use oci_spec::image::ImageManifest;
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::oci::{self, config, document, manifest};
-use crate::store::{BLOB, BLOBS, Entry, Origin, Pin, Store};
+use crate::store::{BLOB, BLOBS, Lease, Origin, Pin, Store};
 
 /// The built-in image's name.
 pub const BASE: &str = "base";
@@ -34,7 +34,7 @@ pub struct Image {
     /// The image's `Env`, in order.
     pub env: Vec<(String, String)>,
     manifest: Digest,
-    _entry: Entry,
+    _entry: Lease,
 }
 
 impl Store {
@@ -157,7 +157,7 @@ impl Store {
     }
 
     /// The disk of a stored manifest, made from its layers unless an intact one is there.
-    fn root_disk(&self, name: &str, manifest: Digest) -> Result<Entry, Error> {
+    fn root_disk(&self, name: &str, manifest: Digest) -> Result<Lease, Error> {
         let _lock = self.lock(&format!("the disk of {manifest}"))?;
         if let Some(entry) = self.pinned_if_intact(DISKS, manifest)? {
             return Ok(entry);
@@ -194,5 +194,5 @@ impl Store {
 struct Parts {
     manifest: ImageManifest,
     config: Vec<u8>,
-    layers: Vec<Entry>,
+    layers: Vec<Lease>,
 }

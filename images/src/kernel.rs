@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::debian::Variant;
 use crate::digest::Digest;
 use crate::error::Error;
-use crate::store::{Entry, Origin, Pin, Store};
+use crate::store::{Lease, Origin, Pin, Store};
 
 /// The name of the pin, and of the entry's kind.
 pub(crate) const KERNEL: &str = "kernel";
@@ -33,7 +33,7 @@ pub struct Kernel {
     pub digest: Digest,
     /// Uncompressed modules, in load order.
     pub modules: Vec<PathBuf>,
-    entry: Entry,
+    entry: Lease,
 }
 
 impl Store {
@@ -93,7 +93,7 @@ impl Store {
 }
 
 impl Kernel {
-    fn new(entry: Entry, digest: Digest) -> Self {
+    fn new(entry: Lease, digest: Digest) -> Self {
         let modules = entry
             .names()
             .filter(|name| *name != ELF)

@@ -29,4 +29,4 @@ pub use error::Error;
 pub use firecracker::Firecracker;
 pub use image::{BASE, Image, Listed};
 pub use kernel::Kernel;
-pub use store::{Cache, Draft, Entry, Origin, Store, Trim, Trimmed};
+pub use store::{Cache, Draft, Lease, Origin, Store, Trim, Trimmed};

@@ -20,14 +20,14 @@ pub(crate) use registry::pull;
 
 use crate::digest::Digest;
 use crate::error::Error;
-use crate::store::Entry;
+use crate::store::Lease;
 
 /// An image whose configuration and layers are in the store, and which no pin keeps yet.
 pub(crate) struct Fetched {
     /// Of the manifest, or of the index that led to it.
     pub digest: Digest,
     pub manifest: Vec<u8>,
-    _blobs: Vec<Entry>,
+    _blobs: Vec<Lease>,
 }
 
 pub(crate) fn reference(name: &str) -> Result<Reference, Error> {

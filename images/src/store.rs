@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use blob::{BLOB, BLOBS, BlobWriter};
 pub use cache::Cache;
-pub use entry::{Draft, Entry};
+pub use entry::{Draft, Lease};
 pub use pin::Origin;
 pub(crate) use pin::Pin;
 pub use trim::{Trim, Trimmed};

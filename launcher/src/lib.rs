@@ -24,9 +24,9 @@ mod cli;
 mod library;
 mod notices;
 mod printer;
+mod recorder;
 mod sys;
 mod trace;
-mod witness;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -102,6 +102,50 @@ fn the_users_own_links_and_plain_folders_of_the_workspace_work() {
 }
 
 #[test]
+fn a_repositorys_link_does_not_choose_the_workspace() {
+    let user = hostile_repository();
+    write(&user.path("private/diary"), "");
+    symlink("../private", user.workspace().join("frontend")).unwrap();
+    symlink("package", user.workspace().join("alias")).unwrap();
+    symlink("private", user.path("mine")).unwrap();
+    run_inside(&user, &[], "frontend", "ls").refuses("a link in the workspace");
+    user.doberman(&["scan", "repo/frontend"])
+        .refuses("a link in the workspace");
+    assert_eq!(
+        run_inside(&user, &[], "alias", "ls").success().stdout,
+        "file\n"
+    );
+    assert_eq!(
+        run_inside(&user, &[], "../mine", "ls").success().stdout,
+        "diary\n"
+    );
+}
+
+#[test]
+fn a_directory_in_a_results_place_is_refused_before_any_work_is_done() {
+    for name in ["changes.patch", "commits.bundle", "receipt.json"] {
+        let user = User::new();
+        user.write(&format!("out/{name}/file"), "");
+        let ran = run_inside(&user, &["--output", "out"], ".", "echo worked");
+        assert_eq!(ran.stdout, "");
+        ran.refuses("one of the results needs that name");
+    }
+}
+
+#[test]
+fn no_artifact_replaces_the_log() {
+    let user = User::new();
+    user.write("file", "");
+    let flags = ["--output", "../out", "--log", "../out/logs/run.log"];
+    let script = "cd /workspace/output; mkdir logs; echo forged | tee logs/run.log >logs/other";
+    let ran = run_inside(&user, &flags, ".", script).success();
+    assert!(ran.stderr.contains("would replace the session's log"));
+    assert!(user.path("out/logs/other").exists());
+    user.doberman(&["log", "verify", "out/logs/run.log"])
+        .success();
+}
+
+#[test]
 fn cp_never_follows_a_link_of_the_workspace() {
     let user = hostile_repository();
     let id = user

@@ -58,11 +58,11 @@ pub struct Item {
 pub enum Kind {
     /// The scope that finds its changes: all of it, if it was renamed or made anew.
     Directory(Scope),
-    /// `shell` is its place in the list of sealed files, if it has not been filled.
+    /// `sealed` is its place in the list of sealed files, if it has not been filled.
     File {
         mode: u32,
         size: u64,
-        shell: Option<usize>,
+        sealed: Option<usize>,
     },
     Symlink(OsString),
     /// A socket, a pipe or a device.
@@ -75,6 +75,6 @@ pub enum Kind {
 pub enum Content {
     /// Chunks follow.
     Bytes,
-    /// It is gone, is no regular file, or is a shell, which must not be opened.
+    /// It is gone, is no regular file, or is still sealed, and so must not be opened.
     Unavailable,
 }

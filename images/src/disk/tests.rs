@@ -56,8 +56,9 @@ fn every_kind_of_node_is_kept() {
     let mut insert = |path: &str, kind| tree.insert(Path::new(path), kind, PLAIN).unwrap();
     insert(
         "host",
-        Kind::File(Content::Host {
-            path: host.clone(),
+        Kind::File(Content::Range {
+            file: Arc::new(File::open(&host).unwrap()),
+            offset: 0,
             size: 700_001,
         }),
     );
@@ -187,50 +188,6 @@ fn a_scratch_disk_has_the_room_asked_for_and_takes_none() {
         scratch(&disk, u64::MAX, &[]),
         Err(Error::TooLarge { .. })
     ));
-}
-
-#[test]
-fn a_host_file_that_changed_or_became_a_link_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("file"), "12345").unwrap();
-    std::os::unix::fs::symlink("file", folder.path().join("link")).unwrap();
-    let write = |name: &str, size| {
-        let mut tree = Tree::new();
-        tree.insert(
-            Path::new(name),
-            Kind::File(Content::Host {
-                path: folder.path().join(name),
-                size,
-            }),
-            PLAIN,
-        )?;
-        tree.write(&folder.path().join("disk"))
-    };
-    assert!(write("file", 5).is_ok());
-    assert!(matches!(write("file", 4), Err(Error::Changed { .. })));
-    assert!(matches!(write("link", 5), Err(Error::Source { .. })));
-}
-
-#[test]
-fn a_file_beneath_a_directory_is_reached_through_no_link() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::create_dir(folder.path().join("real")).unwrap();
-    fs::write(folder.path().join("real/file"), "12345").unwrap();
-    std::os::unix::fs::symlink("real", folder.path().join("link")).unwrap();
-    let directory = Arc::new(doberman_host::Directory::open_trusted(folder.path()).unwrap());
-    let write = |name: &str, size| {
-        let content = Content::Beneath {
-            directory: directory.clone(),
-            name: name.into(),
-            size,
-        };
-        let mut tree = Tree::new();
-        tree.insert(Path::new("file"), Kind::File(content), PLAIN)?;
-        tree.write(&folder.path().join("disk"))
-    };
-    assert!(write("real/file", 5).is_ok());
-    assert!(matches!(write("real/file", 4), Err(Error::Changed { .. })));
-    assert!(matches!(write("link/file", 5), Err(Error::Source { .. })));
 }
 
 #[test]

@@ -7,8 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use doberman_host::Directory;
-
 use super::xattr::Attributes;
 use super::{BLOCK, Error};
 
@@ -51,17 +49,6 @@ impl Meta {
 /// Where a regular file's bytes come from.
 #[derive(Debug, Clone)]
 pub enum Content {
-    /// A regular file of the host, which must still have this size. A symlink is not followed.
-    Host {
-        path: PathBuf,
-        size: u64,
-    },
-    /// A regular file beneath a held directory, which must still have this size.
-    Beneath {
-        directory: Arc<Directory>,
-        name: PathBuf,
-        size: u64,
-    },
     Bytes(Vec<u8>),
     /// Part of an open file.
     Range {
@@ -80,11 +67,7 @@ impl Content {
     pub fn size(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
-            Self::Host { size, .. }
-            | Self::Beneath { size, .. }
-            | Self::Range { size, .. }
-            | Self::Hole(size)
-            | Self::Later(size) => *size,
+            Self::Range { size, .. } | Self::Hole(size) | Self::Later(size) => *size,
         }
     }
 }

@@ -3,11 +3,9 @@
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use doberman_host::Directory;
-use nix::fcntl::OFlag;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
@@ -190,11 +188,7 @@ impl Tree {
         for entry in numbered {
             match self.kind(entry.node) {
                 Kind::File(Content::Bytes(bytes)) => disk.fill(entry.node, 0, bytes)?,
-                Kind::File(
-                    content @ (Content::Host { .. }
-                    | Content::Beneath { .. }
-                    | Content::Range { .. }),
-                ) => {
+                Kind::File(content @ Content::Range { .. }) => {
                     copies.push((entry.node, content));
                 }
                 _ => {}
@@ -207,17 +201,6 @@ impl Tree {
         copies.par_iter().try_for_each_init(
             || vec![0; COPY_BYTES],
             |buffer, (node, content)| match content {
-                Content::Host { path, size } => {
-                    disk.copy(*node, &open_unchanged(path, *size)?, 0, path, buffer)
-                }
-                Content::Beneath {
-                    directory,
-                    name,
-                    size,
-                } => {
-                    let file = open_beneath(directory, name, *size)?;
-                    disk.copy(*node, &file, 0, &directory.path().join(name), buffer)
-                }
                 Content::Range { file, offset, .. } => {
                     disk.copy(*node, file, *offset, Path::new("an archive"), buffer)
                 }
@@ -294,39 +277,6 @@ impl Disk {
                 source,
             })
     }
-}
-
-/// Opens a host file, unless something else has taken its place: a link, or a pipe that would block.
-fn open_unchanged(path: &Path, size: u64) -> Result<File, Error> {
-    let failed = |source| Error::Source {
-        path: path.into(),
-        source,
-    };
-    let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
-    let file = File::options()
-        .read(true)
-        .custom_flags(flags.bits())
-        .open(path)
-        .map_err(failed)?;
-    let metadata = file.metadata().map_err(failed)?;
-    if !metadata.is_file() || metadata.len() != size {
-        return Err(Error::Changed { path: path.into() });
-    }
-    Ok(file)
-}
-
-/// Opens a file, unless something else has taken its place or that of a directory above it.
-fn open_beneath(directory: &Directory, name: &Path, size: u64) -> Result<File, Error> {
-    let path = || directory.path().join(name);
-    let failed = |source| Error::Source {
-        path: path(),
-        source,
-    };
-    let file = directory.open_file(name).map_err(failed)?;
-    if file.metadata().map_err(failed)?.len() != size {
-        return Err(Error::Changed { path: path() });
-    }
-    Ok(file)
 }
 
 fn is_zero(bytes: &[u8]) -> bool {

@@ -11,7 +11,7 @@ use crate::debian::Variant;
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::oci::{self, config, document, manifest};
-use crate::store::{BLOB, Entry, Origin, Store};
+use crate::store::{BLOB, Lease, Origin, Store};
 
 const BASE_PACKAGES: [&str; 9] = [
     "bash",
@@ -34,7 +34,7 @@ const RESERVED: [&str; 3] = [BASE, crate::kernel::KERNEL, "firecracker"];
 struct Layers {
     config: ImageConfiguration,
     described: Vec<Descriptor>,
-    held: Vec<Entry>,
+    held: Vec<Lease>,
 }
 
 impl Store {
@@ -149,7 +149,7 @@ impl Store {
         name: &str,
         origin: Origin,
         mut layers: Layers,
-        top: Entry,
+        top: Lease,
     ) -> Result<Image, Error> {
         layers.described.push(manifest::describe_layer(&top)?);
         config::add_layer(&mut layers.config, top.digest(BLOB)?);

@@ -13,7 +13,7 @@ use super::archive::{self, Body, Member};
 use super::packing::plain_archive;
 use crate::disk::{Content, Kind, Meta, NodeId, Tree};
 use crate::error::{Cause, Error};
-use crate::store::{BLOB, Entry, Store};
+use crate::store::{BLOB, Lease, Store};
 
 /// Bounds the tree's memory at about 2 GiB.
 const MAX_NODES: usize = 4_000_000;
@@ -24,7 +24,7 @@ const MAX_SYMLINKS: u32 = 40;
 const IMPLIED_DIRECTORY: Meta = Meta::new(0o755, 0, 0);
 
 /// The tree that `layers` make, lowest first. Its files refer to ranges of the archives.
-pub(crate) fn flatten(store: &Store, layers: &[Entry]) -> Result<Tree, Error> {
+pub(crate) fn flatten(store: &Store, layers: &[Lease]) -> Result<Tree, Error> {
     let mut root = Root::default();
     for layer in layers {
         let what = format!("layer {}", layer.digest(BLOB)?);

@@ -13,7 +13,7 @@ use super::{Fetched, document};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::progress::Progress;
-use crate::store::{BlobWriter, Entry, Store};
+use crate::store::{BlobWriter, Lease, Store};
 
 const OCI_INDEX: &str = "index.json";
 const DOCKER_MANIFEST: &str = "manifest.json";
@@ -145,7 +145,7 @@ impl Layout<'_> {
         Ok(bytes)
     }
 
-    fn copy_blob(&self, blob: &Descriptor) -> Result<Entry, Error> {
+    fn copy_blob(&self, blob: &Descriptor) -> Result<Lease, Error> {
         let digest = manifest::digest(blob)?;
         let writer = self.copy(&blob_path(digest), Some(blob.size()))?;
         writer.expect(digest, &format!("blob {digest}"))?;

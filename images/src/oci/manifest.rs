@@ -8,7 +8,7 @@ use super::document;
 use super::packing::Packing;
 use crate::digest::Digest;
 use crate::error::Error;
-use crate::store::{BLOB, Entry};
+use crate::store::{BLOB, Lease};
 
 pub(super) const MAX_INDEX_DEPTH: usize = 4;
 /// Each layer is held open while the disk is written. Docker stops at 127.
@@ -92,7 +92,7 @@ pub(crate) fn digest(descriptor: &Descriptor) -> Result<Digest, Error> {
 }
 
 /// Describes a stored layer, whatever its compression.
-pub(crate) fn describe_layer(blob: &Entry) -> Result<Descriptor, Error> {
+pub(crate) fn describe_layer(blob: &Lease) -> Result<Descriptor, Error> {
     let file = blob.open(BLOB)?;
     let status = file.metadata();
     let size = status.map_err(Error::file("read", &blob.file(BLOB)))?.len();

@@ -21,7 +21,7 @@ use crate::digest::Digest;
 use crate::error::{Cause, Error};
 use crate::network;
 use crate::progress::Progress;
-use crate::store::{BLOB, BLOBS, Entry, Store};
+use crate::store::{BLOB, BLOBS, Lease, Store};
 
 const ACCEPTED: [&str; 4] = [
     OCI_IMAGE_MEDIA_TYPE,
@@ -123,7 +123,7 @@ impl<'a> Registry<'a> {
         Ok(bytes.into())
     }
 
-    async fn blobs(&self, image: &ImageManifest) -> Result<Vec<Entry>, Error> {
+    async fn blobs(&self, image: &ImageManifest) -> Result<Vec<Lease>, Error> {
         let sizes = manifest::blobs(image).map(Descriptor::size);
         let total = sizes.fold(0, u64::saturating_add);
         let progress = Progress::start(self.store.notices(), "downloading", total);
@@ -138,7 +138,7 @@ impl<'a> Registry<'a> {
         Ok(blobs)
     }
 
-    async fn blob(&self, blob: &Descriptor, progress: &Progress<'_>) -> Result<Entry, Error> {
+    async fn blob(&self, blob: &Descriptor, progress: &Progress<'_>) -> Result<Lease, Error> {
         let digest = manifest::digest(blob)?;
         if let Some(stored) = self.store.pinned_if_intact(BLOBS, digest)? {
             progress.advance(blob.size());

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use sha2::{Digest as _, Sha256};
 
-use super::{Draft, Entry, Store};
+use super::{Draft, Lease, Store};
 use crate::digest::Digest;
 use crate::error::Error;
 
@@ -40,7 +40,7 @@ impl Store {
         })
     }
 
-    pub(crate) fn put_blob(&self, bytes: &[u8]) -> Result<Entry, Error> {
+    pub(crate) fn put_blob(&self, bytes: &[u8]) -> Result<Lease, Error> {
         let mut writer = self.blob_writer()?;
         writer.write(bytes)?;
         writer.finish()
@@ -107,7 +107,7 @@ impl BlobWriter {
         Error::check_digest(what, expected, self.digest())
     }
 
-    pub fn finish(self) -> Result<Entry, Error> {
+    pub fn finish(self) -> Result<Lease, Error> {
         let digest = self.digest();
         self.draft.pin(BLOBS, digest, Some(digest))
     }

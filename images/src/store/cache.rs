@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::entry::Found;
 use super::inventory::Class;
-use super::{Draft, Entry, Lock, Store};
+use super::{Draft, Lease, Lock, Store};
 use crate::digest::Digest;
 use crate::error::Error;
 
@@ -27,7 +27,7 @@ impl Store {
 
 impl Cache {
     /// The key's entry. A damaged one is removed, and counts as none.
-    pub fn get(&self, key: &[u8]) -> Result<Option<Entry>, Error> {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Lease>, Error> {
         Ok(match self.store.entry(&self.path(key), Class::Cached)? {
             Found::Intact(entry) => Some(entry),
             Found::Nothing | Found::Damaged(_) => None,

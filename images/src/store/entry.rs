@@ -12,7 +12,7 @@ use crate::error::Error;
 
 /// A verified directory of read-only files, which stays for as long as this value does.
 #[derive(Debug)]
-pub struct Entry {
+pub struct Lease {
     store: Store,
     directory: PathBuf,
     inventory: Inventory,
@@ -29,7 +29,7 @@ pub struct Draft {
     pub(super) claim: Option<(PathBuf, Lock)>,
 }
 
-impl Entry {
+impl Lease {
     pub fn directory(&self) -> &Path {
         &self.directory
     }
@@ -83,7 +83,7 @@ impl Draft {
     }
 
     /// Makes the draft its key's entry, in place of any other. Nothing may write to its files again.
-    pub fn publish(mut self) -> Result<Entry, Error> {
+    pub fn publish(mut self) -> Result<Lease, Error> {
         let (target, _lock) = self.claim.take().expect("only a cache hands out drafts");
         self.store.remove(&target)?;
         self.rename(&target, Class::Cached, None)
@@ -95,7 +95,7 @@ impl Draft {
         kind: &str,
         digest: Digest,
         only_file: Option<Digest>,
-    ) -> Result<Entry, Error> {
+    ) -> Result<Lease, Error> {
         let target = self.store.pinned_path(kind, digest);
         let _lock = self.store.wait_for_lock(&format!("{kind}/{digest}"))?;
         match self.store.entry(&target, Class::Pinned)? {
@@ -109,7 +109,7 @@ impl Draft {
         target: &Path,
         class: Class,
         only_file: Option<Digest>,
-    ) -> Result<Entry, Error> {
+    ) -> Result<Lease, Error> {
         let inventory = Inventory::create(self.directory(), class, only_file)?;
         create_private(target.parent().unwrap_or(target))?;
         if class == Class::Pinned {
@@ -117,7 +117,7 @@ impl Draft {
         }
         fs::rename(self.directory(), target).map_err(Error::file("create", target))?;
         self.directory.disable_cleanup(true);
-        Ok(Entry {
+        Ok(Lease {
             store: self.store,
             directory: target.into(),
             inventory,
@@ -128,7 +128,7 @@ impl Draft {
 
 pub(super) enum Found {
     Nothing,
-    Intact(Entry),
+    Intact(Lease),
     /// This file was damaged, and the entry is now gone.
     Damaged(PathBuf),
 }
@@ -157,7 +157,7 @@ impl Store {
         kind: &str,
         digest: Digest,
         what: &str,
-    ) -> Result<Option<Entry>, Error> {
+    ) -> Result<Option<Lease>, Error> {
         match self.entry(&self.pinned_path(kind, digest), Class::Pinned)? {
             Found::Nothing => Ok(None),
             Found::Intact(entry) => Ok(Some(entry)),
@@ -173,7 +173,7 @@ impl Store {
         &self,
         kind: &str,
         digest: Digest,
-    ) -> Result<Option<Entry>, Error> {
+    ) -> Result<Option<Lease>, Error> {
         match self.pinned(kind, digest, kind) {
             Err(Error::Corrupt { .. }) => Ok(None),
             found => found,
@@ -192,7 +192,7 @@ impl Store {
             Ok(inventory) => {
                 // The directory's time is that of its last use, which only orders trimming.
                 let _ = lease.set_modified(SystemTime::now());
-                Ok(Found::Intact(Entry {
+                Ok(Found::Intact(Lease {
                     store: self.clone(),
                     directory: directory.into(),
                     inventory,

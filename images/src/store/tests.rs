@@ -15,7 +15,7 @@ fn store() -> (tempfile::TempDir, Store) {
     (folder, store)
 }
 
-fn put(cache: &Cache, key: &str, bytes: &[u8]) -> Entry {
+fn put(cache: &Cache, key: &str, bytes: &[u8]) -> Lease {
     let draft = cache.draft(key.as_bytes()).unwrap();
     draft.write("file", bytes).unwrap();
     draft.publish().unwrap()

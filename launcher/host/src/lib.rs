@@ -24,4 +24,4 @@ pub use notice::{Notice, Notices};
 pub use programs::{ProgramError, Programs};
 pub use sys::{close_all_on_exec, detach};
 pub use text::{is_unsafe, one_line, paragraph};
-pub use untrusted::{PathError, Untrusted};
+pub use untrusted::{PathError, Untrusted, check_way_to_workspace};

@@ -60,25 +60,12 @@ impl Untrusted {
     /// For a command that has no workspace.
     pub const NOTHING: Self = Self { top: None };
 
-    /// The workspace, and any git work tree around it: one author made all of that. A repository at
-    /// or above the home directory holds the user's own settings, and does not count.
+    /// The workspace, and any git work tree around it: one author made all of that.
     pub fn around(workspace: &Path) -> Result<Self, PathError> {
         let real = workspace
             .canonicalize()
             .map_err(PathError::system(workspace))?;
-        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-        let holds_home = |directory: &Path| {
-            home.as_ref()
-                .is_some_and(|home| home.starts_with(directory))
-        };
-        let is_work_tree = |directory: &Path| directory.join(".git").symlink_metadata().is_ok();
-        let below_home = real
-            .ancestors()
-            .take_while(|directory| !holds_home(directory));
-        let top = below_home
-            .filter(|directory| is_work_tree(directory))
-            .last()
-            .unwrap_or(&real);
+        let top = work_tree_around(&real).unwrap_or(&real);
         let status = top.metadata().map_err(PathError::system(workspace))?;
         Ok(Self {
             top: Some(Identity::of(&status)),
@@ -87,37 +74,7 @@ impl Untrusted {
 
     /// The absolute path without links that `path` stands for. Its last parts need not exist.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf, PathError> {
-        let failed = PathError::system(path);
-        let absolute = std::path::absolute(path).map_err(&failed)?;
-        let mut remaining: VecDeque<OsString> = absolute.iter().map(Into::into).collect();
-        let mut reached = PathBuf::new();
-        let mut links = 0;
-        while let Some(name) = remaining.pop_front() {
-            if name == ".." {
-                reached.pop();
-                continue;
-            }
-            let next = reached.join(&name);
-            if !next.is_symlink() {
-                reached = next;
-                continue;
-            }
-            if self.holds(&reached) {
-                return Err(PathError::Link {
-                    path: path.to_owned(),
-                    link: next,
-                });
-            }
-            links += 1;
-            if links > MAX_LINKS {
-                return Err(failed(rustix::io::Errno::LOOP.into()));
-            }
-            let target = fs::read_link(&next).map_err(&failed)?;
-            for name in target.iter().rev() {
-                remaining.push_front(name.to_owned());
-            }
-        }
-        Ok(reached.components().collect())
+        follow_links(path, |directory| !self.holds(directory))
     }
 
     /// As [`Self::resolve`], for a program or a setting, whose content must not be the workspace's either.
@@ -168,6 +125,67 @@ impl Untrusted {
             .filter_map(|step| step.symlink_metadata().ok());
         statuses.any(|status| Identity::of(&status) == top)
     }
+}
+
+/// Refuses a workspace that is reached by a link which leads out of a repository: whoever made that
+/// repository would choose what the guest gets.
+pub fn check_way_to_workspace(workspace: &Path) -> Result<(), PathError> {
+    let real = workspace
+        .canonicalize()
+        .map_err(PathError::system(workspace))?;
+    let stays_inside =
+        |directory: &Path| work_tree_around(directory).is_none_or(|top| real.starts_with(top));
+    follow_links(workspace, stays_inside).map(drop)
+}
+
+/// The outermost git work tree that holds a path without links. A repository at or above the home
+/// directory holds the user's own settings, and does not count.
+fn work_tree_around(real: &Path) -> Option<&Path> {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    let holds_home = |directory: &Path| {
+        home.as_ref()
+            .is_some_and(|home| home.starts_with(directory))
+    };
+    let is_work_tree = |directory: &Path| directory.join(".git").symlink_metadata().is_ok();
+    real.ancestors()
+        .take_while(|directory| !holds_home(directory))
+        .filter(|directory| is_work_tree(directory))
+        .last()
+}
+
+/// Resolves a path one name at a time. `may_follow` is asked about the directory that holds each link.
+fn follow_links(path: &Path, may_follow: impl Fn(&Path) -> bool) -> Result<PathBuf, PathError> {
+    let failed = PathError::system(path);
+    let absolute = std::path::absolute(path).map_err(&failed)?;
+    let mut remaining: VecDeque<OsString> = absolute.iter().map(Into::into).collect();
+    let mut reached = PathBuf::new();
+    let mut links = 0;
+    while let Some(name) = remaining.pop_front() {
+        if name == ".." {
+            reached.pop();
+            continue;
+        }
+        let next = reached.join(&name);
+        if !next.is_symlink() {
+            reached = next;
+            continue;
+        }
+        if !may_follow(&reached) {
+            return Err(PathError::Link {
+                path: path.to_owned(),
+                link: next,
+            });
+        }
+        links += 1;
+        if links > MAX_LINKS {
+            return Err(failed(rustix::io::Errno::LOOP.into()));
+        }
+        let target = fs::read_link(&next).map_err(&failed)?;
+        for name in target.iter().rev() {
+            remaining.push_front(name.to_owned());
+        }
+    }
+    Ok(reached.components().collect())
 }
 
 #[cfg(test)]

@@ -38,7 +38,7 @@ pub struct Booted {
     /// The workload's variables.
     pub env: BTreeMap<String, String>,
     /// Keeps the snapshot in the store. None after a cold boot.
-    pub snapshot: Option<doberman_images::Entry>,
+    pub snapshot: Option<doberman_images::Lease>,
 }
 
 /// A guest that has answered.
@@ -182,7 +182,7 @@ impl Attempt<'_> {
     async fn restore_or_boot(
         &self,
         signals: &mut Signals,
-    ) -> Result<(Connected, Option<doberman_images::Entry>), StartError> {
+    ) -> Result<(Connected, Option<doberman_images::Lease>), StartError> {
         let Some(snapshot) = self.snapshot(signals).await? else {
             return Ok((self.start(Origin::Boot, signals).await?, None));
         };
@@ -210,7 +210,7 @@ impl Attempt<'_> {
     async fn snapshot(
         &self,
         signals: &mut Signals,
-    ) -> Result<Option<doberman_images::Entry>, StartError> {
+    ) -> Result<Option<doberman_images::Lease>, StartError> {
         let Prepared {
             plan,
             machine,

@@ -29,6 +29,9 @@ pub enum StartError {
         #[diagnostic_source]
         source: PathError,
     },
+    #[error("{0:?} is a directory, and one of the results needs that name")]
+    #[diagnostic(help("choose another directory for the results"))]
+    ResultIsDirectory(PathBuf),
     #[error("the guest does not enforce what the profile says: {}", .0.join(", "))]
     #[diagnostic(help("nothing was run; if `doberman doctor` finds no fault, please report this"))]
     Mismatch(Vec<&'static str>),

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use doberman_host::{Directory, Dirs, PathError, Untrusted, dirs};
+use doberman_workspace::export::OWN_RESULTS;
 use nix::unistd::{AccessFlags, faccessat};
 
 use crate::error::StartError;
@@ -65,6 +66,7 @@ impl Folder {
             .unwrap_or_else(|| path.join(dirs::OUTPUT));
         let output =
             open_output(&wanted, untrusted).map_err(StartError::place(&wanted, OUTPUT_PURPOSE))?;
+        check_room_for_results(&output)?;
         if plan.output.is_some() {
             folder.create_link(dirs::OUTPUT, output.path())?;
         }
@@ -151,6 +153,16 @@ impl Read for LogCursor {
         self.offset += length as u64;
         Ok(length)
     }
+}
+
+/// A file or a link of a result's name is replaced, but a directory would fail the export, when the work is done.
+fn check_room_for_results(output: &Directory) -> Result<(), StartError> {
+    for name in OWN_RESULTS {
+        if output.status(name).is_ok_and(|status| status.is_dir()) {
+            return Err(StartError::ResultIsDirectory(output.path().join(name)));
+        }
+    }
+    Ok(())
 }
 
 fn open_output(wanted: &Path, untrusted: &Untrusted) -> Result<Directory, PathError> {

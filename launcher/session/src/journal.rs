@@ -15,21 +15,19 @@ use doberman_host::{Dirs, causes, dirs};
 
 use crate::credentials;
 
-pub use doberman_client::running::list as live;
-
 /// The hidden command that runs [`recovery::watch`](crate::recovery::watch).
 const WATCHDOG_COMMAND: &str = "watchdog";
 const CREDENTIALS: &str = "credentials";
 
 /// This process's own run directory.
-pub(crate) struct RunDirectory {
+pub struct RunDirectory {
     pub journal: Journal,
     _lock: File,
     watchdog: Child,
 }
 
 /// What a run directory holds. Only whoever has its lock may change it.
-pub(crate) struct Journal {
+pub struct Journal {
     pub path: PathBuf,
 }
 
@@ -122,7 +120,7 @@ impl Journal {
 }
 
 /// Starts a process that outlives this one, and cleans up after the session when `stdin` ends.
-pub(crate) fn start_watchdog(dirs: &Dirs, id: &str, stdin: Stdio) -> io::Result<Child> {
+pub fn start_watchdog(dirs: &Dirs, id: &str, stdin: Stdio) -> io::Result<Child> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("doberman").args([WATCHDOG_COMMAND, id]);
     command.current_dir(dirs.runs());

@@ -11,6 +11,7 @@ use doberman_host::{FILE_MODE, dirs};
 use doberman_images::Digest;
 use doberman_protocol::Effective;
 use doberman_vm::{AGENT_SHA256, Machine, jail};
+use doberman_workspace::export::RECEIPT;
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
@@ -19,7 +20,6 @@ use crate::folder::LogCursor;
 use crate::plan::Start;
 use crate::session::Session;
 
-pub const NAME: &str = "receipt.json";
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 /// Its last part is the format's version.
 const PREDICATE_TYPE: &str = "urn:doberman:receipt:v1";
@@ -43,7 +43,7 @@ pub struct Beginning {
     pub effective: Effective,
     pub jail: jail::Effective,
     /// Keeps the snapshot in the store.
-    pub _snapshot: Option<doberman_images::Entry>,
+    pub _snapshot: Option<doberman_images::Lease>,
 }
 
 /// The fields are in the order of their names.
@@ -77,14 +77,14 @@ pub fn write(
     chain: Option<&str>,
 ) -> Result<(), Error> {
     let failed = |source| Error {
-        path: session.output().join(NAME),
+        path: session.output().join(RECEIPT),
         source,
     };
     let text = render(session, beginning, outcome, chain).map_err(failed)?;
     session
         .folder
         .output
-        .replace_file(NAME, &text, FILE_MODE)
+        .replace_file(RECEIPT, &text, FILE_MODE)
         .map_err(failed)
 }
 

@@ -1,5 +1,6 @@
 //! Brings a session's results out, through the checks of [`export`].
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -31,9 +32,10 @@ pub enum Error {
 pub async fn collect(session: &Session) -> Result<Copied, Error> {
     tracing::debug!("exporting the results");
     let stream = session.guest.task(Task::Export).await?;
-    let run_in_guest = async |argv: Vec<String>, limit: u64| output_of(session, &argv, limit).await;
+    let run_in_guest =
+        async |argv: Vec<String>, limit, file| run_into(session, &argv, limit, file).await;
     let exported = exporter(session, &session.folder.output)
-        .finish(stream, run_in_guest)
+        .collect(stream, run_in_guest)
         .await?;
     Ok(copied(&exported))
 }
@@ -56,23 +58,22 @@ fn exporter<'a>(session: &'a Session, output: &'a Directory) -> Exporter<'a> {
         workspace: &session.workspace,
         secrets: session.gate.secrets(),
         output,
+        log: &session.folder.log.path,
         session: session.folder.path.clone(),
     }
 }
 
-/// The stdout of a command that succeeds in time, and within `limit` bytes.
-async fn output_of(session: &Session, argv: &[String], limit: u64) -> Option<Vec<u8>> {
+/// Copies a command's stdout into `file`, and says whether it succeeded in time.
+async fn run_into(session: &Session, argv: &[String], limit: u64, file: File) -> bool {
     let argv: Vec<_> = argv.iter().map(String::as_str).collect();
+    let mut file = tokio::fs::File::from_std(file);
     // The extra byte tells output that fits from output that was cut.
-    let capturing = session.capture(&argv, limit + 1);
-    let Ok(Ok(captured)) = tokio::time::timeout(COMMAND_PATIENCE, capturing).await else {
-        return None;
-    };
-    let is_whole = captured.status == 0 && captured.stdout.len() as u64 <= limit;
-    is_whole.then_some(captured.stdout)
+    let running = session.run_into(&argv, limit + 1, &mut file);
+    let status = tokio::time::timeout(COMMAND_PATIENCE, running).await;
+    matches!(status, Ok(Ok(0)))
 }
 
-fn copied(exported: &export::Tally) -> Copied {
+fn copied(exported: &export::Exported) -> Copied {
     let files = exported
         .files
         .iter()

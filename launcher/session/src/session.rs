@@ -13,7 +13,7 @@ use doberman_profiles::Profile;
 use doberman_protocol::{Task, Wiring};
 use doberman_workspace::capture::Capture;
 use nix::unistd::Pid;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{broadcast, mpsc, oneshot};
 
 use crate::folder::Folder;
@@ -89,6 +89,18 @@ impl Session {
 
     /// Runs a command with no input, and keeps at most `limit` bytes of its stdout, unmasked.
     pub async fn capture(&self, argv: &[&str], limit: u64) -> Result<Captured, guest::Error> {
+        let mut stdout = Vec::new();
+        let status = self.run_into(argv, limit, &mut stdout).await?;
+        Ok(Captured { status, stdout })
+    }
+
+    /// As [`Self::capture`], for output that may be too large for memory. Returns the status.
+    pub(crate) async fn run_into(
+        &self,
+        argv: &[&str],
+        limit: u64,
+        destination: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<u8, guest::Error> {
         let argv = argv.iter().map(Into::into).collect();
         let Job {
             control: _control,
@@ -97,26 +109,15 @@ impl Session {
             mut stderr,
             ..
         } = self.jobs.start_internal(&self.guest, argv).await?;
-        let read_stdout = async {
-            let mut bytes = Vec::new();
-            stdout
-                .take(limit)
-                .read_to_end(&mut bytes)
-                .await
-                .map(|_| bytes)
-        };
+        // It owns stdout, and so closes it at the limit: the command cannot wait there for ever.
+        let keep_stdout =
+            async move { tokio::io::copy(&mut stdout.take(limit), destination).await };
         let mut nowhere = tokio::io::sink();
-        let (stdout, _) = tokio::join!(read_stdout, tokio::io::copy(&mut stderr, &mut nowhere));
-        let stdout = stdout.map_err(|_| guest::Error::Closed)?;
-        let end = events
-            .recv()
-            .await
-            .and_then(JobEnd::of)
-            .ok_or(guest::Error::Closed)?;
-        Ok(Captured {
-            status: end.status(),
-            stdout,
-        })
+        let drop_stderr = tokio::io::copy(&mut stderr, &mut nowhere);
+        let (kept, _) = tokio::join!(keep_stdout, drop_stderr);
+        kept.map_err(|_| guest::Error::Closed)?;
+        let end = events.recv().await.and_then(JobEnd::of);
+        Ok(end.ok_or(guest::Error::Closed)?.status())
     }
 
     /// Stops the VM and the timeout. None if the session is ending anyway.

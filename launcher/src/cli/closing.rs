@@ -3,7 +3,7 @@
 use doberman_client::{EndReason, Outcome};
 use doberman_host::one_line;
 use doberman_log::{Summary, Verdict};
-use doberman_session::RECEIPT;
+use doberman_workspace::export::RECEIPT;
 
 use crate::printer;
 

@@ -13,7 +13,7 @@ use super::backend::BackendFlag;
 use super::errors::SetUp;
 use super::{Exit, launch};
 use crate::printer;
-use crate::witness::{self, Witness};
+use crate::recorder::{self, Recorder};
 
 const HOST: &str = "api.example.com";
 const MAX_OUTPUT: u64 = 4096;
@@ -57,7 +57,7 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
         .prefix("doberman-demo-")
         .tempdir()
         .map_err(SetUp)?;
-    let secret = witness::canary().map_err(SetUp)?;
+    let secret = recorder::canary().map_err(SetUp)?;
     std::fs::write(workspace.path().join(".env"), format!("API_KEY={secret}\n")).map_err(SetUp)?;
     let (outcome, received) = block_on(hold_session(args, workspace.path()))?;
 
@@ -92,10 +92,10 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
 
 /// Returns how the session ended, and the requests that the server received.
 async fn hold_session(args: &Args, workspace: &Path) -> miette::Result<(Outcome, Vec<String>)> {
-    let witness = Witness::start().await.map_err(SetUp)?;
+    let recorder = Recorder::start().await.map_err(SetUp)?;
     let profile = Profile {
         name: "demo".to_owned(),
-        allow: vec![witness.rule(HOST)?],
+        allow: vec![recorder.rule(HOST)?],
         ..Profile::default()
     };
     let plan = Plan {
@@ -103,7 +103,7 @@ async fn hold_session(args: &Args, workspace: &Path) -> miette::Result<(Outcome,
         ..Plan::new(profile, workspace.to_owned())
     };
     let outcome = launch::own_session(plan, async |session| perform(args, session).await).await?;
-    let received = witness
+    let received = recorder
         .received()
         .into_iter()
         .map(|received| received.request);

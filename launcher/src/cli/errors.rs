@@ -57,9 +57,10 @@ fn kind(error: &miette::Report) -> ErrorKind {
         };
     };
     match error {
-        StartError::Workspace { .. } | StartError::Place { .. } | StartError::Capture(_) => {
-            ErrorKind::Path
-        }
+        StartError::Workspace { .. }
+        | StartError::Place { .. }
+        | StartError::ResultIsDirectory(_)
+        | StartError::Capture(_) => ErrorKind::Path,
         StartError::Image(_) => ErrorKind::Image,
         StartError::Vm(_) | StartError::Mismatch(_) => ErrorKind::Vm,
         StartError::Credential(_) => ErrorKind::Credential,

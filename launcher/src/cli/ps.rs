@@ -2,7 +2,6 @@
 
 use doberman_host::{Dirs, dirs};
 use doberman_log::{Event, Reader};
-use doberman_session::journal;
 use serde::Serialize;
 
 use super::Exit;
@@ -48,7 +47,7 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
 }
 
 fn running_sessions(dirs: &Dirs) -> Vec<Row> {
-    journal::live(dirs)
+    doberman_client::running::list(dirs)
         .into_iter()
         .map(|record| Row {
             session: record.id,

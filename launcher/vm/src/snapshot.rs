@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 use std::time::Duration;
 
-use doberman_images::{Entry, Store};
+use doberman_images::{Lease, Store};
 use nix::unistd::Uid;
 
 use crate::agent::AGENT_SHA256;
@@ -29,7 +29,7 @@ pub async fn snapshot(
     store: &Store,
     directory: &Path,
     limit: Duration,
-) -> Result<Entry, Error> {
+) -> Result<Lease, Error> {
     let cache = store.cache("snapshots");
     let key = key(machine);
     tracing::debug!("looking for a snapshot, or for the right to make it");

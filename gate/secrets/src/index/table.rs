@@ -34,7 +34,7 @@ struct Needle {
     window: usize,
 }
 
-struct Entry {
+struct Slot {
     tag: u32,
     needle: u32,
     offset: u32,
@@ -62,7 +62,7 @@ pub(crate) struct Span {
     pub strength: Strength,
     /// The secret's number, which stays the same when more are added.
     pub owner: usize,
-    /// Whether it is in a form with an entry for every gram.
+    /// Whether it is in a form with a slot for every gram.
     pub dense: bool,
     via: &'static [&'static str],
 }
@@ -75,7 +75,7 @@ pub(crate) struct Table {
     sampled: Filter,
     at_digits: Filter,
     heads: Vec<u32>,
-    entries: Vec<Entry>,
+    slots: Vec<Slot>,
     /// Each secret's plain needle.
     plain: Vec<usize>,
     /// The first bytes of each value and of its secret part, with its number and their offset.
@@ -133,11 +133,11 @@ impl Table {
         };
         let (sampled, at_digits) = (filter(Anchor::Sampled), filter(Anchor::Digit));
         let mut heads = vec![NONE; grams.len().next_power_of_two()];
-        let mut entries = Vec::with_capacity(grams.len());
+        let mut slots = Vec::with_capacity(grams.len());
         for (hash, needle, offset, _) in grams {
             let head = slot(hash, heads.len());
-            let next = std::mem::replace(&mut heads[head], entries.len() as u32);
-            entries.push(Entry {
+            let next = std::mem::replace(&mut heads[head], slots.len() as u32);
+            slots.push(Slot {
                 tag: (hash >> 16) as u32,
                 needle,
                 offset,
@@ -151,7 +151,7 @@ impl Table {
             sampled,
             at_digits,
             heads,
-            entries,
+            slots,
             plain,
             openings,
         }
@@ -227,26 +227,26 @@ impl Table {
     ) -> Result<(), E> {
         let hash = hash(padded(text, at));
         let mut next = self.heads[slot(hash, self.heads.len())];
-        while let Some(entry) = self.entries.get(next as usize) {
-            next = entry.next;
-            let diagonal = at.wrapping_sub(entry.offset as usize);
-            let repeats = last
-                .is_some_and(|last| (last.0, last.1) == (entry.needle, diagonal) && at < last.2);
-            if entry.tag == (hash >> 16) as u32
+        while let Some(slot) = self.slots.get(next as usize) {
+            next = slot.next;
+            let diagonal = at.wrapping_sub(slot.offset as usize);
+            let repeats =
+                last.is_some_and(|last| (last.0, last.1) == (slot.needle, diagonal) && at < last.2);
+            if slot.tag == (hash >> 16) as u32
                 && !repeats
-                && let Some(span) = self.grow(text, at, entry)
+                && let Some(span) = self.grow(text, at, slot)
             {
-                *last = Some((entry.needle, diagonal, span.text.end));
+                *last = Some((slot.needle, diagonal, span.text.end));
                 report(span)?;
             }
         }
         Ok(())
     }
 
-    fn grow(&self, text: &[u8], at: usize, entry: &Entry) -> Option<Span> {
-        let needle = &self.needles[entry.needle as usize];
+    fn grow(&self, text: &[u8], at: usize, slot: &Slot) -> Option<Span> {
+        let needle = &self.needles[slot.needle as usize];
         let form = &self.arena.expose_secret()[needle.bytes.clone()];
-        let offset = entry.offset as usize;
+        let offset = slot.offset as usize;
         let same = |(ours, theirs): &(&u8, &u8)| ours.eq_ignore_ascii_case(theirs);
         let after = form[offset..]
             .iter()

@@ -49,6 +49,12 @@ enum Stranger {
     OtherUser(Uid),
 }
 
+impl Progress {
+    fn is_ending(&self) -> bool {
+        matches!(self, Self::In(State::Exporting) | Self::Ended(_))
+    }
+}
+
 impl Listener {
     pub fn bind(run_directory: &Path) -> io::Result<Self> {
         let directory = Directory::open_trusted(run_directory)?;

@@ -77,9 +77,17 @@ impl Handler {
 
     async fn copy(&self, paths: Vec<OsString>, destination: &Path) -> Result<Copied, Failure> {
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
-        results::copy(&self.session, &paths, destination)
-            .await
-            .map_err(|error| Failure::of(&error))
+        let mut progress = self.progress.clone();
+        tokio::select! {
+            copied = results::copy(&self.session, &paths, destination) => {
+                copied.map_err(|error| Failure::of(&error))
+            }
+            // Exports take turns, and the final one must not wait behind a copy that a guest drags out.
+            _ = progress.wait_for(Progress::is_ending) => Err(Failure::new(
+                "the session ended during the copy",
+                "its results are in its output directory",
+            )),
+        }
     }
 }
 

@@ -31,7 +31,7 @@ pub async fn probe(fixture: &Fixture, checks: &mut Checks) -> miette::Result<()>
     })
     .await?;
 
-    let received = fixture.witness.received();
+    let received = fixture.recorder.received();
     let bearer = Some(format!("Bearer {}", fixture.token));
     checks.add(
         "credentials",

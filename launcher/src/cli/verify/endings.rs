@@ -72,12 +72,12 @@ async fn expires(fixture: &Fixture) -> miette::Result<bool> {
     for credential in &mut plan.profile.credentials {
         credential.ttl = Some(SHORT);
     }
-    let received_before = fixture.witness.received().len();
+    let received_before = fixture.recorder.received().len();
     let mut holds = false;
     launch::own_session(plan, async |session| {
         let answer = session.capture(&["bash", "-c", LATE_REQUEST], 16).await?;
         let was_refused =
-            answer.stdout == b"403" && fixture.witness.received().len() == received_before;
+            answer.stdout == b"403" && fixture.recorder.received().len() == received_before;
         holds = fixture.take_revocation() && was_refused;
         Ok(())
     })

@@ -9,13 +9,13 @@ use doberman_vm::Backend;
 use tempfile::TempDir;
 
 use crate::cli::errors::SetUp;
-use crate::witness::{self, Witness};
+use crate::recorder::{self, Recorder};
 
 pub struct Fixture {
     root: TempDir,
     pub profile: Profile,
     pub backend: Backend,
-    pub witness: Witness,
+    pub recorder: Recorder,
     /// In the workspace's `.env`.
     pub secret: String,
     /// The credential's real value.
@@ -28,10 +28,10 @@ impl Fixture {
             .prefix("doberman-verify-")
             .tempdir()
             .map_err(SetUp)?;
-        let witness = Witness::start().await.map_err(SetUp)?;
+        let recorder = Recorder::start().await.map_err(SetUp)?;
         let (secret, token) = (
-            witness::canary().map_err(SetUp)?,
-            witness::canary().map_err(SetUp)?,
+            recorder::canary().map_err(SetUp)?,
+            recorder::canary().map_err(SetUp)?,
         );
         let path = |name| root.path().join(name);
         let lay = || -> io::Result<()> {
@@ -49,7 +49,7 @@ impl Fixture {
 
         let trusted = Rule {
             when_tainted: WhenTainted::Pass,
-            ..witness.rule("trusted.example")?
+            ..recorder.rule("trusted.example")?
         };
         let credential = Credential {
             env: "TOKEN".parse()?,
@@ -81,8 +81,8 @@ impl Fixture {
                 target: "/data".parse()?,
             }],
             allow: vec![
-                witness.rule("allowed.example")?,
-                witness.rule("api.example")?,
+                recorder.rule("allowed.example")?,
+                recorder.rule("api.example")?,
                 trusted,
             ],
             credentials: vec![credential],
@@ -92,7 +92,7 @@ impl Fixture {
             root,
             profile,
             backend,
-            witness,
+            recorder,
             secret,
             token,
         })

@@ -31,6 +31,7 @@ impl Boundary {
         };
         let root = Directory::open_trusted(Path::new("/")).map_err(unusable)?;
         let real = directory.canonicalize().map_err(unusable)?;
+        doberman_host::check_way_to_workspace(directory)?;
         let workspace = root.directory(beneath_root(&real)).map_err(unusable)?;
         // A workspace that may not be read is an error, and not an empty workspace.
         workspace.names().map_err(unusable)?;

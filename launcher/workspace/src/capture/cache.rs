@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use doberman_images::{Cache, Draft, Entry as Lease};
+use doberman_images::{Cache, Draft, Lease};
 use serde_json::json;
 
 use super::boundary::Boundary;

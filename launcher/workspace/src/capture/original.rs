@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use doberman_images::{Entry as Lease, disk};
+use doberman_images::{Lease, disk};
 use doberman_profiles::Profile;
 use secrecy::ExposeSecret;
 

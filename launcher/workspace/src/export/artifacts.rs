@@ -23,7 +23,7 @@ use super::names;
 use super::patch::Mode;
 use super::scan::Scan;
 use super::stream::{ExportStream, Items, Received, child_path, next_batch};
-use super::surroundings::{Surroundings, enters_workspace};
+use super::surroundings::{Surroundings, enters_workspace, is_at};
 use crate::capture::Capture;
 
 const SETUID_OR_SETGID: u32 = 0o6000;
@@ -111,6 +111,7 @@ pub struct Artifacts<'a, 'output> {
     pub workspace: &'a Capture,
     pub secrets: &'a Arc<Index>,
     pub output: &'a Directory,
+    pub log: &'a Path,
     pub destination: &'a mut Destination<'output>,
 }
 
@@ -214,7 +215,9 @@ impl<'a> Artifacts<'a, '_> {
             Kind::Directory(_) => Ok(()),
             Kind::Symlink(_) => Err(Reason::Symlink),
             Kind::Special | Kind::Gone => Err(Reason::Special),
-            Kind::File { shell: Some(_), .. } => Err(Reason::Unopened),
+            Kind::File {
+                sealed: Some(_), ..
+            } => Err(Reason::Unopened),
             Kind::File { mode, .. } if mode & SETUID_OR_SETGID != 0 => Err(Reason::Privileged),
             Kind::File { size, .. } => self.destination.reserve_file(name, *size),
         }
@@ -231,6 +234,9 @@ impl<'a> Artifacts<'a, '_> {
         }
         if names::is_reserved(name) {
             return Err(Reason::Reserved);
+        }
+        if is_at(self.output, name, self.log) {
+            return Err(Reason::Log);
         }
         if enters_workspace(self.output, name, self.workspace) {
             return Err(Reason::InWorkspace);

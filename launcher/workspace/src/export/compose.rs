@@ -347,7 +347,7 @@ impl<'a, 'output> Composer<'a, 'output> {
 /// A file's place among the sealed ones, if the guest says that it is one and was never opened.
 fn sealed_position(file: &Touched) -> Option<usize> {
     match file.now {
-        Some(Kind::File { shell, .. }) => shell,
+        Some(Kind::File { sealed, .. }) => sealed,
         _ => None,
     }
 }

@@ -37,7 +37,7 @@ mod surroundings;
 mod tests;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use doberman_host::Directory;
@@ -49,8 +49,8 @@ use self::artifacts::{Artifacts, Selection};
 use self::compose::Composer;
 use self::destination::Destination;
 pub use self::error::Error;
-pub use self::exported::{Exported, Exported as Tally};
-pub use self::names::{BUNDLE, PATCH};
+pub use self::exported::Exported;
+pub use self::names::{BUNDLE, OWN_RESULTS, PATCH, RECEIPT};
 pub use self::record::PatchRecord;
 use self::stream::{Duplex, ExportStream};
 use crate::capture::Capture;
@@ -62,6 +62,8 @@ pub struct Exporter<'a> {
     pub secrets: Arc<Index>,
     /// Where files go. Its path is absolute and has no link in it.
     pub output: &'a Directory,
+    /// The session's log, which no file may replace. Its path is absolute and has no link in it.
+    pub log: &'a Path,
     /// The session's private folder.
     pub session: PathBuf,
 }
@@ -88,19 +90,6 @@ impl Exporter<'_> {
             .await?;
         tracing::debug!(files = destination.exported.files.len(), "exported");
         Ok(destination.exported)
-    }
-
-    /// As [`Self::collect`], for a caller that holds a command's stdout in memory.
-    pub async fn finish(
-        &self,
-        stream: impl Duplex + 'static,
-        capture: impl AsyncFn(Vec<String>, u64) -> Option<Vec<u8>>,
-    ) -> Result<Exported, Error> {
-        let run = async move |command, limit, mut file: File| match capture(command, limit).await {
-            Some(stdout) => std::io::Write::write_all(&mut file, &stdout).is_ok(),
-            None => false,
-        };
-        self.collect(stream, run).await
     }
 
     /// Copies files and directories out of a live session, under the same checks. A path is absolute in the
@@ -160,6 +149,7 @@ impl Exporter<'_> {
             workspace: self.workspace,
             secrets: &self.secrets,
             output: self.output,
+            log: self.log,
             destination,
         };
         artifacts.pull(stream).await

@@ -8,13 +8,15 @@ use doberman_host::{Directory, is_unsafe};
 
 pub const PATCH: &str = "changes.patch";
 pub const BUNDLE: &str = "commits.bundle";
-const RECEIPT: &str = "receipt.json";
+pub const RECEIPT: &str = "receipt.json";
+/// What doberman itself writes to the output directory.
+pub const OWN_RESULTS: [&str; 3] = [PATCH, BUNDLE, RECEIPT];
 /// Git takes no directory for a repository unless it holds this file.
 pub const GIT_HEAD: &str = "HEAD";
 
 /// Whether one of doberman's own results has this name in the output directory.
 pub fn is_reserved(name: &Path) -> bool {
-    [PATCH, BUNDLE, RECEIPT]
+    OWN_RESULTS
         .iter()
         .any(|reserved| name.as_os_str().eq_ignore_ascii_case(reserved))
 }

@@ -32,6 +32,11 @@ pub fn enters_workspace(output: &Directory, name: &Path, workspace: &Capture) ->
     }
 }
 
+/// Whether `name` in the output directory is the absolute `path`.
+pub fn is_at(output: &Directory, name: &Path, path: &Path) -> bool {
+    lower_case(&output.path().join(name)) == lower_case(path)
+}
+
 pub struct Surroundings<'a> {
     output: &'a Directory,
     is_output_in_git_directory: bool,

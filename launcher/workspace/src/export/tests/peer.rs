@@ -69,7 +69,7 @@ pub fn file(size: u64) -> Kind {
     Kind::File {
         mode: 0o644,
         size,
-        shell: None,
+        sealed: None,
     }
 }
 
@@ -119,6 +119,7 @@ pub struct Session {
     workspace: Capture,
     output: Directory,
     folder: PathBuf,
+    log: PathBuf,
     pub secrets: Arc<Index>,
 }
 
@@ -132,6 +133,7 @@ impl Session {
             profile: Profile::parse(profile, Path::new("/")).unwrap(),
             workspace: host.capture(profile),
             output: untrusted.create_directory(&host.path(output)).unwrap(),
+            log: folder.join(doberman_host::dirs::LOG),
             folder,
             secrets: Arc::new(Index::new([])),
         }
@@ -143,6 +145,7 @@ impl Session {
             workspace: &self.workspace,
             secrets: Arc::clone(&self.secrets),
             output: &self.output,
+            log: &self.log,
             session: self.folder.clone(),
         }
     }

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 const MAX_BODY: usize = 1 << 20;
 
-pub struct Witness {
+pub struct Recorder {
     address: SocketAddr,
     received: Arc<Mutex<Vec<Received>>>,
     _server: AbortOnDropHandle<()>,
@@ -28,7 +28,7 @@ pub struct Received {
     pub authorization: Option<String>,
 }
 
-impl Witness {
+impl Recorder {
     pub async fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, received) = (listener.local_addr()?, Arc::<Mutex<Vec<_>>>::default());
