@@ -171,7 +171,7 @@ fn commits_come_back_and_gits_own_files_and_ignored_ones_do_not() {
 }
 
 #[test]
-fn secrets_stay_out_of_the_patch_and_shells_are_never_zeros() {
+fn secrets_stay_out_of_the_patch_and_unopened_files_are_never_zeros() {
     let user = User::new();
     let secrets: Vec<_> = (0..6).map(|_| random(32)).collect();
     for (name, secret) in ["moved", "mode", "deleted", "cut", "read", "ignored"]

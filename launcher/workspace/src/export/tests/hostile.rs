@@ -106,7 +106,7 @@ async fn a_guest_that_goes_away_or_invents_a_sealed_file_is_an_error() {
             Kind::File {
                 mode: 0o644,
                 size: 1,
-                shell: Some(7),
+                sealed: Some(7),
             },
         )])
     };
