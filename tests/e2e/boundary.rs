@@ -125,7 +125,7 @@ fn a_repositorys_link_does_not_choose_the_workspace() {
 fn a_directory_in_a_results_place_is_refused_before_any_work_is_done() {
     for name in ["changes.patch", "commits.bundle", "receipt.json"] {
         let user = User::new();
-        user.write(&format!("out/{name}/file"), "");
+        user.write(format!("out/{name}/file"), "");
         let ran = run_inside(&user, &["--output", "out"], ".", "echo worked");
         assert_eq!(ran.stdout, "");
         ran.refuses("one of the results needs that name");

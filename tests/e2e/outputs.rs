@@ -81,7 +81,7 @@ fn only_plain_named_files_come_back() {
 }
 
 #[test]
-fn the_patch_turns_the_snapshot_into_the_guests_tree() {
+fn the_patch_turns_the_original_into_the_guests_tree() {
     let user = User::new();
     host(
         &user,
@@ -223,7 +223,7 @@ fn secrets_stay_out_of_the_patch_and_unopened_files_are_never_zeros() {
 }
 
 #[test]
-fn work_survives_an_interrupt_and_the_base_is_the_snapshot() {
+fn work_survives_an_interrupt_and_the_base_is_what_entered() {
     let user = User::new();
     user.write("file", "one\n");
     let mut running = user.spawn(

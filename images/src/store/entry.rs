@@ -16,7 +16,7 @@ pub struct Lease {
     store: Store,
     directory: PathBuf,
     inventory: Inventory,
-    lease: File,
+    lock: File,
 }
 
 /// A directory that is being filled with regular files. Dropping it deletes it.
@@ -24,7 +24,7 @@ pub struct Lease {
 pub struct Draft {
     store: Store,
     directory: tempfile::TempDir,
-    lease: File,
+    lock: File,
     /// Where a cache's draft goes, and the right to put it there.
     pub(super) claim: Option<(PathBuf, Lock)>,
 }
@@ -40,7 +40,7 @@ impl Lease {
 
     /// Takes an entry that proved bad out of the store. Files that are already open stay readable.
     pub fn discard(self) -> Result<(), Error> {
-        self.store.discard(&self.directory, &self.lease)
+        self.store.discard(&self.directory, &self.lock)
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
@@ -113,7 +113,7 @@ impl Draft {
         let inventory = Inventory::create(self.directory(), class, only_file)?;
         create_private(target.parent().unwrap_or(target))?;
         if class == Class::Pinned {
-            self.lease.sync_all().map_err(Error::file("sync", target))?;
+            self.lock.sync_all().map_err(Error::file("sync", target))?;
         }
         fs::rename(self.directory(), target).map_err(Error::file("create", target))?;
         self.directory.disable_cleanup(true);
@@ -121,7 +121,7 @@ impl Draft {
             store: self.store,
             directory: target.into(),
             inventory,
-            lease: self.lease,
+            lock: self.lock,
         })
     }
 }
@@ -144,7 +144,7 @@ impl Store {
                 return Ok(Draft {
                     store: self.clone(),
                     directory,
-                    lease,
+                    lock: lease,
                     claim: None,
                 });
             }
@@ -196,7 +196,7 @@ impl Store {
                     store: self.clone(),
                     directory: directory.into(),
                     inventory,
-                    lease,
+                    lock: lease,
                 }))
             }
             Err(path) => {

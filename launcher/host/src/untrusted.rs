@@ -171,6 +171,7 @@ fn follow_links(path: &Path, may_follow: impl Fn(&Path) -> bool) -> Result<PathB
             continue;
         }
         if !may_follow(&reached) {
+            tracing::debug!(link = ?next, "refusing a link of the workspace");
             return Err(PathError::Link {
                 path: path.to_owned(),
                 link: next,
