@@ -27,3 +27,19 @@ pub fn window_size(terminal: impl AsFd) -> Option<WindowSize> {
         columns: size.ws_col,
     })
 }
+
+/// Makes glibc return what the gate has freed. It would otherwise keep the peak of each thread, and
+/// come to serve blocks of up to 32 MiB from memory that it keeps.
+#[cfg(target_env = "gnu")]
+pub fn limit_allocator_retention() {
+    const KEPT_BYTES: libc::c_int = 4 << 20;
+    fn trim() {
+        // SAFETY: it takes no pointer, and locks each arena itself.
+        unsafe { libc::malloc_trim(0) };
+    }
+    for threshold in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it takes no pointer, and no other thread runs yet.
+        unsafe { libc::mallopt(threshold, KEPT_BYTES) };
+    }
+    doberman_gate::on_memory_freed(trim);
+}

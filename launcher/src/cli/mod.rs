@@ -109,6 +109,8 @@ enum Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
+    crate::sys::limit_allocator_retention();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
