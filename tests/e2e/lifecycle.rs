@@ -299,7 +299,10 @@ fn a_full_host_disk_fails_the_run_and_the_next_one_works() {
 fn stress() {
     let random = |below: u64| getrandom::u64().unwrap() % below;
     let end_one = |user: &User| {
-        let (way, delay) = (random(8), std::time::Duration::from_millis(random(6000)));
+        let way = random(8);
+        // Half of the endings fall into the start, where the most is being made.
+        let latest = if random(2) == 0 { 400 } else { 6000 };
+        let delay = std::time::Duration::from_millis(random(latest));
         let timeout = if way == 0 {
             format!("{}ms", delay.as_millis() / 2 + 1)
         } else {

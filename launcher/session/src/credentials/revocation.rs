@@ -2,7 +2,7 @@
 //!
 //! Each is two files. `revoke-NAME.json` says how to revoke, and is written before the value exists.
 //! `revoke-NAME.value` is the minting command's own stdout, so the value lands there even if doberman
-//! dies first. That command inherits a lock on it, for which a later revocation waits.
+//! dies first. That command inherits a lock on it, for which a revocation waits.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -21,6 +21,8 @@ const VERSION: u32 = 1;
 const PREFIX: &str = "revoke-";
 const INSTRUCTIONS: &str = "json";
 const VALUE: &str = "value";
+/// How long a minting command that outlived doberman may go on once it has begun to print.
+const MINTER_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum RevokeError {
@@ -73,7 +75,7 @@ impl Revocation {
     /// Revokes the value, if one was minted, and only then forgets it.
     pub fn settle(&self, patience: Duration) -> Result<(), RevokeError> {
         match File::open(self.value_path()) {
-            Ok(value_file) => self.revoke(&value_file, Instant::now() + patience)?,
+            Ok(value_file) => self.revoke(&value_file, patience)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(self.unusable(error)),
         }
@@ -81,18 +83,16 @@ impl Revocation {
         self.remove(&self.instructions)
     }
 
-    fn revoke(&self, value_file: &File, deadline: Instant) -> Result<(), RevokeError> {
+    fn revoke(&self, value_file: &File, patience: Duration) -> Result<(), RevokeError> {
         let unusable = |source| self.unusable(source);
         let Instructions { env, revoke, .. } = self.read_instructions().map_err(unusable)?;
         let failed = |source| RevokeError::Command {
             env: env.clone(),
             source,
         };
-        while is_still_minting(value_file).map_err(unusable)? {
-            if Instant::now() >= deadline {
-                return Err(failed(CommandError::StillMinting));
-            }
-            std::thread::sleep(POLL_INTERVAL);
+        let is_minted = wait_for_minter(value_file, patience).map_err(unusable)?;
+        if !is_minted {
+            return Err(failed(CommandError::StillMinting));
         }
         let value = journalled_value(value_file).map_err(unusable)?;
         if value.is_empty() {
@@ -109,7 +109,7 @@ impl Revocation {
         command.stdout(Stdio::null()).stderr(Stdio::null());
         // A second Ctrl-C must not reach it.
         command.process_group(0);
-        program::run(command, deadline).map_err(failed)
+        program::run(command, Instant::now() + patience).map_err(failed)
     }
 
     fn read_instructions(&self) -> io::Result<Instructions> {
@@ -179,11 +179,23 @@ fn list(journal: &Path) -> io::Result<Vec<Revocation>> {
     Ok(owed)
 }
 
-/// The lock alone does not tell: a command that has printed its value may have left an agent
-/// running, which inherited it.
-fn is_still_minting(value_file: &File) -> io::Result<bool> {
-    let is_locked = value_file.try_lock().is_err();
-    Ok(is_locked && value_file.metadata()?.len() == 0)
+/// False if the minting command has neither printed nor ended within `patience`.
+fn wait_for_minter(value_file: &File, patience: Duration) -> io::Result<bool> {
+    let is_locked = || value_file.try_lock().is_err();
+    let deadline = Instant::now() + patience;
+    while is_locked() && value_file.metadata()?.len() == 0 {
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    // It may have more to print, or to do before the value is valid. The wait is short, since the lock
+    // may also be held for good, by an agent that the command left running.
+    let grace_ends = Instant::now() + MINTER_GRACE;
+    while is_locked() && Instant::now() < grace_ends {
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    Ok(true)
 }
 
 fn create_private(path: &Path) -> io::Result<File> {

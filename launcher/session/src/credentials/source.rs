@@ -87,6 +87,8 @@ impl Source {
             Self::File(path, untrusted) => value_file.write_all(&read_file(&path, &untrusted)?)?,
             Self::Minter(minter) => run_minter(&minter, value_file.try_clone()?.into())?,
         }
+        // The value is whole. This also takes the lock from an agent that the command left running.
+        value_file.unlock()?;
         value_file.sync_all()?;
         checked(&journalled_value(value_file)?)
     }

@@ -218,3 +218,31 @@ fn a_value_that_is_minted_after_its_launcher_died_is_still_revoked() {
     assert!(revoke_all(&journal, REVOKE_PATIENCE).is_empty());
     assert_eq!(fs::read(revoked).unwrap(), b"late value");
 }
+
+#[test]
+fn a_minter_that_has_begun_to_print_may_finish_before_its_value_is_revoked() {
+    let root = tempfile::tempdir().unwrap();
+    let (journal, revoked) = (root.path().join("journal"), root.path().join("revoked"));
+    let tee = ["tee".to_owned(), revoked.display().to_string()];
+    let revoke = HostCommand::find(&tee, &Untrusted::NOTHING).unwrap();
+    let (_, mut value_file) = Revocation::record(&journal, "TOKEN", revoke).unwrap();
+    value_file.write_all(b"first half, ").unwrap();
+    let mut minter = Command::new("sh")
+        .args(["-c", "sleep 0.2; echo second half"])
+        .stdout(value_file)
+        .spawn()
+        .unwrap();
+
+    assert!(revoke_all(&journal, REVOKE_PATIENCE).is_empty());
+    minter.wait().unwrap();
+    assert_eq!(fs::read(revoked).unwrap(), b"first half, second half");
+}
+
+#[tokio::test]
+async fn an_agent_that_a_minter_leaves_running_is_not_waited_for() {
+    let mut host = Host::new();
+    let with_agent = MINT.replace("'basename", "'sleep 1 & basename");
+    host.mint(&[&with_agent, REVOKE]).await.unwrap();
+    let value_file = File::open(host.path("journal/revoke-TOKEN.value")).unwrap();
+    value_file.try_lock().unwrap();
+}
