@@ -95,6 +95,21 @@ fn a_signal_reaches_the_workload_and_ends_the_session() {
 }
 
 #[test]
+fn a_terminal_that_hangs_up_many_times_loses_no_edit() {
+    let user = User::new();
+    let script = format!("trap '' HUP; echo edit >file; {WAITING}");
+    let mut running = user.spawn(&["--profile", "test"], &script);
+    assert_eq!(running.line(), "started");
+    eventually("the end", || {
+        running.signal(Signal::SIGHUP);
+        running.child.try_wait().unwrap().is_some()
+    });
+    running.finish().exits(129);
+    let patch = fs::read_to_string(user.session().join("output/changes.patch")).unwrap();
+    assert!(patch.contains("+edit"), "{patch}");
+}
+
+#[test]
 fn core_the_watchdog_cleans_up_after_a_killed_launcher() {
     let user = minting_user();
     let mut running = started(&user);

@@ -343,7 +343,9 @@ impl Owner {
         };
         tokio::select! {
             exported = exporting => exported,
-            signal = self.signals.next() => Err(Failure::new(format!("{signal} stopped the export"), "run it again")),
+            signal = self.signals.next_but_hangup() => {
+                Err(Failure::new(format!("{signal} stopped the export"), "run it again"))
+            }
         }
     }
 

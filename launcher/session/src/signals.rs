@@ -32,6 +32,16 @@ impl Signals {
         })
         .await
     }
+
+    /// A terminal that closes sends SIGHUP more than once, and nobody means "hurry" by that.
+    pub async fn next_but_hangup(&mut self) -> Signal {
+        loop {
+            let signal = self.next().await;
+            if signal != Signal::SIGHUP {
+                return signal;
+            }
+        }
+    }
 }
 
 /// As under `nohup`.
