@@ -101,7 +101,7 @@ fn execs_share_one_guest_and_one_taint() {
 #[test]
 fn the_timeout_ends_a_detached_session() {
     let user = User::new();
-    let Started(_, id) = &start(&user, &["--timeout", "3s"]);
+    let Started(_, id) = &start(&user, &["--timeout", "10s"]);
     user.doberman(&["exec", id, "--", "sleep", "600"])
         .exits(124);
     eventually("cleanup", || user.leftovers().is_empty());

@@ -132,8 +132,12 @@ fn a_shell_gets_a_real_terminal() {
         .expect("56")
         .press("\x1a")
         .expect("Stopped")
-        .expect("$ ")
-        .press("kill -9 %1; wait\n")
+        .expect("$ ");
+
+    // Bash refuses to exit while it counts a job as stopped, and its `wait` passes over such a job.
+    terminal
+        .press("kill -9 %1; while jobs %1; do sleep 0.1; done; echo reaped$((2+2))\n")
+        .expect("reaped4")
         .expect("$ ");
     terminal.press("exit 5\n").expect("status=5");
 }
