@@ -364,6 +364,8 @@ impl<'a> Exchange<'a> {
             () = until(limits.deadline) => return Err(permit.refuse(Reason::TimeLimit.into()).into()),
             response = sending => response.map_err(|error| Failure::upstream(&permit, &error))?,
         };
+        // The host may have answered a request that was cut a moment ago. The guest gets the refusal.
+        permit.check()?;
         if rule.sensitive && permit.taint().is_err() {
             return Err(permit.refuse(Reason::GateClosed.into()).into());
         }
