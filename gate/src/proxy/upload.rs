@@ -31,7 +31,7 @@ const GRPC_PAUSE: Duration = Duration::from_millis(1);
 pub const SILENCE_TIMEOUT: Duration = Duration::from_mins(10);
 /// How much of a refused body is searched for a graver reason, and how long it may fall silent.
 const MAX_SEARCHED_BYTES: usize = 64 << 20;
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(1);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the rest of a refused body is read, since many clients listen only after sending it.
 const LINGER: Duration = Duration::from_secs(10);
 

@@ -1,6 +1,7 @@
 //! The match, in every part of a request.
 
 use std::io::Write;
+use std::time::Duration;
 
 use data_encoding::HEXLOWER;
 use doberman_log::Reason;
@@ -202,6 +203,22 @@ fn a_long_body_that_is_held_anyway_is_still_searched() {
     session
         .upload((filler + &session.secret).as_bytes(), &["--http1.1", URL])
         .blocked("secret_egress");
+    assert_eq!(server.connections(), 0);
+}
+
+#[test]
+fn a_slow_body_that_is_held_anyway_is_still_searched() {
+    let server = Server::start();
+    let session = Session::start(&server.rule("api.test", "port = 80"));
+    session.read(".env");
+    let filler = "an ordinary line of text\n".repeat(100_000);
+    let length = filler.len() + session.secret.len();
+    let head = format!("POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: {length}\r\n\r\n");
+    let mut socket = session.connect("api.test", 80);
+    write!(socket.get_mut(), "{head}{filler}").unwrap();
+    std::thread::sleep(Duration::from_secs(3));
+    write!(socket.get_mut(), "{}", session.secret).unwrap();
+    Reply::parse(&read_until(&mut socket, "\r\n\r\n")).blocked("secret_egress");
     assert_eq!(server.connections(), 0);
 }
 
