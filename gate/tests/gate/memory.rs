@@ -1,7 +1,6 @@
 //! What a guest leaves open or stalls costs only itself. `scripts/stress` measures the total.
 
-use std::io::{BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{Read, Write};
 use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -32,18 +31,6 @@ fn connect_in_memory(session: &Session) -> DuplexStream {
     guest
 }
 
-/// Posts `body`, and announces `missing` bytes more that never come.
-fn stalled_upload(session: &Session, body: &[u8], missing: usize) -> BufReader<TcpStream> {
-    let mut socket = session.connect("api.test", 80);
-    let length = body.len() + missing;
-    let head = format!("POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: {length}\r\n\r\n");
-    socket
-        .get_mut()
-        .write_all(&[head.as_bytes(), body].concat())
-        .unwrap();
-    socket
-}
-
 #[test]
 fn stalled_xz_uploads_share_one_budget_and_give_way_to_one_that_moves() {
     let server = Server::start();
@@ -58,7 +45,7 @@ fn stalled_xz_uploads_share_one_budget_and_give_way_to_one_that_moves() {
 
     let mut stalled = Vec::new();
     let refusal = session.refusal_of(|| {
-        stalled.extend((0..8).map(|_| stalled_upload(&session, most, end.len())));
+        stalled.extend((0..8).map(|_| session.stalled_upload(most, end.len())));
     });
     assert_eq!(refusal.reason.code(), "low_memory");
 
@@ -79,12 +66,12 @@ fn an_upload_to_a_redact_host_is_served_beside_stalled_ones() {
     ));
     let call = |length| format!("\"{} {}\"", " ".repeat(length), session.secret);
     let post = |length| {
-        let mut socket = stalled_upload(&session, call(length).as_bytes(), 0);
+        let mut socket = session.stalled_upload(call(length).as_bytes(), 0);
         Reply::parse(&read_until(&mut socket, "\r\n\r\n")).passed();
     };
 
     let _announced: Vec<_> = (0..4)
-        .map(|_| stalled_upload(&session, b"{", LIMIT - 1))
+        .map(|_| session.stalled_upload(b"{", LIMIT - 1))
         .collect();
     post(100);
     assert!(
@@ -96,7 +83,7 @@ fn an_upload_to_a_redact_host_is_served_beside_stalled_ones() {
 
     let nearly_whole = vec![b' '; LIMIT - 1];
     let _sent: Vec<_> = (0..5)
-        .map(|_| stalled_upload(&session, &nearly_whole, 1))
+        .map(|_| session.stalled_upload(&nearly_whole, 1))
         .collect();
     post(100);
     post(LIMIT - 100);

@@ -212,10 +212,7 @@ fn a_slow_body_that_is_held_anyway_is_still_searched() {
     let session = Session::start(&server.rule("api.test", "port = 80"));
     session.read(".env");
     let filler = "an ordinary line of text\n".repeat(100_000);
-    let length = filler.len() + session.secret.len();
-    let head = format!("POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: {length}\r\n\r\n");
-    let mut socket = session.connect("api.test", 80);
-    write!(socket.get_mut(), "{head}{filler}").unwrap();
+    let mut socket = session.stalled_upload(filler.as_bytes(), session.secret.len());
     std::thread::sleep(Duration::from_secs(3));
     write!(socket.get_mut(), "{}", session.secret).unwrap();
     Reply::parse(&read_until(&mut socket, "\r\n\r\n")).blocked("secret_egress");

@@ -237,6 +237,18 @@ impl Session {
         socket
     }
 
+    /// Posts `body`, and announces `missing` bytes more without sending them.
+    pub fn stalled_upload(&self, body: &[u8], missing: usize) -> BufReader<TcpStream> {
+        let mut socket = self.connect("api.test", 80);
+        let length = body.len() + missing;
+        let head = format!("POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: {length}\r\n\r\n");
+        socket
+            .get_mut()
+            .write_all(&[head.as_bytes(), body].concat())
+            .unwrap();
+        socket
+    }
+
     /// Sends bytes as they are to port 80, half-closes, and reads to the end.
     pub fn raw(&self, host: &str, request: impl AsRef<[u8]>) -> Reply {
         let mut socket = self.connect(host, 80);
