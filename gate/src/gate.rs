@@ -96,6 +96,11 @@ impl Gate {
             .await;
     }
 
+    /// Adds to [`Config::secrets`]. Give the guest a way to them only after this has returned.
+    pub fn learn(&self, secrets: Vec<Secret>) {
+        self.services.judge.learn(secrets);
+    }
+
     /// Taints the session, judges open streams again and logs the read. Hand out the file's bytes
     /// only after this has returned `Ok`.
     pub fn secret_read(&self, path: &Path, process: &Process) -> Result<(), LogError> {
@@ -171,8 +176,8 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
             .iter()
             .map(|credential| credential.secret.clone()),
     );
-    let judge = Arc::new(Judge::new(log.clone(), &secrets));
-    log.secrets().add(secrets);
+    let judge = Arc::new(Judge::new(log.clone()));
+    judge.learn(secrets);
     let tracker = Tracker::new(Arc::clone(log.secrets()));
     Ok(Services {
         rules,

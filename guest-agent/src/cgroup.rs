@@ -41,6 +41,12 @@ pub fn out_of_memory_kills() -> Result<u64> {
         .unwrap_or(0))
 }
 
+/// Whether a process is known to be outside the cgroup.
+pub fn lacks(pid: u32) -> bool {
+    let groups = fs::read_to_string(format!("/proc/{pid}/cgroup"));
+    groups.is_ok_and(|groups| crate::procfs::field(&groups, "0:") == Some("/"))
+}
+
 /// Kills every workload process, and waits until they are gone.
 pub async fn kill() -> Result<()> {
     while read("cgroup.events")?.contains("populated 1") {

@@ -84,7 +84,7 @@ async fn probe(spawner: &Spawner) -> std::io::Result<String> {
     let (reader, writer) = std::io::pipe()?;
     let mut command = Command::new("/");
     command.stdout(writer);
-    spawner.spawn(command, Role::Probe).await?;
+    spawner.spawn(command, SOURCE.as_ref(), Role::Probe).await?;
     let mut status = String::new();
     Descriptor::new(reader.into())?
         .read_to_string(&mut status)

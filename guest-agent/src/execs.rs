@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 
 use crate::reports::Reports;
 use crate::tree::Tree;
-use crate::{procfs, sys};
+use crate::{procfs, saving, sys};
 
 /// What a refused exec fails with. Unlike `EACCES`, it ends a search through `PATH`.
 pub const REFUSED: i32 = libc::EPERM;
@@ -40,7 +40,12 @@ pub fn start(listener: OwnedFd, rules: Arc<OnceLock<Rules>>, reports: Reports) {
             let Ok(call) = sys::next_exec(&listener) else {
                 continue;
             };
-            let report = rules.get().and_then(|rules| inspect(&call, rules));
+            let status = procfs::status(call.pid);
+            if saving::is_own_process(call.pid, &status) {
+                let _ = sys::answer_exec(&listener, call.id, None);
+                continue;
+            }
+            let report = rules.get().and_then(|rules| inspect(&call, &status, rules));
             let allowed = rules.get().is_some_and(|rules| match &report {
                 Some(Report::Exec { refused, .. }) => !refused,
                 // There is no such program, and the kernel would say the same.
@@ -60,7 +65,7 @@ pub fn start(listener: OwnedFd, rules: Arc<OnceLock<Rules>>, reports: Reports) {
 }
 
 /// None for a program that does not exist, as most in a search through `PATH` do not.
-fn inspect(call: &libc::seccomp_notif, rules: &Rules) -> Option<Report> {
+fn inspect(call: &libc::seccomp_notif, status: &str, rules: &Rules) -> Option<Report> {
     let memory = Memory(Pid::from_raw(call.pid.cast_signed()));
     #[expect(
         clippy::cast_possible_truncation,
@@ -74,8 +79,7 @@ fn inspect(call: &libc::seccomp_notif, rules: &Rules) -> Option<Report> {
     };
     let path = PathBuf::from(OsString::from_vec(memory.string(path, PAGE)));
     let program = locate(call.pid, directory, &path, &rules.root)?;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", call.pid)).unwrap_or_default();
-    let id = |name| procfs::field(&status, name).and_then(|id| id.parse().ok());
+    let id = |name| procfs::field(status, name).and_then(|id| id.parse().ok());
     let refused = rules
         .commands
         .as_ref()

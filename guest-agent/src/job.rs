@@ -4,11 +4,13 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use doberman_protocol::{
-    Job, JobCommand, JobEvent, Open, Opener, StartFailure, Stream, Terminal, Wiring,
+    Job, JobCommand, JobEvent, Launch, Open, Opener, Runner, SOURCE, StartFailure, Stream,
+    Terminal, Wiring,
 };
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
@@ -18,6 +20,7 @@ use tokio::sync::watch;
 
 use crate::reaper::Child;
 use crate::sandbox::Sandbox;
+use crate::saving;
 use crate::spawner::Spawner;
 use crate::stdio::Descriptor;
 use crate::sys::{self, Role};
@@ -52,14 +55,14 @@ pub async fn run(
     let (mut commands, mut events) = tokio::io::split(control);
     let (ended, has_ended) = watch::channel(false);
 
-    let (mut child, ends) = match start(&job, sandbox, spawner).await {
+    let (mut child, ends) = match start(&job.launch, sandbox, spawner).await {
         Ok(started) => started,
-        Err(error) => {
+        Err(failure) => {
             tokio::join!(
                 forward(None, stdout, has_ended.clone()),
                 forward(None, stderr, has_ended)
             );
-            doberman_protocol::send(&mut events, &JobEvent::NotStarted(failure(&error))).await?;
+            doberman_protocol::send(&mut events, &JobEvent::NotStarted(failure)).await?;
             return Ok(events.shutdown().await?);
         }
     };
@@ -78,7 +81,7 @@ pub async fn run(
                 &mut input,
             )
             .await;
-            if matches!(job.wiring, Wiring::TypedInput) {
+            if matches!(job.launch.wiring, Wiring::TypedInput) {
                 // Closing a terminal would throw away the lines that the job has yet to read.
                 let _ = input.write_all(END_OF_TYPING).await;
                 std::future::pending::<()>().await;
@@ -109,7 +112,33 @@ pub async fn run(
     Ok(events.shutdown().await?)
 }
 
-async fn start(job: &Job, sandbox: &Sandbox, spawner: &Spawner) -> io::Result<(Child, Ends)> {
+async fn start(
+    job: &Launch,
+    sandbox: &Sandbox,
+    spawner: &Spawner,
+) -> Result<(Child, Ends), StartFailure> {
+    if job.runner == Runner::Saving {
+        saving::show_workspace().map_err(|error| StartFailure::NotExecutable(error.describe()))?;
+    }
+    let directory = Path::new(SOURCE).join(&job.directory);
+    let started = spawn(job, &directory, sandbox, spawner).await;
+    started.map_err(|error| {
+        // A missing directory and a missing program give the same error.
+        let resolved = Tree::at(&sandbox.root).resolve(&directory);
+        if resolved.is_ok_and(|directory| directory.is_dir()) {
+            failure(&error)
+        } else {
+            StartFailure::NoDirectory
+        }
+    })
+}
+
+async fn spawn(
+    job: &Launch,
+    directory: &Path,
+    sandbox: &Sandbox,
+    spawner: &Spawner,
+) -> io::Result<(Child, Ends)> {
     let has_bash = || {
         Tree::at(&sandbox.root)
             .resolve("/bin/bash")
@@ -187,10 +216,13 @@ async fn start(job: &Job, sandbox: &Sandbox, spawner: &Spawner) -> io::Result<(C
                 stderr,
                 terminal: None,
             },
-            Role::Piped,
+            match job.runner {
+                Runner::Workload => Role::Piped,
+                Runner::Saving => Role::Saving,
+            },
         )
     };
-    Ok((spawner.spawn(command, role).await?, ends))
+    Ok((spawner.spawn(command, directory, role).await?, ends))
 }
 
 fn failure(error: &io::Error) -> StartFailure {

@@ -4,24 +4,30 @@
 //! saves. [`session::serve`] then takes the host's orders until the VM is destroyed. The agent stays
 //! in the initramfs; the workload is confined to a tree below it.
 
+mod batches;
 mod bpf;
 mod cgroup;
+mod changes;
 mod channel;
 mod dns;
 mod effective;
 mod error;
 mod execs;
 mod export;
+mod files;
 mod job;
 mod layer;
 mod mounts;
+mod moves;
 mod network;
 mod procfs;
+mod put;
 mod reads;
 mod reaper;
 mod relay;
 mod reports;
 mod sandbox;
+mod saving;
 mod seals;
 mod seccomp;
 mod session;

@@ -1,5 +1,11 @@
 //! Reads what the kernel says of a process.
 
+/// Empty if the process has gone.
+pub fn status(pid: u32) -> String {
+    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    String::from_utf8_lossy(&status).into_owned()
+}
+
 /// A value in a file of `name: value` lines.
 pub fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status

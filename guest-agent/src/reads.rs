@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use doberman_protocol::Report;
+use doberman_protocol::{Report, SAVING};
 use nix::fcntl::AT_FDCWD;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::fanotify::{EventFFlags, Fanotify, InitFlags, MarkFlags, MaskFlags};
 
 use crate::error::{Context, Result};
@@ -42,27 +41,22 @@ impl Reads {
             reported: Mutex::default(),
         });
         let watcher = reads.clone();
-        std::thread::spawn(move || {
-            loop {
-                let _ = poll(
-                    &mut [PollFd::new(watcher.group.as_fd(), PollFlags::POLLIN)],
-                    PollTimeout::NONE,
-                );
-                std::thread::sleep(BATCH_TIME);
-                watcher.flush();
-            }
-        });
+        crate::batches::repeat(BATCH_TIME, reads.clone(), move || watcher.flush());
         Ok(reads)
     }
 
     pub fn watch(&self, sandbox: Arc<Sandbox>) -> Result<()> {
+        let original = sandbox.original.clone();
         let _ = self.sandbox.set(sandbox);
         // A mapped file raises no access event, so its closing counts too.
         let events = MaskFlags::FAN_ACCESS | MaskFlags::FAN_CLOSE_NOWRITE;
         let flags = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_FILESYSTEM;
-        self.group
-            .mark(flags, events, AT_FDCWD, Some(TREE))
-            .context("watch the workspace")
+        for tree in [TREE.into()].into_iter().chain(original) {
+            self.group
+                .mark(flags, events, AT_FDCWD, Some(&tree))
+                .context("watch the workspace")?;
+        }
+        Ok(())
     }
 
     /// Notes a read that the host has already logged.
@@ -95,10 +89,11 @@ impl Reads {
                 };
                 if reported.insert((event.pid(), status.st_ino)) {
                     let pid = event.pid().cast_unsigned();
-                    self.reports.offer(
-                        self.path(file, status.st_nlink)
-                            .map_or(Report::Lost(1), |path| Report::Read { path, pid }),
-                    );
+                    match self.path(file, status.st_nlink) {
+                        Some(path) if Path::new(&path).starts_with(SAVING) => {}
+                        Some(path) => self.reports.offer(Report::Read { path, pid }),
+                        None => self.reports.offer(Report::Lost(1)),
+                    }
                 }
             }
         }
@@ -118,5 +113,11 @@ impl Reads {
                 .filter(|_| links == 0)
                 .map_or(path.clone(), str::to_owned),
         )
+    }
+}
+
+impl AsFd for Reads {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.group.as_fd()
     }
 }

@@ -53,6 +53,11 @@ impl Reports {
         }
     }
 
+    /// Queues, from a thread of its own, what must not be lost.
+    pub fn send_blocking(&self, report: Report) {
+        let _ = self.queue.blocking_send(report);
+    }
+
     /// Queues an answer that the host is waiting for.
     pub async fn send(&self, report: Report) {
         let _ = self.queue.send(report).await;

@@ -7,7 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use doberman_protocol::{
-    BUNDLE, CERTIFICATE, HOME, Identity, OUTPUT, Placement, SOURCE, Setup, WORKLOAD_ID,
+    BUNDLE, CERTIFICATE, HOME, Identity, LFS_FILTER, ORIGINAL, OUTPUT, Placement, SOURCE, Setup,
+    WORKLOAD_ID,
 };
 
 use crate::error::{Context, Result};
@@ -31,6 +32,8 @@ pub struct Sandbox {
     pub root: PathBuf,
     /// Where the workload sees each mount.
     pub mounts: Vec<String>,
+    /// Where the agent sees [`ORIGINAL`], if that is mounted.
+    pub original: Option<PathBuf>,
 }
 
 /// Settings that are the same in every session, written before the snapshot.
@@ -50,7 +53,8 @@ pub fn write_fixed_settings() -> Result<()> {
         &format!("sandbox:x:{WORKLOAD_ID}:{WORKLOAD_ID}::{HOME}:/bin/sh"),
     )?;
     root.append("etc/group", &format!("sandbox:x:{WORKLOAD_ID}:"))?;
-    [SOURCE, OUTPUT, HOME]
+    root.write(LFS_FILTER, include_bytes!("lfs.sh"))?;
+    [SOURCE, OUTPUT, HOME, ORIGINAL]
         .iter()
         .try_for_each(|path| root.directory(path).map(drop))?;
     // A session fills these in, which is quicker than making them on an overlay.
@@ -122,6 +126,11 @@ impl Sandbox {
                 },
             )?;
         }
+        let mut original = None;
+        if setup.shows_original {
+            let target = original.insert(tree.resolve(ORIGINAL)?);
+            show_original(&lower, target)?;
+        }
         if !setup.writable {
             mounts::make_read_only(tree.resolve(SOURCE)?)?;
         }
@@ -131,6 +140,7 @@ impl Sandbox {
         Ok(Self {
             root: root.into(),
             mounts: setup.mounts.clone(),
+            original,
         })
     }
 
@@ -140,6 +150,16 @@ impl Sandbox {
             .ok()
             .map(|rest| Path::new("/").join(rest))
     }
+}
+
+/// The workspace without the workload's changes. Its sealed files are holes that nothing fills.
+fn show_original(lower: &[String], target: &Path) -> Result<()> {
+    if let [only] = lower {
+        return bind_read_only(format!("{only}/source"), target);
+    }
+    let options = format!("lowerdir={}", lower.join(":"));
+    mount("overlay", "overlay", "/original", READ_ONLY, &options)?;
+    bind_read_only("/original/source", target)
 }
 
 /// The image once more, under a layer on the scratch disk. doberman's own settings stay below that

@@ -20,8 +20,8 @@ use tokio::io::unix::AsyncFd;
 
 use crate::error::{Context, Result};
 use crate::reads::Reads;
-use crate::reports;
 use crate::sandbox::TREE;
+use crate::{procfs, reports, saving};
 
 pub struct Seals {
     group: AsyncFd<Fanotify>,
@@ -58,14 +58,19 @@ impl Seals {
                     .write(true)
                     .custom_flags(libc::O_NOFOLLOW)
                     .open(Path::new(TREE).join(path))?;
-                let status = file.metadata()?;
-                self.mark(MarkFlags::FAN_MARK_ADD, &file)?;
-                self.holes()
-                    .insert((status.dev(), status.ino()), Arc::new(Hole { index, file }));
-                Ok(())
+                self.add(index, file)
             };
             seal().context(format_args!("seal {}", path.display()))?;
         }
+        Ok(())
+    }
+
+    /// Seals a hole that is open for writing. `index` is its place in the host's list.
+    pub fn add(&self, index: usize, file: File) -> std::io::Result<()> {
+        let status = file.metadata()?;
+        self.mark(MarkFlags::FAN_MARK_ADD, &file)?;
+        self.holes()
+            .insert((status.dev(), status.ino()), Arc::new(Hole { index, file }));
         Ok(())
     }
 
@@ -114,7 +119,11 @@ impl Seals {
             return Ok(true);
         };
 
-        let process = reports::process(event.pid().cast_unsigned());
+        let pid = event.pid().cast_unsigned();
+        if saving::is_own_process(pid, &procfs::status(pid)) {
+            return Ok(false);
+        }
+        let process = reports::process(pid);
         let mut stream = host
             .open(&Open::Unseal {
                 file: hole.index,

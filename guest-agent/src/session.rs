@@ -8,16 +8,18 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::time::{ClockId, clock_settime};
 use tokio::io::AsyncRead;
 
+use crate::changes::Changes;
 use crate::channel::Transport;
 use crate::error::{Context, Result};
 use crate::execs::Rules;
+use crate::moves::Moves;
 use crate::reads::Reads;
 use crate::relay::Relay;
 use crate::reports::{self, Outbox, Reports};
 use crate::sandbox::{self, Sandbox};
 use crate::seals::Seals;
 use crate::spawner::Spawner;
-use crate::{cgroup, effective, export, job, layer, mounts, network, sys, warm};
+use crate::{cgroup, effective, export, job, layer, mounts, network, saving, sys, warm};
 
 /// For the agent and the workload alike.
 const OPEN_FILES: u64 = 1 << 16;
@@ -35,6 +37,8 @@ struct Services {
     reports: Reports,
     reads: Arc<Reads>,
     seals: Arc<Seals>,
+    changes: Arc<Changes>,
+    moves: Arc<Moves>,
     spawner: Spawner,
 }
 
@@ -51,6 +55,7 @@ impl Machine {
         mounts::start_kernel()?;
         mounts::start_root()?;
         sandbox::write_fixed_settings()?;
+        saving::prepare()?;
         if warm::is_wanted() {
             warm::read_ahead();
         }
@@ -60,9 +65,13 @@ impl Machine {
         let services = Services {
             reads: Reads::start(reports.clone())?,
             seals: Arc::new(Seals::new()?),
+            changes: Changes::start(reports.clone())?,
+            moves: Moves::start()?,
             spawner,
             reports,
         };
+        // The threads have started, so the workload does not inherit this.
+        sys::raise_priority();
         Ok(Self {
             outbox,
             relay: Relay::listen().await?,
@@ -137,6 +146,9 @@ impl Services {
         sys::reseed(setup.entropy).context("reseed the random generator")?;
         cgroup::limit(setup.limits)?;
         let sandbox = Arc::new(Sandbox::assemble(setup)?);
+        if setup.writable {
+            self.moves.watch()?;
+        }
         self.seals.seal(&setup.sealed)?;
         self.reads.watch(sandbox.clone())?;
         self.spawner.configure(
@@ -174,7 +186,14 @@ impl Session {
                 )
                 .await
             }
-            Task::Export => export::serve(stream, self.services.seals.clone()).await,
+            Task::Export => {
+                let sources = export::Sources {
+                    seals: &self.services.seals,
+                    changes: &self.services.changes,
+                    moves: &self.services.moves,
+                };
+                export::serve(stream, sources).await
+            }
             Task::Layer => layer::serve(stream, sandbox::ROOT_CHANGES.as_ref()).await,
         }
     }

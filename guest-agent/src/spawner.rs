@@ -7,6 +7,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, OnceLock, mpsc};
 
@@ -81,7 +82,13 @@ impl Spawner {
         }
     }
 
-    pub async fn spawn(&self, mut command: Command, role: Role) -> io::Result<Child> {
+    /// `directory` is as the workload names it.
+    pub async fn spawn(
+        &self,
+        mut command: Command,
+        directory: &Path,
+        role: Role,
+    ) -> io::Result<Child> {
         let root = CString::new(
             self.rules
                 .get()
@@ -90,7 +97,11 @@ impl Spawner {
                 .as_os_str()
                 .as_bytes(),
         )?;
-        let directory = CString::new(doberman_protocol::SOURCE)?;
+        let directory = CString::new(directory.as_os_str().as_bytes())?;
+        let group = match role {
+            Role::Saving => crate::saving::GROUP,
+            _ => self.user(),
+        };
         sys::confine(
             &mut command,
             Confinement {
@@ -98,6 +109,7 @@ impl Spawner {
                 root,
                 directory,
                 user: self.user(),
+                group,
                 role,
             },
         );

@@ -44,6 +44,33 @@ pub fn register_group(group: Fanotify) -> io::Result<AsyncFd<Fanotify>> {
     Ok(unsafe { AsyncFd::register(group) }?)
 }
 
+/// Opens what a `struct file_handle` names, on the file system of `mount`, only as the start of a path.
+pub fn open_handle(mount: &File, handle: &[u8]) -> io::Result<OwnedFd> {
+    const HEADER_BYTES: usize = 8;
+    const MAX_HANDLE_BYTES: usize = 128;
+    #[repr(C, align(4))]
+    struct Handle([u8; HEADER_BYTES + MAX_HANDLE_BYTES]);
+    let mut aligned = Handle([0; _]);
+    let room = aligned.0.get_mut(..handle.len());
+    room.ok_or(Errno::EINVAL)?.copy_from_slice(handle);
+    // SAFETY: the kernel only reads the handle, and refuses one that announces more than it has room for.
+    adopt(unsafe {
+        libc::syscall(
+            libc::SYS_open_by_handle_at,
+            mount.as_raw_fd(),
+            &raw const aligned,
+            libc::O_PATH | libc::O_CLOEXEC,
+        )
+    })
+}
+
+/// Lets the calling thread keep pace with a workload that has many busy processes.
+pub fn raise_priority() {
+    const NICENESS: i32 = -10;
+    // SAFETY: this call takes numbers.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
+}
+
 /// Mixes in the host's entropy and makes every later random number depend on it.
 pub fn reseed(entropy: [u8; 32]) -> io::Result<()> {
     #[repr(C)]
@@ -282,6 +309,8 @@ pub enum Role {
     Terminal,
     /// It runs no program, but writes its own status and cgroup to stdout.
     Probe,
+    /// See [`crate::saving`].
+    Saving,
 }
 
 pub struct Confinement {
@@ -289,6 +318,7 @@ pub struct Confinement {
     pub root: CString,
     pub directory: CString,
     pub user: u32,
+    pub group: u32,
     pub role: Role,
 }
 
@@ -305,13 +335,19 @@ impl Confinement {
             take_terminal()?;
         }
         SigSet::empty().thread_set_mask()?;
-        (&*self.cgroup).write_all(b"0")?;
+        if self.role == Role::Saving {
+            raise_priority();
+            go_first_without_memory()?;
+        } else {
+            (&*self.cgroup).write_all(b"0")?;
+        }
         unistd::chroot(self.root.as_c_str())?;
-        unistd::chdir(self.directory.as_c_str())?;
+        unistd::chdir(c"/")?;
         nix::sys::stat::umask(Mode::from_bits_truncate(0o022));
-        let (user, group) = (Uid::from_raw(self.user), Gid::from_raw(self.user));
+        let (user, group) = (Uid::from_raw(self.user), Gid::from_raw(self.group));
         unistd::setresgid(group, group, group)?;
         unistd::setresuid(user, user, user)?;
+        unistd::chdir(self.directory.as_c_str())?;
         if self.role == Role::Probe {
             // A change of user hides a process from itself until its next exec.
             nix::sys::prctl::set_dumpable(true)?;
@@ -345,6 +381,14 @@ fn take_terminal() -> io::Result<()> {
             None => exit(255),
         }
     }
+}
+
+/// When the whole guest runs out of memory, the kernel kills this process before any of the workload's.
+fn go_first_without_memory() -> io::Result<()> {
+    let path = c"/proc/self/oom_score_adj";
+    let file = nix::fcntl::open(path, nix::fcntl::OFlag::O_WRONLY, Mode::empty())?;
+    unistd::write(file, b"1000")?;
+    Ok(())
 }
 
 fn print_file(path: &CStr) -> io::Result<()> {

@@ -135,6 +135,37 @@ impl User {
             .expect("no session ran")
     }
 
+    /// The latest session's id.
+    pub fn id(&self) -> String {
+        let folder = self.session();
+        folder.file_name().unwrap().to_str().unwrap().to_owned()
+    }
+
+    /// Runs a bash script on the host, in a mount namespace of its own. `doberman` is on its `PATH`.
+    pub fn with_own_mounts(&self, script: &str) -> Ran {
+        let own_namespace = if nix::unistd::Uid::effective().is_root() {
+            "--mount"
+        } else {
+            "-cm"
+        };
+        let mut unshare = self.script("unshare");
+        Ran::of(unshare.args([own_namespace, "--keep-caps", "bash", "-c", script]))
+    }
+
+    /// Ends a session as a crash of the host would, which takes the watchdog too.
+    pub fn crash(&self, running: &mut Running) {
+        let others = self.processes();
+        for process in &others {
+            nix::sys::signal::kill(*process, Signal::SIGSTOP).unwrap();
+        }
+        running.signal(Signal::SIGKILL);
+        running.finish();
+        for process in others {
+            _ = nix::sys::signal::kill(process, Signal::SIGKILL);
+        }
+        eventually("the crash", || self.processes().is_empty());
+    }
+
     /// The latest session's events of one kind.
     pub fn events(&self, kind: &str) -> Vec<Value> {
         let log = fs::read_to_string(self.session().join("log.jsonl")).unwrap();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{Ran, Running, User, entries, eventually};
+use crate::harness::{Running, User, entries, eventually};
 
 const WAITING: &str = "echo started; sleep 600";
 
@@ -40,18 +40,7 @@ fn started(user: &User) -> Running {
 
 /// Starts a session, and ends it as a crash of the host would.
 fn crash(user: &User) {
-    let mut running = started(user);
-    // A crash takes the watchdog too.
-    for process in user.processes() {
-        kill(process, Signal::SIGSTOP).unwrap();
-    }
-    let others = user.processes();
-    running.signal(Signal::SIGKILL);
-    running.finish();
-    for process in others {
-        _ = kill(process, Signal::SIGKILL);
-    }
-    eventually("the crash", || user.processes().is_empty());
+    user.crash(&mut started(user));
 }
 
 fn remains(user: &User) -> Vec<PathBuf> {
@@ -238,13 +227,7 @@ fn a_run_that_is_stopped_has_not_succeeded() {
         &format!("trap 'exit 0' TERM; {WAITING} & wait"),
     );
     assert_eq!(running.line(), "started");
-    let id = user
-        .session()
-        .file_name()
-        .unwrap()
-        .to_str()
-        .unwrap()
-        .to_owned();
+    let id = user.id();
     let mut other = Running::of(&mut user.command(["exec", &id, "--", "bash", "-c", WAITING]));
     assert_eq!(other.line(), "started");
 
@@ -285,25 +268,13 @@ fn a_failed_cleanup_is_logged_shown_and_tried_again() {
 fn a_full_host_disk_fails_the_run_and_the_next_one_works() {
     let user = minting_user();
     fs::create_dir(user.path("state")).unwrap();
-    let script = r#"
-        mount -t tmpfs -o size=16m small state && "$0" run repo -- true || exit
+    let ran = user.with_own_mounts(
+        "mount -t tmpfs -o size=16m small state && doberman run repo -- true || exit
         cat /dev/zero >state/filler
-        "$0" run --profile minting repo -- true; echo $?
+        doberman run --profile minting repo -- true; echo $?
         rm state/filler; ls state/doberman/run
-        "$0" run repo -- echo works"#;
-    let own_namespace = if nix::unistd::Uid::effective().is_root() {
-        "--mount"
-    } else {
-        "-cm"
-    };
-    let ran = Ran::of(user.program("unshare").args([
-        own_namespace,
-        "--keep-caps",
-        "bash",
-        "-c",
-        script,
-        crate::harness::BINARY,
-    ]));
+        doberman run repo -- echo works",
+    );
     assert_eq!(ran.success().says("hint:").stdout, "125\nworks\n");
     assert_eq!(remains(&user), Vec::<PathBuf>::new());
 }

@@ -5,7 +5,7 @@ use std::fs;
 use crate::harness::{BINARY, Ran, User, random};
 
 /// Every file's name, kind, executable bit and content.
-const STATE: &str = "find . -name .git -prune -o ! -type d -printf '%p %y %l\\n' -type f -exec cksum {} + \\
+pub const STATE: &str = "find . -name .git -prune -o ! -type d -printf '%p %y %l\\n' -type f -exec cksum {} + \\
     -perm -100 -printf '%p executable\\n' | LC_ALL=C sort | cat -v";
 
 /// Runs a script on the host, in the user's scratch folder.
@@ -19,7 +19,7 @@ pub fn host(user: &User, script: &str) -> String {
     Ran::of(bash.args(["-euc", script])).success().stdout
 }
 
-fn files_in(user: &User, directory: &str) -> String {
+pub fn files_in(user: &User, directory: &str) -> String {
     host(
         user,
         &format!("find {directory} ! -type d -printf '%P\\n' | LC_ALL=C sort | paste -sd' '"),
@@ -152,14 +152,11 @@ fn commits_come_back_and_gits_own_files_and_ignored_ones_do_not() {
 
     user.doberman(&["apply", "--yes"])
         .success()
-        .says("git fetch");
-    let script =
-        "cd repo; git fetch -q ../out/commits.bundle HEAD; git reset -q FETCH_HEAD; git log --format=%s
-        git status --porcelain; git config core.fsmonitor || true";
-    assert_eq!(
-        host(&user, script),
-        "from the guest\none\n?? .github/\n?? web/\n"
-    );
+        .says("--branch NAME")
+        .says("ignored, and so not kept: build, web/node_modules");
+    let script = "cd repo; git fetch -q ../out/commits.bundle HEAD; git log --format=%s FETCH_HEAD
+        git add .; git commit -qm two; git config core.fsmonitor || true";
+    assert_eq!(host(&user, script), "from the guest\none\n");
 
     user.run(
         &["--profile", "test", "--output", "out"],

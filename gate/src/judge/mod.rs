@@ -71,8 +71,6 @@ pub struct Candidate {
 
 pub struct Judge {
     log: Log,
-    /// The known secrets, by where they came from.
-    secrets: HashMap<String, Vec<Secret>>,
     refusals: broadcast::Sender<Egress>,
     state: Mutex<State>,
 }
@@ -80,6 +78,10 @@ pub struct Judge {
 #[derive(Default)]
 struct State {
     taint: TaintState,
+    /// The known secrets, by where they came from.
+    secrets: HashMap<String, Vec<Secret>>,
+    /// The files whose secrets have changed since they were last read.
+    unread: HashSet<String>,
     /// What the guest can still write to, by the `seq` of its `PASS`.
     open: HashMap<u64, Arc<Stream>>,
     /// The fingerprints of the values that were found in a request.
@@ -89,17 +91,9 @@ struct State {
 }
 
 impl Judge {
-    pub fn new(log: Log, known: &[Secret]) -> Self {
-        let mut secrets: HashMap<_, Vec<_>> = HashMap::new();
-        for secret in known {
-            secrets
-                .entry(tainting::origin(secret))
-                .or_default()
-                .push(secret.clone());
-        }
+    pub fn new(log: Log) -> Self {
         Self {
             log,
-            secrets,
             refusals: broadcast::Sender::new(REFUSAL_BACKLOG),
             state: Mutex::default(),
         }

@@ -12,7 +12,7 @@ use crate::policy::{Cause, Decision};
 const MAX_FINGERPRINTS: usize = 4096;
 
 /// A secret's file, or its variable if it has none.
-pub fn origin(secret: &Secret) -> String {
+fn origin(secret: &Secret) -> String {
     secret.source().map_or_else(
         || format!("${}", secret.name()),
         |path| path.to_string_lossy().into_owned(),
@@ -20,6 +20,17 @@ pub fn origin(secret: &Secret) -> String {
 }
 
 impl Judge {
+    /// From now on these values are matched, scrubbed from the log, and traced to where they came from.
+    pub fn learn(&self, secrets: Vec<Secret>) {
+        self.log.secrets().add(secrets.iter().cloned());
+        let state = &mut *lock(&self.state);
+        for secret in secrets {
+            let origin = origin(&secret);
+            state.unread.insert(origin.clone());
+            state.secrets.entry(origin).or_default().push(secret);
+        }
+    }
+
     pub fn read(&self, path: &str, process: &Process, access: Access) -> Result<(), LogError> {
         let state = &mut *lock(&self.state);
         let Process { pid, program } = process.clone();
@@ -31,7 +42,7 @@ impl Judge {
         })?;
         if access != Access::Granted {
             state.counts.withhold(self.log.scrubbed(path), access);
-        } else if !state.taint.has_whole(path) {
+        } else if state.unread.remove(path) || !state.taint.has_whole(path) {
             self.taint(state, Via::Read, path, Some(seq), None)?;
         }
         Ok(())
@@ -56,9 +67,7 @@ impl Judge {
         let is_first_match = state
             .matched
             .insert(self.log.key().fingerprint(secret.expose()));
-        let was_read = self
-            .cause_behind(state, secret)
-            .is_some_and(Cause::gave_whole_origin);
+        let was_read = Self::cause_behind(state, secret).is_some_and(Cause::gave_whole_origin);
         if is_first_match && !was_read {
             // The taint holds even so, and a log that fails closes the gate.
             let _ = self.taint(state, Via::Match, &origin(secret), request, None);
@@ -78,20 +87,20 @@ impl Judge {
 
     pub(super) fn name_secret(&self, state: &State, egress: &mut Egress, secret: &Secret) {
         egress.fingerprint = Some(self.log.key().fingerprint(secret.expose()));
-        if let Some(cause) = self.cause_behind(state, secret) {
+        if let Some(cause) = Self::cause_behind(state, secret) {
             egress.cause = Some(cause.seq);
             egress.source = Some(cause.source.clone());
         }
     }
 
     /// The event that brought this value in. Several files may hold the same one.
-    fn cause_behind<'a>(&self, state: &'a State, secret: &Secret) -> Option<&'a Cause> {
+    fn cause_behind<'a>(state: &'a State, secret: &Secret) -> Option<&'a Cause> {
         let own = state.taint.cause_of(&origin(secret));
         if own.is_some_and(Cause::gave_whole_origin) {
             return own;
         }
         let is_same = |other: &Secret| other.expose() == secret.expose();
-        let holders = self
+        let holders = state
             .secrets
             .iter()
             .filter(|(_, secrets)| secrets.iter().any(is_same));
@@ -115,7 +124,7 @@ impl Judge {
             via,
             source: source.clone(),
             cause,
-            fingerprints: self.fingerprints(origin),
+            fingerprints: self.fingerprints(state, origin),
         }));
         // Verdicts point at the read itself, where there is one.
         let seq = match (via, cause) {
@@ -133,8 +142,8 @@ impl Judge {
         Ok(())
     }
 
-    fn fingerprints(&self, origin: &str) -> Vec<String> {
-        let secrets = self.secrets.get(origin).into_iter().flatten();
+    fn fingerprints(&self, state: &State, origin: &str) -> Vec<String> {
+        let secrets = state.secrets.get(origin).into_iter().flatten();
         let fingerprint = |secret: &Secret| self.log.key().fingerprint(secret.expose());
         secrets.take(MAX_FINGERPRINTS).map(fingerprint).collect()
     }

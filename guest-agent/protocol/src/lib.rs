@@ -35,5 +35,13 @@ pub const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// A copy that outlasts an update of the image's own certificates, while an image is being built.
 pub const CERTIFICATE: &str = "/run/doberman/ca.pem";
 
+/// The workspace as it entered, read-only. It is there only for Git LFS, whose objects link into it.
+pub const ORIGINAL: &str = "/run/doberman/original";
+/// A shell script that stands in for git-lfs as git's filter.
+pub const LFS_FILTER: &str = "/run/doberman/lfs";
+/// Only [`Runner::Saving`] may enter it. It holds the workspace again as `source`, and for each of git's
+/// object formats a git directory of that name, which has none of the workspace's settings.
+pub const SAVING: &str = "/run/doberman/saving";
+
 /// The directories that the host makes on the scratch disk, all owned by the workload.
 pub const SCRATCH_DIRECTORIES: [&str; 5] = ["upper", "work", "output", "home", "home/.tmp"];

@@ -73,6 +73,8 @@ pub struct Setup {
     /// How many workspace disks hold a layer: the base, and perhaps a delta.
     pub layers: usize,
     pub writable: bool,
+    /// Whether [`crate::ORIGINAL`] is mounted.
+    pub shows_original: bool,
     /// Where each of `/tree/mounts/<index>` appears.
     pub mounts: Vec<String>,
     /// Sealed files, relative to `/tree`.
@@ -128,6 +130,8 @@ pub enum Report {
     },
     /// At least this many reports were dropped.
     Lost(u64),
+    /// There are [`Changes`](crate::export::Changes) to ask for. It is not sent again until they are.
+    Changed,
     Stopped {
         out_of_memory_kills: u64,
     },
@@ -155,13 +159,29 @@ pub struct Effective {
     pub network_cards: u64,
 }
 
-/// A command to run as the workload.
+/// A command to run.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Job {
+pub struct Launch {
     /// Empty for the image's shell.
     pub argv: Vec<OsString>,
     pub env: Vec<(String, String)>,
+    /// Absolute, or relative to the workspace.
+    pub directory: OsString,
     pub wiring: Wiring,
+    pub runner: Runner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Runner {
+    Workload,
+    /// doberman's own git, which reads the workload's commits. It has the workload's user and filter, but
+    /// not its limits. It is not reported, and no sealed file opens for it.
+    Saving,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub launch: Launch,
     pub stdin: Ticket,
     pub stdout: Ticket,
     pub stderr: Ticket,
@@ -218,4 +238,6 @@ pub enum StartFailure {
     /// It is not among the profile's `commands`.
     NotListed,
     NotExecutable(String),
+    /// Its working directory is missing.
+    NoDirectory,
 }

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use doberman_host::{Directory, Dirs, Failure, dirs};
 use doberman_log::{Answer, Held};
-use doberman_protocol::{Opener, Stream, Wiring};
+use doberman_protocol::{Opener, Stream};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::job::{Job, JobStreams};
 use crate::outcome::Outcome;
-use crate::protocol::{Copied, Event, Request, socket_path};
+use crate::protocol::{Backlog, Copied, Event, Exec, Request, Synced, socket_path};
 use crate::running;
 
 /// The session is the user's own process, and an outcome lists every exported file.
@@ -81,9 +81,15 @@ impl Client {
         std::fs::read_link(format!("/proc/{}/exe", record.pid)).map_err(|_| ended())
     }
 
-    /// Starts a command as the workload; an empty `argv` is the image's shell.
-    pub async fn exec(&self, argv: Vec<OsString>, wiring: Wiring) -> Result<Job, Error> {
-        let (channel, control) = self.send(&Request::Exec { argv, wiring }).await?;
+    /// Whether its launcher is stopped, as after Ctrl-Z, and so answers nothing.
+    pub fn is_stopped(&self) -> bool {
+        let record = running::read_record(&self.run_directory);
+        record.is_some_and(|record| doberman_host::is_stopped(record.pid))
+    }
+
+    /// Starts a command as the workload.
+    pub async fn exec(&self, exec: Exec) -> Result<Job, Error> {
+        let (channel, control) = self.send(&Request::Exec(exec)).await?;
         let open = async || {
             channel
                 .open(&())
@@ -108,6 +114,20 @@ impl Client {
             destination: destination.into(),
         })
         .await
+    }
+
+    /// Returns once what the guest has changed so far is in the session's folder.
+    pub async fn save(&self) -> Result<(), Error> {
+        self.ask(&Request::Save).await
+    }
+
+    /// Brings the host's edits into the guest.
+    pub async fn sync(&self) -> Result<Synced, Error> {
+        self.ask(&Request::Sync).await
+    }
+
+    pub async fn backlog(&self) -> Result<Backlog, Error> {
+        self.ask(&Request::Backlog).await
     }
 
     /// What waits for a human, oldest first.

@@ -142,6 +142,10 @@ impl JobEnd {
                 format!("{program} is not among the profile's `commands`"),
                 "add it to that list",
             ),
+            StartFailure::NoDirectory => Failure::new(
+                format!("cannot run {program}: its working directory is not one of the guest's"),
+                "name a directory that is absolute in the guest, or relative to /workspace/source",
+            ),
             StartFailure::NotExecutable(why) => {
                 let why: String = why.chars().take(MAX_EXPLANATION).collect();
                 Failure::new(

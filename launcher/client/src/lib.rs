@@ -20,5 +20,5 @@ pub mod running;
 
 pub use client::{Client, Error, Events};
 pub use job::{GRACE, Job, JobControl, JobEnd, JobStreams, Output};
-pub use outcome::{EndReason, FAILURE, Outcome};
-pub use protocol::{Copied, Event, State};
+pub use outcome::{EndReason, FAILURE, Outcome, Saved};
+pub use protocol::{Backlog, Copied, Event, Exec, State, Synced};

@@ -25,8 +25,22 @@ pub struct Outcome {
     /// Each file in the output directory, with its digest.
     pub files: BTreeMap<String, String>,
     pub warnings: Vec<String>,
+    /// What stayed in the guest because git ignores it, or `output.artifacts` does not name it.
+    #[serde(default)]
+    pub ignored: Vec<String>,
+    #[serde(default)]
+    pub saved: Saved,
     pub errors: Vec<Failure>,
     pub cleanup_errors: Vec<String>,
+}
+
+/// What `doberman apply` will find.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Saved {
+    pub changed_files: usize,
+    pub has_commits: bool,
+    /// Whether the guest was gone before it had handed everything over, so that its last seconds may be missing.
+    pub is_cut_off: bool,
 }
 
 impl Outcome {

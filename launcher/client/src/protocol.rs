@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fmt;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use doberman_host::Directory;
 use doberman_log::{Answer, Entry};
@@ -20,12 +22,18 @@ const SOCKET: &str = "control";
 pub enum Request {
     /// Followed by three streams: stdin, stdout and stderr. The request's own stream then carries
     /// the job's commands and events.
-    Exec { argv: Vec<OsString>, wiring: Wiring },
+    Exec(Exec),
     /// The reply is a [`Copied`].
     Copy {
         paths: Vec<OsString>,
         destination: OsString,
     },
+    /// An empty reply comes once what the guest has changed so far is saved.
+    Save,
+    /// The reply is a [`Synced`].
+    Sync,
+    /// The reply is a [`Backlog`].
+    Backlog,
     /// The reply lists the held requests.
     Held,
     /// The reply is the request that was answered.
@@ -34,6 +42,65 @@ pub enum Request {
     Events,
     /// The reply is the [`Outcome`], once all is cleaned up.
     Stop,
+}
+
+/// A command of the user's.
+#[derive(Serialize, Deserialize)]
+pub struct Exec {
+    /// Empty for the image's shell.
+    pub argv: Vec<OsString>,
+    pub wiring: Wiring,
+    /// On top of the session's variables.
+    #[serde(default)]
+    pub env: Vec<(String, String)>,
+    /// Absolute, or relative to the workspace, which is where none leads.
+    #[serde(default)]
+    pub directory: OsString,
+}
+
+impl Exec {
+    pub fn new(argv: Vec<OsString>, wiring: Wiring) -> Self {
+        Self {
+            argv,
+            wiring,
+            env: Vec::new(),
+            directory: OsString::new(),
+        }
+    }
+}
+
+/// Also the JSON of `doberman sync`. Each path is relative to the workspace.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Synced {
+    pub updated: Vec<String>,
+    pub deleted: Vec<String>,
+    /// Both sides have changed these, and the guest keeps its own.
+    pub conflicts: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// What the guest has that is still to be saved.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Backlog {
+    /// Files and directories.
+    pub names: usize,
+    pub bytes: u64,
+}
+
+impl Backlog {
+    /// An export that takes longer than this shows its progress, and does so this often.
+    pub const INTERVAL: Duration = Duration::from_secs(2);
+}
+
+impl fmt::Display for Backlog {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("saving the session's work")?;
+        match (self.names, self.bytes >> 20) {
+            (0, _) => Ok(()),
+            (names, 0) => write!(formatter, "; files to go: {names}"),
+            (names, mebibytes) => write!(formatter, "; files to go: {names}, {mebibytes} MiB"),
+        }
+    }
 }
 
 /// Also the JSON of `doberman cp`.

@@ -61,6 +61,12 @@ impl Directory {
         })
     }
 
+    /// Opens an absolute path that has been resolved, and fails at any link in it.
+    pub fn open_resolved(real: &Path) -> io::Result<Self> {
+        let root = Self::open_trusted(Path::new("/"))?;
+        root.directory(real.strip_prefix("/").unwrap_or(real))
+    }
+
     /// Where it was when it was opened. This is for messages: never open it again by this path.
     pub fn path(&self) -> &Path {
         &self.path
@@ -226,6 +232,12 @@ impl Directory {
             &new_parent,
             new_last,
         )?)
+    }
+
+    /// Waits until the names in it would survive a crash of the host.
+    pub fn sync(&self) -> io::Result<()> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY;
+        File::from(self.open_beneath(Path::new(""), flags, Mode::empty())?).sync_all()
     }
 
     /// Removes a file or a link.

@@ -83,6 +83,11 @@ impl Dirs {
         self.state.join("run")
     }
 
+    /// One file for each `apply` that is under way, or was killed.
+    pub fn applies(&self) -> PathBuf {
+        self.state.join("applying")
+    }
+
     /// Every session's id, oldest first.
     pub fn session_ids(&self) -> Vec<String> {
         names_in(&self.sessions())

@@ -17,9 +17,10 @@ use doberman_secrets::Secret;
 use doberman_vm::{self as vm, Disks, Origin, Vm};
 use doberman_workspace::capture::Capture;
 use secrecy::ExposeSecret;
+use tokio::sync::Notify;
 
 use crate::error::StartError;
-use crate::guest::{Guest, SealedFile, Services};
+use crate::guest::{Guest, SecretFiles, Services};
 use crate::plan::Start;
 use crate::prepare::{Inputs, Prepared};
 use crate::resources::HostResources;
@@ -78,8 +79,8 @@ pub async fn boot(
     let services = Services {
         gate: gate.clone(),
         log: host.log.clone(),
-        sealed: sealed_files(&inputs.workspace),
-        masked: inputs.workspace.masked.iter().cloned().collect(),
+        secret_files: secret_files(&inputs.workspace),
+        changed: Notify::new(),
         on_read: plan.profile.secrets.on_read,
     };
     let attempt = Attempt {
@@ -169,12 +170,15 @@ async fn start_gate(
     Ok(gate)
 }
 
-fn sealed_files(workspace: &Capture) -> Vec<SealedFile> {
-    let sealed = workspace.sealed.iter().map(|file| SealedFile {
-        path: file.display.clone(),
-        bytes: file.bytes.expose_secret().to_vec().into(),
-    });
-    sealed.collect()
+fn secret_files(workspace: &Capture) -> SecretFiles {
+    let files = SecretFiles::default();
+    for file in &workspace.sealed {
+        files.seal(&file.display, file.bytes.expose_secret());
+    }
+    for path in &workspace.masked {
+        files.mask(path);
+    }
+    files
 }
 
 impl Attempt<'_> {
@@ -322,6 +326,7 @@ impl Attempt<'_> {
             },
             layers: self.workspace.disks.len(),
             writable: profile.workspace.writable,
+            shows_original: self.workspace.has_lfs_objects,
             mounts: profile
                 .mounts
                 .iter()

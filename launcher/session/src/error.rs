@@ -45,6 +45,9 @@ pub enum StartError {
     Capture(#[from] capture::Error),
     #[error(transparent)]
     #[diagnostic(transparent)]
+    Record(#[from] doberman_workspace::export::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
     Image(#[from] doberman_images::Error),
     #[error(transparent)]
     #[diagnostic(transparent)]

@@ -9,8 +9,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use doberman_host::{Directory, Dirs, PathError, Untrusted, dirs};
+use doberman_host::{DIRECTORY_MODE, Directory, Dirs, PathError, Untrusted, dirs};
 use doberman_workspace::export::OWN_RESULTS;
+use doberman_workspace::export::saved::RESULTS;
 use nix::unistd::{AccessFlags, faccessat};
 
 use crate::error::StartError;
@@ -24,6 +25,8 @@ pub struct Folder {
     pub path: PathBuf,
     pub log: LogFile,
     pub output: Directory,
+    /// The session's own copy of its results. Without `--output`, it is `output`.
+    pub results: Directory,
 }
 
 pub struct LogFile {
@@ -67,9 +70,12 @@ impl Folder {
         let output =
             open_output(&wanted, untrusted).map_err(StartError::place(&wanted, OUTPUT_PURPOSE))?;
         check_room_for_results(&output)?;
-        if plan.output.is_some() {
+        let results = if plan.output.is_some() {
             folder.create_link(dirs::OUTPUT, output.path())?;
-        }
+            folder.create_directory(RESULTS, DIRECTORY_MODE)?
+        } else {
+            output.try_clone()?
+        };
 
         let wanted = plan.log.clone().unwrap_or_else(|| path.join(dirs::LOG));
         let log =
@@ -77,7 +83,12 @@ impl Folder {
         if plan.log.is_some() {
             folder.create_link(dirs::LOG, &log.path)?;
         }
-        Ok(Self { path, log, output })
+        Ok(Self {
+            path,
+            log,
+            output,
+            results,
+        })
     }
 }
 

@@ -4,11 +4,11 @@
 //! session's end cuts short never reports success.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use doberman_client::{Job, JobControl, Output};
-use doberman_protocol::Wiring;
+use doberman_client::{Exec, Job, JobControl, Output};
+use doberman_protocol::{HOME, Launch, Runner};
 use doberman_secrets::Index;
 
 use crate::guest::{self, Guest};
@@ -16,6 +16,9 @@ use crate::mask;
 
 /// Images know few terminals by name, and nearly every terminal can act as this one.
 const TERMINAL: &str = "xterm-256color";
+
+/// Where a workload can write, or can lead a path elsewhere.
+const WRITABLE: [&str; 5] = [HOME, "/workspace", "/tmp", "/dev", "/proc"];
 
 pub struct Jobs {
     env: BTreeMap<String, String>,
@@ -37,13 +40,8 @@ impl Jobs {
     }
 
     /// Starts a command of the user's.
-    pub async fn start(
-        &self,
-        guest: &Guest,
-        argv: Vec<OsString>,
-        wiring: Wiring,
-    ) -> Result<Job, guest::Error> {
-        let streams = guest.job(argv, self.variables(wiring), wiring).await?;
+    pub async fn start(&self, guest: &Guest, exec: Exec) -> Result<Job, guest::Error> {
+        let streams = guest.job(self.launch(exec)).await?;
         let cut_short = Arc::clone(&self.cut_short);
         let (mut job, driver) =
             Job::over(streams, move |status| *cut_short.get().unwrap_or(&status));
@@ -54,14 +52,8 @@ impl Jobs {
     }
 
     /// Starts a command of doberman's own, whose output is data and which may run during the export.
-    pub async fn start_internal(
-        &self,
-        guest: &Guest,
-        argv: Vec<OsString>,
-    ) -> Result<Job, guest::Error> {
-        let streams = guest
-            .job(argv, self.variables(Wiring::NoInput), Wiring::NoInput)
-            .await?;
+    pub async fn start_internal(guest: &Guest, launch: Launch) -> Result<Job, guest::Error> {
+        let streams = guest.job(launch).await?;
         let (job, driver) = Job::over(streams, std::convert::identity);
         tokio::spawn(driver);
         Ok(job)
@@ -80,13 +72,34 @@ impl Jobs {
         let _ = self.cut_short.set(status);
     }
 
-    fn variables(&self, wiring: Wiring) -> Vec<(String, String)> {
+    /// The command as the workload runs it.
+    pub fn launch(&self, exec: Exec) -> Launch {
         let mut env = self.env.clone();
-        if wiring.is_terminal() {
+        env.extend(exec.env);
+        if exec.wiring.is_terminal() {
             env.entry("TERM".to_owned())
                 .or_insert_with(|| TERMINAL.to_owned());
         }
-        env.into_iter().collect()
+        Launch {
+            argv: exec.argv,
+            env: env.into_iter().collect(),
+            directory: exec.directory,
+            wiring: exec.wiring,
+            runner: Runner::Workload,
+        }
+    }
+
+    /// The directories of the workload's `PATH` in which it cannot put a program.
+    pub fn image_path(&self) -> String {
+        let is_images = |directory: &&str| {
+            let is_writable = WRITABLE
+                .iter()
+                .any(|top| Path::new(directory).starts_with(top));
+            directory.starts_with('/') && !directory.contains("..") && !is_writable
+        };
+        let path = self.env.get("PATH").map_or("", String::as_str);
+        let directories: Vec<_> = path.split(':').filter(is_images).collect();
+        directories.join(":")
     }
 
     fn masked(&self, output: Output) -> Output {

@@ -10,6 +10,7 @@
 //! | `session` | What the work and the clients may do while it runs |
 //! | `control` | The socket through which other processes reach it |
 //! | `guest` | The host's end of the channel to the guest |
+//! | `saving`, `export` | Saving the work while the session runs, and the last of it at the end |
 //! | `results`, `receipt` | What comes out |
 //! | `resources` | The one teardown path |
 //! | `journal`, `recovery` | Cleanup after a launcher that died |
@@ -24,6 +25,7 @@ mod effective;
 mod ending;
 mod environment;
 mod error;
+mod export;
 mod folder;
 pub mod guest;
 mod jobs;
@@ -38,13 +40,15 @@ mod registries;
 mod resources;
 mod results;
 mod runtime;
+mod save_orders;
+mod saving;
 mod session;
 mod signals;
 
 pub use ending::{WorkError, signal_status};
 pub use error::StartError;
 pub use owner::run;
-pub use plan::{Lifetime, Plan, Start};
+pub use plan::{Lifetime, Plan, Results, Start};
 pub use runtime::block_on;
 pub use session::{Captured, Pause, Session};
 pub use signals::Signals;

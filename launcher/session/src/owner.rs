@@ -14,27 +14,31 @@
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use doberman_client::{FAILURE, JobEnd, Outcome, State};
+use doberman_client::{FAILURE, JobEnd, Outcome, Saved, State};
 use doberman_host::{Failure, Notices};
 use doberman_log::{Event, Key, Log, Summary};
 use doberman_vm::Vm;
+use doberman_workspace::export::Tracked;
 use nix::sys::signal::{Signal, kill};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use crate::boot::{self, Booted};
+use crate::boot;
 use crate::control::{Listener, Progress, Server};
 use crate::credentials::Credentials;
 use crate::deadline::{Deadline, TimeLeft};
 use crate::ending::{Ending, WorkError};
 use crate::error::StartError;
+use crate::export::Export;
 use crate::folder::Folder;
 use crate::jobs::Jobs;
 use crate::journal::RunDirectory;
-use crate::plan::{Lifetime, Plan, Start};
+use crate::plan::{Lifetime, Plan, Results, Start};
 use crate::prepare::{Inputs, Prepared};
 use crate::receipt::{self, Beginning};
 use crate::resources::{HostResources, Released, Resources};
+use crate::save_orders::SaveOrders;
+use crate::saving::SavingThread;
 use crate::session::{Order, Pause, Session};
 use crate::signals::Signals;
 use crate::{recovery, results};
@@ -63,6 +67,9 @@ struct Owner {
     orders: mpsc::UnboundedReceiver<Order>,
     progress: watch::Sender<Progress>,
     server: Server,
+    /// None if the session's results are dropped.
+    saving: Option<SavingThread>,
+    notices: Notices,
     lifetime: Lifetime,
     beginning: Beginning,
 }
@@ -113,27 +120,25 @@ async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
         log,
         credentials: Credentials::default(),
     };
-    let Booted {
-        vm,
-        guest,
-        gate,
-        effective,
-        env,
-        snapshot,
-    } = match boot::boot(&prepared, &inputs, &mut host, &mut signals).await {
+    let booted = match boot::boot(&prepared, &inputs, &mut host, &mut signals).await {
         Ok(booted) => booted,
         Err(error) => return Err(abandon(Resources::Booting(host), &prepared, error).await),
     };
+    if let Err(error) = results::begin(&prepared.plan, &folder, &inputs.workspace) {
+        let resources = Resources::Running(host, Box::new(booted.vm));
+        return Err(abandon(resources, &prepared, error.into()).await);
+    }
 
     let Prepared {
         id,
         began,
         plan,
+        dirs,
         untrusted,
         machine,
         ..
     } = prepared;
-    let secrets = gate.secrets();
+    let secrets = booted.gate.secrets();
     let beginning = Beginning {
         time: began,
         command: plan
@@ -142,34 +147,40 @@ async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
             .map(|argument| secrets.scrub(argument))
             .collect(),
         machine,
-        start: if snapshot.is_some() {
+        start: if booted.snapshot.is_some() {
             Start::Snapshot
         } else {
             Start::Cold
         },
-        effective,
-        jail: vm.jail.clone(),
-        _snapshot: snapshot,
+        effective: booted.effective,
+        jail: booted.vm.jail.clone(),
+        _snapshot: booted.snapshot,
     };
     let (owner, orders) = mpsc::unbounded_channel();
+    let (save_orders, inbox) = SaveOrders::new();
     let session = Arc::new(Session {
         id,
         profile: inputs.registries.widen(&plan.profile),
         workspace: inputs.workspace,
         untrusted,
         folder,
-        guest,
-        gate,
-        jobs: Jobs::new(env, plan.profile.output.mask.then_some(secrets)),
-        vmm: vm.pid(),
+        guest: booted.guest,
+        gate: booted.gate,
+        jobs: Jobs::new(booted.env, plan.profile.output.mask.then_some(secrets)),
+        saving: save_orders,
+        vmm: booted.vm.pid(),
         owner,
     });
     enter(&progress, State::Running);
     let server = Server::start(listener, Arc::clone(&session), progress.subscribe());
+    let saving = (plan.results == Results::Saved)
+        .then(|| SavingThread::start(Arc::clone(&session), dirs, inbox));
     Ok(Owner {
+        saving,
+        notices: notices.clone(),
         session,
         host,
-        vm,
+        vm: booted.vm,
         signals,
         orders,
         progress,
@@ -202,7 +213,7 @@ fn get_ready(prepared: &Prepared, run: &RunDirectory) -> Result<Ready, StartErro
 
 /// Undoes a start that failed. Its folder stays only if its log has something left behind to tell of.
 async fn abandon(resources: Resources, prepared: &Prepared, error: StartError) -> StartError {
-    let released = resources.release().await;
+    let released = resources.release(|| {}).await;
     for left in &released.errors {
         prepared
             .store
@@ -244,6 +255,9 @@ impl Owner {
                     (Order::Suspend { .. }, Activity::Suspended { .. }) => {}
                 },
                 error = self.session.guest.lost() => break Ending::Failed(error.into()),
+                failure = saving_fails(&mut self.saving) => {
+                    break Ending::Failed(WorkError::Host(failure));
+                }
                 done = &mut work => return done.map_or_else(Ending::Failed, Ending::Done),
             }
         };
@@ -297,7 +311,15 @@ impl Owner {
         self.host.credentials.start_revoking();
 
         let is_guest_lost = matches!(ending, Ending::Failed(WorkError::Guest(_)));
-        if !is_guest_lost && let Err(failure) = self.export(&mut outcome).await {
+        let export = Export {
+            session: &self.session,
+            signals: &mut self.signals,
+            notices: &self.notices,
+            saving: self.saving.as_mut(),
+        };
+        let exported = export.run(ending).await;
+        outcome.out_of_memory_kills = exported.out_of_memory_kills;
+        if let Some(failure) = exported.failure {
             fail(&mut outcome, failure);
         }
 
@@ -310,7 +332,15 @@ impl Owner {
             beginning,
             ..
         } = self;
-        let released = Resources::Running(host, Box::new(vm)).release().await;
+        let tracked = Tracked::in_output(&session.workspace, &session.folder.output);
+        let finish_results = || {
+            if let Err(error) = results::finish(&session, exported.progress, &tracked, &mut outcome)
+            {
+                fail(&mut outcome, Failure::of(&error));
+            }
+        };
+        let resources = Resources::Running(host, Box::new(vm));
+        let released = resources.release(finish_results).await;
         if is_guest_lost {
             add_console(&mut outcome, &released, &session);
         }
@@ -325,28 +355,6 @@ impl Owner {
         progress.send_replace(Progress::Ended(Box::new(outcome.clone())));
         server.close().await;
         outcome
-    }
-
-    /// A signal ends the wait for a guest that does not hand its results over.
-    async fn export(&mut self, outcome: &mut Outcome) -> Result<(), Failure> {
-        let session = &self.session;
-        let exporting = async {
-            tracing::debug!("stopping the workload");
-            let stopped = session.guest.stop_workload().await;
-            outcome.out_of_memory_kills = stopped.map_err(|error| Failure::of(&error))?;
-            let results = results::collect(session)
-                .await
-                .map_err(|error| Failure::of(&error))?;
-            outcome.files = results.files;
-            outcome.warnings = results.warnings;
-            Ok(())
-        };
-        tokio::select! {
-            exported = exporting => exported,
-            signal = self.signals.next_but_hangup() => {
-                Err(Failure::new(format!("{signal} stopped the export"), "run it again"))
-            }
-        }
     }
 
     fn outcome_of(&self, ending: &Ending) -> Outcome {
@@ -369,6 +377,8 @@ impl Owner {
             output: self.session.output().to_string_lossy().into_owned(),
             files: std::collections::BTreeMap::new(),
             warnings: Vec::new(),
+            ignored: Vec::new(),
+            saved: Saved::default(),
             errors: failure.into_iter().collect(),
             cleanup_errors: Vec::new(),
         }
@@ -382,6 +392,14 @@ impl Activity {
             Self::Running(deadline) => tokio::time::sleep_until(deadline.instant()).await,
             Self::Suspended { resumed, .. } => drop(resumed.await),
         }
+    }
+}
+
+/// Resolves only if saving cannot go on. Nor may the session, whose work would be lost.
+async fn saving_fails(saving: &mut Option<SavingThread>) -> Failure {
+    match saving {
+        Some(saving) => saving.failure().await,
+        None => std::future::pending().await,
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Plan {
     pub start: Start,
     pub identity: Identity,
     pub lifetime: Lifetime,
+    pub results: Results,
     /// Variables on top of the profile's.
     pub env: Vec<(String, String)>,
     pub output: Option<PathBuf>,
@@ -41,6 +42,14 @@ pub enum Lifetime {
     UntilStopped,
 }
 
+/// What becomes of the workload's changes and artifacts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Results {
+    Saved,
+    /// The session is doberman's own, and `doberman apply` must never take it for the user's.
+    Dropped,
+}
+
 impl Plan {
     pub fn new(profile: Profile, directory: PathBuf) -> Self {
         Self {
@@ -52,6 +61,7 @@ impl Plan {
             start: Start::Snapshot,
             identity: Identity::Unprivileged,
             lifetime: Lifetime::UntilDone,
+            results: Results::Saved,
             env: Vec::new(),
             output: None,
             log: None,

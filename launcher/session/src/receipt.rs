@@ -3,7 +3,7 @@
 //! The host writes it last, when the guest is gone.
 
 use std::io::{self, BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use doberman_client::Outcome;
@@ -76,16 +76,20 @@ pub fn write(
     outcome: &Outcome,
     chain: Option<&str>,
 ) -> Result<(), Error> {
-    let failed = |source| Error {
-        path: session.output().join(RECEIPT),
-        source,
+    let failed = |directory: &Path| {
+        let path = directory.join(RECEIPT);
+        |source| Error { path, source }
     };
-    let text = render(session, beginning, outcome, chain).map_err(failed)?;
-    session
-        .folder
-        .output
-        .replace_file(RECEIPT, &text, FILE_MODE)
-        .map_err(failed)
+    let own = &session.folder.results;
+    let text = render(session, beginning, outcome, chain).map_err(failed(own.path()))?;
+    let output = &session.folder.output;
+    let is_delivered =
+        output.path() != own.path() && output.path().to_string_lossy() == outcome.output;
+    for directory in [own].into_iter().chain(is_delivered.then_some(output)) {
+        let written = directory.replace_file(RECEIPT, &text, FILE_MODE);
+        written.map_err(failed(directory.path()))?;
+    }
+    Ok(())
 }
 
 fn render(
@@ -156,6 +160,8 @@ fn predicate(
         "destinations": outcome.summary.destinations,
         "exit": { "status": outcome.status, "reason": outcome.reason },
         "warnings": outcome.warnings,
+        "ignored": outcome.ignored,
+        "saved": outcome.saved,
         "log": { "chain": chain },
         "cleanup": { "complete": outcome.cleanup_errors.is_empty(), "errors": outcome.cleanup_errors },
     }))

@@ -1,4 +1,4 @@
-//! Cleanup after a launcher that died.
+//! Cleanup after a launcher that died. The results are finished too, from what it had saved.
 //!
 //! | Who | When | Waits for a `revoke` command |
 //! |---|---|---|
@@ -16,6 +16,7 @@ use doberman_log::{Event, Key, KeyError, Log, LogError};
 use crate::credentials::REVOKE_PATIENCE;
 use crate::folder::LogFile;
 use crate::journal::{self, Journal};
+use crate::results;
 
 /// A dead session, and what is still left of it.
 pub struct Recovered {
@@ -121,10 +122,15 @@ fn claim(dirs: &Dirs, id: &str) -> io::Result<Holder> {
 /// The caller holds the run directory's lock. Returns what is still left.
 fn recover(dirs: &Dirs, id: &str) -> Vec<String> {
     tracing::debug!(session = id, "cleaning up after a dead launcher");
-    let mut errors = Journal::of(dirs, id).clear(REVOKE_PATIENCE);
+    let journal = Journal::of(dirs, id);
+    // The results need the room, and must not wait for a revocation. What fails here, `clear` reports.
+    journal.remove_disks();
+    let finished = results::finish_for_dead_launcher(&dirs.sessions().join(id));
+    let mut errors = journal.clear(REVOKE_PATIENCE);
     if let Err(error) = close_log(dirs, id, &errors) {
         errors.push(causes(&error));
     }
+    errors.extend(finished.err().map(|error| causes(&error)));
     errors
 }
 

@@ -39,18 +39,19 @@ pub struct Released {
 }
 
 impl Resources {
-    pub async fn release(self) -> Released {
+    /// `with_room` runs once the disks are gone, and while the watchdog would still take over.
+    pub async fn release(self, with_room: impl FnOnce()) -> Released {
         let mut released = Released::default();
         match self {
             Self::Preparing(run) => released.errors = run.journal.clear(RETRY_PATIENCE),
-            Self::Booting(host) => host.release(&mut released).await,
+            Self::Booting(host) => host.release(&mut released, with_room).await,
             Self::Running(host, vm) => {
                 tracing::debug!("destroying the VM");
                 match vm.destroy().await {
                     Ok(console) => released.console = console,
                     Err(error) => released.errors.push(format!("cannot end the VMM: {error}")),
                 }
-                host.release(&mut released).await;
+                host.release(&mut released, with_room).await;
             }
         }
         released
@@ -58,7 +59,7 @@ impl Resources {
 }
 
 impl HostResources {
-    async fn release(self, released: &mut Released) {
+    async fn release(self, released: &mut Released, with_room: impl FnOnce()) {
         let Self {
             run,
             log,
@@ -67,6 +68,7 @@ impl HostResources {
         credentials.start_revoking();
         // The disks must not wait for a slow revocation. What fails here is reported by `clear`.
         run.journal.remove_disks();
+        with_room();
         tracing::debug!("waiting for revocations");
         credentials.revoke().await;
         released.errors.extend(run.journal.clear(RETRY_PATIENCE));

@@ -1,19 +1,22 @@
-//! Brings a session's results out, through the checks of [`export`].
+//! A session's results: their record at the start, their finishing at the end, and `doberman cp` in between.
 
-use std::fs::File;
+use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use doberman_client::Copied;
-use doberman_host::{Directory, PathError};
+use doberman_client::{Copied, Outcome, Saved};
+use doberman_host::{Directory, PathError, dirs};
 use doberman_protocol::Task;
-use doberman_workspace::export::{self, Exporter};
+use doberman_workspace::capture::Capture;
+use doberman_workspace::export::saved::{Progress, Record, SessionFolder, Work};
+use doberman_workspace::export::{
+    self, Copier, Delivery, Exported, RECEIPT, Tracked, finish_results,
+};
 
+use crate::folder::{Folder, LogFile};
 use crate::guest;
+use crate::plan::{Plan, Results};
 use crate::session::Session;
-
-/// For git to bundle the guest's commits.
-const COMMAND_PATIENCE: Duration = Duration::from_mins(3);
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
@@ -26,18 +29,111 @@ pub enum Error {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Export(#[from] export::Error),
+    #[error("cannot copy the results to {0:?}")]
+    Output(PathBuf, #[source] io::Error),
 }
 
-/// Writes the artifacts and the patch to the session's output directory. The workload has been stopped.
-pub async fn collect(session: &Session) -> Result<Copied, Error> {
-    tracing::debug!("exporting the results");
-    let stream = session.guest.task(Task::Export).await?;
-    let run_in_guest =
-        async |argv: Vec<String>, limit, file| run_into(session, &argv, limit, file).await;
-    let exported = exporter(session, &session.folder.output)
-        .collect(stream, run_in_guest)
-        .await?;
-    Ok(copied(&exported))
+/// Says where the work belongs, before there is any.
+pub fn begin(plan: &Plan, folder: &Folder, workspace: &Capture) -> Result<(), export::Error> {
+    if plan.results == Results::Dropped {
+        return Ok(());
+    }
+    let record = Record {
+        workspace: workspace.directory.clone(),
+        output: folder.output.path().to_owned(),
+        commit: workspace.commit.clone(),
+        is_read_only: !plan.profile.workspace.writable,
+        progress: Progress::Saving,
+        patch_sha256: String::new(),
+        withheld: 0,
+    };
+    record.write(&SessionFolder::open(&folder.path)?)
+}
+
+/// Writes the patch, copies the results to the output directory, and says in `outcome` what there is.
+pub fn finish(
+    session: &Session,
+    progress: Progress,
+    tracked: &Tracked,
+    outcome: &mut Outcome,
+) -> Result<(), Error> {
+    let folder = &session.folder;
+    let Some(mut work) = Work::open(&folder.path)? else {
+        return Ok(());
+    };
+    // Each step tells what it knows, since the next may find the disk full.
+    outcome.saved = Saved {
+        changed_files: work.changed_files(),
+        has_commits: work.bundle().is_some(),
+        is_cut_off: progress == Progress::CutOff,
+    };
+    outcome.output = folder.results.path().to_string_lossy().into_owned();
+    tell(outcome, &work.report());
+
+    let mut report = finish_results(&mut work, progress)?;
+    tell(outcome, &report);
+    if work.folder.has_output_elsewhere() {
+        let delivery = Delivery {
+            work: &work,
+            output: &folder.output,
+            log: &folder.log.path,
+            tracked,
+        };
+        delivery.copy(&mut report)?;
+        tell(outcome, &report);
+        outcome.output = folder.output.path().to_string_lossy().into_owned();
+    }
+    Ok(())
+}
+
+fn tell(outcome: &mut Outcome, report: &Exported) {
+    outcome.files = digests(report);
+    outcome.warnings = report.warnings();
+    outcome.ignored.clone_from(&report.ignored);
+}
+
+/// The same, from what a launcher had saved when it died.
+pub fn finish_for_dead_launcher(session: &Path) -> Result<(), Error> {
+    if !session.exists() {
+        return Ok(());
+    }
+    let Some(mut work) = Work::open(session)? else {
+        return Ok(());
+    };
+    let has_receipt = work.folder.results_path().join(RECEIPT).exists();
+    let progress = match work.record.progress {
+        Progress::PatchOnly => return Ok(()),
+        _ if has_receipt => return Ok(()),
+        Progress::Saving | Progress::CutOff => Progress::CutOff,
+        Progress::Complete => Progress::Complete,
+    };
+    let mut report = finish_results(&mut work, progress)?;
+    if !work.folder.has_output_elsewhere() {
+        return Ok(());
+    }
+
+    let path = &work.record.output;
+    let failed = |source| Error::Output(path.clone(), source);
+    let output = Directory::open_resolved(path).map_err(failed)?;
+    if holds_later_results(&output, session) {
+        return Ok(());
+    }
+    let log = LogFile::left_in(session).ok().flatten();
+    let delivery = Delivery {
+        work: &work,
+        output: &output,
+        log: &log.map(|log| log.path).unwrap_or_default(),
+        tracked: &Tracked::UNKNOWN,
+    };
+    Ok(delivery.copy(&mut report)?)
+}
+
+/// After a crash of the host, another run may have used the directory before anyone cleaned up.
+fn holds_later_results(output: &Directory, session: &Path) -> bool {
+    let link = session.join(dirs::OUTPUT).symlink_metadata();
+    let started = link.and_then(|link| link.modified());
+    let written = output.status(RECEIPT).and_then(|status| status.modified());
+    matches!((started, written), (Ok(started), Ok(written)) if written > started)
 }
 
 /// Copies named files out of a session that goes on running.
@@ -46,40 +142,25 @@ pub async fn copy(
     paths: &[PathBuf],
     destination: &Path,
 ) -> Result<Copied, Error> {
-    let destination = session.untrusted.create_directory(destination)?;
-    let stream = session.guest.task(Task::Export).await?;
-    let exported = exporter(session, &destination).copy(stream, paths).await?;
-    Ok(copied(&exported))
-}
-
-fn exporter<'a>(session: &'a Session, output: &'a Directory) -> Exporter<'a> {
-    Exporter {
+    let copier = Copier {
         profile: &session.profile,
         workspace: &session.workspace,
         secrets: session.gate.secrets(),
-        output,
+        output: &session.untrusted.create_directory(destination)?,
         log: &session.folder.log.path,
         session: session.folder.path.clone(),
-    }
-}
-
-/// Copies a command's stdout into `file`, and says whether it succeeded in time.
-async fn run_into(session: &Session, argv: &[String], limit: u64, file: File) -> bool {
-    let argv: Vec<_> = argv.iter().map(String::as_str).collect();
-    let mut file = tokio::fs::File::from_std(file);
-    // The extra byte tells output that fits from output that was cut.
-    let running = session.run_into(&argv, limit + 1, &mut file);
-    let status = tokio::time::timeout(COMMAND_PATIENCE, running).await;
-    matches!(status, Ok(Ok(0)))
-}
-
-fn copied(exported: &export::Exported) -> Copied {
-    let files = exported
-        .files
-        .iter()
-        .map(|(name, digest)| (name.clone(), digest.to_string()));
-    Copied {
-        files: files.collect(),
+    };
+    let stream = session.guest.task(Task::Export).await?;
+    let exported = copier.copy(stream, paths).await?;
+    Ok(Copied {
+        files: digests(&exported),
         warnings: exported.warnings(),
-    }
+    })
+}
+
+fn digests(exported: &Exported) -> BTreeMap<String, String> {
+    let files = exported.files.iter();
+    files
+        .map(|(name, digest)| (name.clone(), digest.to_string()))
+        .collect()
 }

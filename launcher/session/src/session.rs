@@ -4,13 +4,15 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
-use doberman_client::{Job, JobEnd};
+use doberman_client::{Exec, Job, JobEnd};
 use doberman_gate::Gate;
 use doberman_host::Untrusted;
 use doberman_log::{Egress, Summary};
 use doberman_profiles::Profile;
-use doberman_protocol::{Task, Wiring};
+use doberman_protocol::{Launch, Task, Wiring};
+use doberman_secrets::Secret;
 use doberman_workspace::capture::Capture;
 use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -19,6 +21,9 @@ use tokio::sync::{broadcast, mpsc, oneshot};
 use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::jobs::Jobs;
+use crate::save_orders::SaveOrders;
+
+const SAVING_BEFORE_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Session {
     pub(crate) id: String,
@@ -30,6 +35,7 @@ pub struct Session {
     pub(crate) guest: Guest,
     pub(crate) gate: Gate,
     pub(crate) jobs: Jobs,
+    pub(crate) saving: SaveOrders,
     pub(crate) vmm: Option<Pid>,
     pub(crate) owner: mpsc::UnboundedSender<Order>,
 }
@@ -82,33 +88,51 @@ impl Session {
         argv: Vec<OsString>,
         wiring: Wiring,
     ) -> Result<Job, guest::Error> {
-        let job = self.jobs.start(&self.guest, argv, wiring).await?;
+        let job = self
+            .jobs
+            .start(&self.guest, Exec::new(argv, wiring))
+            .await?;
         self.jobs.set_foreground(&job);
         Ok(job)
+    }
+
+    /// Starts one more command. A secret among its variables taints the session, as one at the start does.
+    pub(crate) async fn exec(&self, exec: Exec) -> Result<Job, guest::Error> {
+        for (name, value) in &exec.env {
+            let secrets = Secret::detect(name, value.as_bytes());
+            if !secrets.is_empty() {
+                self.gate.learn(secrets);
+                // Unless the taint is logged, the value stays out.
+                let tainted = self.gate.secret_in_env(name);
+                tainted.map_err(|_| guest::Error::Closed)?;
+            }
+        }
+        self.jobs.start(&self.guest, exec).await
     }
 
     /// Runs a command with no input, and keeps at most `limit` bytes of its stdout, unmasked.
     pub async fn capture(&self, argv: &[&str], limit: u64) -> Result<Captured, guest::Error> {
         let mut stdout = Vec::new();
-        let status = self.run_into(argv, limit, &mut stdout).await?;
+        let argv = argv.iter().map(Into::into).collect();
+        let launch = self.jobs.launch(Exec::new(argv, Wiring::NoInput));
+        let status = self.run_into(launch, limit, &mut stdout).await?;
         Ok(Captured { status, stdout })
     }
 
     /// As [`Self::capture`], for output that may be too large for memory. Returns the status.
     pub(crate) async fn run_into(
         &self,
-        argv: &[&str],
+        launch: Launch,
         limit: u64,
         destination: &mut (impl AsyncWrite + Unpin),
     ) -> Result<u8, guest::Error> {
-        let argv = argv.iter().map(Into::into).collect();
         let Job {
             control: _control,
             mut events,
             stdout,
             mut stderr,
             ..
-        } = self.jobs.start_internal(&self.guest, argv).await?;
+        } = Jobs::start_internal(&self.guest, launch).await?;
         // It owns stdout, and so closes it at the limit: the command cannot wait there for ever.
         let keep_stdout =
             async move { tokio::io::copy(&mut stdout.take(limit), destination).await };
@@ -122,6 +146,8 @@ impl Session {
 
     /// Stops the VM and the timeout. None if the session is ending anyway.
     pub async fn suspend(&self) -> Option<Pause> {
+        // Nothing is saved during the pause, and the terminal may be closed before it ends.
+        let _ = tokio::time::timeout(SAVING_BEFORE_PAUSE, self.saving.catch_up()).await;
         let (suspended, pause) = oneshot::channel();
         self.owner.send(Order::Suspend { suspended }).ok()?;
         pause.await.ok()

@@ -1,6 +1,6 @@
 //! The few lines that tell the user how a session ended.
 
-use doberman_client::{EndReason, Outcome};
+use doberman_client::{EndReason, Outcome, Saved};
 use doberman_host::one_line;
 use doberman_log::{Summary, Verdict};
 use doberman_workspace::export::RECEIPT;
@@ -32,6 +32,45 @@ pub fn print(outcome: &Outcome) {
         one_line(&outcome.output),
         list(&files)
     ));
+    note_ignored(&outcome.ignored);
+    if let Some(work) = work(outcome) {
+        printer::note(work);
+    }
+}
+
+pub fn note_ignored(names: &[String]) {
+    if !names.is_empty() {
+        printer::note(format_args!("ignored, and so not kept: {}", list(names)));
+    }
+}
+
+/// None if there is nothing to apply, and nothing was lost.
+fn work(outcome: &Outcome) -> Option<String> {
+    let Saved {
+        changed_files,
+        has_commits,
+        is_cut_off,
+    } = outcome.saved;
+    let label = if is_cut_off {
+        "kept, as saved until its last seconds"
+    } else {
+        "kept"
+    };
+    let id = &outcome.session;
+    let files = format!("changes to {}", count(changed_files, "file"));
+    Some(match (changed_files, has_commits) {
+        (0, false) if is_cut_off => format!("{label}: the output; no file had changed"),
+        (0, false) => return None,
+        (_, false) => format!("{label}: {files}; `doberman apply {id}` takes them"),
+        (_, true) => format!(
+            "{label}: {files}, and commits; `doberman apply {id} [--branch NAME]` takes them"
+        ),
+    })
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{ending}")
 }
 
 fn end(outcome: &Outcome) -> String {

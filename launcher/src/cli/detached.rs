@@ -7,15 +7,15 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
-use doberman_client::{Client, EndReason, FAILURE, JobEnd};
-use doberman_host::{Dirs, Failure, one_line};
+use doberman_client::{Backlog, Client, EndReason, FAILURE, JobEnd};
+use doberman_host::{Dirs, Failure, Notice, one_line};
 use doberman_session::{Lifetime, Plan, Session, Signals, WorkError, block_on, signal_status};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::errors::SetUp;
 use super::{Exit, closing, launch};
-use crate::{attach, printer};
+use crate::{attach, notices, printer};
 
 #[derive(Debug, clap::Args)]
 pub struct Start {
@@ -30,6 +30,12 @@ pub struct Start {
 pub struct Exec {
     /// The session's id, or its start or end
     session: String,
+    /// Set a variable for this command; with NAME alone, to its value here. A secret taints the session
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// The working directory: absolute in the guest, or relative to /workspace/source
+    #[arg(long, short, alias = "cwd", value_name = "DIR")]
+    workdir: Option<OsString>,
     /// The command [default: a shell on a terminal, otherwise a script from stdin]
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -124,12 +130,20 @@ pub fn exec(args: Exec) -> miette::Result<Exit> {
         .command
         .first()
         .map(|program| program.to_string_lossy().into_owned());
+    let env = args.env.iter().map(|text| launch::variable(text));
+    let env = env.collect::<Result<_, _>>()?;
     block_on(async {
         let mut signals = Signals::catch().map_err(SetUp)?;
         let wiring = attach::wiring();
+        let command = doberman_client::Exec {
+            argv: args.command,
+            wiring,
+            env,
+            directory: args.workdir.unwrap_or_default(),
+        };
         let job = tokio::select! {
             signal = signals.next() => return Ok(Exit(signal_status(signal))),
-            job = client.exec(args.command, wiring) => job?,
+            job = client.exec(command) => job?,
         };
         let control = job.control.clone();
         let mut attached = std::pin::pin!(attach::attach(job, wiring, None));
@@ -182,7 +196,12 @@ pub fn copy(args: Copy) -> miette::Result<Exit> {
 
 pub fn stop(args: &Stop) -> miette::Result<Exit> {
     let client = Client::find(&Dirs::from_env()?, &args.session)?;
-    let outcome = block_on(async { Ok(client.stop().await?) })?;
+    let outcome = block_on(async {
+        tokio::select! {
+            outcome = client.stop() => Ok(outcome?),
+            never = show_progress(&client) => never,
+        }
+    })?;
     if args.json {
         for failure in &outcome.errors {
             printer::error(failure);
@@ -199,4 +218,14 @@ pub fn stop(args: &Stop) -> miette::Result<Exit> {
         outcome.status
     };
     Ok(Exit::of(status, &outcome, args.fail_on_block))
+}
+
+async fn show_progress<Never>(client: &Client) -> Never {
+    let notices = notices::printed();
+    loop {
+        tokio::time::sleep(Backlog::INTERVAL).await;
+        if let Ok(backlog @ Backlog { names: 1.., .. }) = client.backlog().await {
+            notices.send(Notice::Step(backlog.to_string()));
+        }
+    }
 }

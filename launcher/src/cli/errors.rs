@@ -66,6 +66,7 @@ fn kind(error: &miette::Report) -> ErrorKind {
         StartError::Credential(_) => ErrorKind::Credential,
         StartError::Interrupted(_) => ErrorKind::Interrupted,
         StartError::Files(_)
+        | StartError::Record(_)
         | StartError::Dirs(_)
         | StartError::Disk(_)
         | StartError::Registry(_)

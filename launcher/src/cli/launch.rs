@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use doberman_client::{EndReason, JobEnd, Outcome};
 use doberman_host::{Dirs, Failure};
 use doberman_profiles::{Loader, Rule, TimeLimit, VariableName};
-use doberman_session::{Plan, Session, Start, WorkError, guest};
+use doberman_session::{Plan, Results, Session, Start, WorkError, guest};
 
 use super::backend::BackendFlag;
 use super::errors::Interrupted;
@@ -99,6 +99,10 @@ pub async fn own_session(
     plan: Plan,
     work: impl AsyncFnOnce(&Session) -> Result<(), guest::Error>,
 ) -> miette::Result<Outcome> {
+    let plan = Plan {
+        results: Results::Dropped,
+        ..plan
+    };
     let mut outcome = session(plan, async |session| {
         work(session).await?;
         Ok(JobEnd::Exited(0))
@@ -122,7 +126,7 @@ pub async fn own_session(
     }
 }
 
-fn variable(text: &str) -> Result<(String, String), Failure> {
+pub fn variable(text: &str) -> Result<(String, String), Failure> {
     match text.split_once('=') {
         Some((name, value)) => checked_variable(name, Some(value.to_owned())),
         None => checked_variable(text, std::env::var(text).ok()),

@@ -6,6 +6,7 @@ mod backend;
 mod closing;
 mod demo;
 mod detached;
+mod diff;
 mod doctor;
 mod errors;
 mod gc;
@@ -18,7 +19,9 @@ mod profile;
 mod ps;
 mod run;
 mod scan;
+mod sync;
 mod verify;
+mod work;
 
 use std::process::ExitCode;
 
@@ -70,6 +73,8 @@ enum Command {
     Exec(detached::Exec),
     /// Copy named files out of a running session
     Cp(detached::Copy),
+    /// Bring your edits into a running session
+    Sync(sync::Args),
     /// End a running session and bring its results out
     Stop(detached::Stop),
     /// List the running sessions
@@ -78,7 +83,9 @@ enum Command {
     Approve(approve::Args),
     /// Show, follow, explain or verify a session's log
     Log(log::Args),
-    /// Review a session's changes and apply them to the workspace
+    /// Show a session's changes, whether it runs, has ended or was killed
+    Diff(diff::Args),
+    /// Review a session's changes, and apply them to the workspace or make them a branch
     Apply(apply::Args),
     /// Show which files would be sealed, and why
     Scan(scan::Args),
@@ -92,7 +99,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Try a profile's boundaries with synthetic canaries
     Verify(verify::Args),
-    /// Finish the cleanup of dead sessions, and trim the store
+    /// Finish the cleanup of dead sessions, trim the store, and remove old sessions
     Gc(gc::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -128,17 +135,26 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> miette::Result<Exit> {
     trace::start()?;
+    let is_typed = !matches!(
+        command,
+        Command::Serve(_) | Command::Watchdog { .. } | Command::ProbeJail(_)
+    );
+    if is_typed {
+        apply::recover();
+    }
     match command {
         Command::Run(args) => return run::run(args),
         Command::Start(args) => return detached::start(&args),
         Command::Serve(args) => return detached::serve(args),
         Command::Exec(args) => return detached::exec(args),
         Command::Cp(args) => return detached::copy(args),
+        Command::Sync(args) => return sync::run(&args),
         Command::Stop(args) => return detached::stop(&args),
         Command::Ps(args) => return ps::run(&args),
         Command::Approve(args) => return approve::run(args),
         Command::Log(args) => return log::run(args),
-        Command::Apply(args) => return apply::run(args),
+        Command::Diff(args) => return diff::run(&args),
+        Command::Apply(args) => return apply::run(&args),
         Command::Scan(args) => return scan::run(args),
         Command::Profile(args) => return profile::run(args),
         Command::Image(args) => return image::run(args),

@@ -1,19 +1,29 @@
 //! `doberman ps`.
 
+use std::path::Path;
+
 use doberman_host::{Dirs, dirs};
 use doberman_log::{Event, Reader};
+use doberman_workspace::export::saved::{Handover, Progress, Record, SessionFolder, Work};
 use serde::Serialize;
 
-use super::Exit;
+use super::{Exit, work};
 use crate::printer;
 
 /// Only the log's own opening and minted credentials come before the `start` event.
 const EVENTS_BEFORE_START: usize = 256;
-const HEADER: [&str; 5] = ["SESSION", "STATE", "STARTED", "PROFILE", "WORKSPACE"];
+const HEADER: [&str; 6] = [
+    "SESSION",
+    "STATE",
+    "STARTED",
+    "PROFILE",
+    "WORKSPACE",
+    "CHANGES",
+];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Also list the sessions that have ended
+    /// Also list the sessions that have ended, and whether their changes were applied
     #[arg(long, short)]
     all: bool,
     /// Print JSON
@@ -27,6 +37,48 @@ struct Row {
     /// The launcher's, while the session runs.
     pid: Option<u32>,
     started: String,
+    profile: String,
+    workspace: String,
+    state: &'static str,
+    /// Whether `apply` has taken its work.
+    changes: &'static str,
+    /// The branch that holds all of it.
+    branch: Option<String>,
+}
+
+impl Row {
+    fn new(dirs: &Dirs, session: String, pid: Option<u32>, start: Start) -> Self {
+        let work = Work::open(&dirs.sessions().join(&session));
+        let is_cut_off = matches!(&work, Ok(Some(work))
+            if matches!(work.record.progress, Progress::Saving | Progress::CutOff));
+        let state = match pid {
+            Some(_) => "running",
+            None if is_cut_off => "cut off",
+            None => "ended",
+        };
+        let (changes, branch) = match work::handover(work) {
+            Ok(Handover::Nothing) => ("none", None),
+            Ok(Handover::Unapplied) => ("unapplied", None),
+            Ok(Handover::Partly) => ("partly applied", None),
+            Ok(Handover::Applied) => ("applied", None),
+            Ok(Handover::Branch(name)) => ("applied", Some(name)),
+            Err(_) => ("unreadable", None),
+        };
+        Self {
+            session,
+            pid,
+            started: start.time,
+            profile: start.profile,
+            workspace: start.workspace,
+            state,
+            changes,
+            branch,
+        }
+    }
+}
+
+struct Start {
+    time: String,
     profile: String,
     workspace: String,
 }
@@ -49,12 +101,13 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
 fn running_sessions(dirs: &Dirs) -> Vec<Row> {
     doberman_client::running::list(dirs)
         .into_iter()
-        .map(|record| Row {
-            session: record.id,
-            pid: Some(record.pid),
-            started: record.started,
-            profile: record.profile,
-            workspace: record.workspace,
+        .map(|record| {
+            let start = Start {
+                time: record.started,
+                profile: record.profile,
+                workspace: record.workspace,
+            };
+            Row::new(dirs, record.id, Some(record.pid), start)
         })
         .collect()
 }
@@ -64,24 +117,25 @@ fn ended_sessions(dirs: &Dirs, running: &[Row]) -> Vec<Row> {
     dirs.session_ids()
         .into_iter()
         .filter(|id| !is_running(id))
-        .filter_map(|id| row_from_log(dirs, id))
+        .filter_map(|id| {
+            let folder = dirs.sessions().join(&id);
+            let start = start_in_log(&folder).or_else(|| start_in_record(&folder))?;
+            Some(Row::new(dirs, id, None, start))
+        })
         .collect()
 }
 
 /// None if the session never started, or its log is gone or is no longer a log.
-fn row_from_log(dirs: &Dirs, session: String) -> Option<Row> {
-    let path = dirs.sessions().join(&session).join(dirs::LOG);
-    let log = Reader::open(&path).ok()?;
+fn start_in_log(folder: &Path) -> Option<Start> {
+    let log = Reader::open(&folder.join(dirs::LOG)).ok()?;
     for entry in log.entries().take(EVENTS_BEFORE_START) {
         let entry = entry.ok()?;
         if let Event::Start {
             profile, workspace, ..
         } = entry.event
         {
-            return Some(Row {
-                session,
-                pid: None,
-                started: entry.time,
+            return Some(Start {
+                time: entry.time,
                 profile,
                 workspace,
             });
@@ -90,19 +144,30 @@ fn row_from_log(dirs: &Dirs, session: String) -> Option<Row> {
     None
 }
 
+/// Work must be found even without its log, which `--log` may have put anywhere.
+fn start_in_record(folder: &Path) -> Option<Start> {
+    let record = Record::read(&SessionFolder::open(folder).ok()?).ok()??;
+    Some(Start {
+        time: String::new(),
+        profile: String::new(),
+        workspace: record.workspace.to_string_lossy().into_owned(),
+    })
+}
+
 fn print_table(rows: Vec<Row>) {
     let mut table = vec![HEADER.map(str::to_owned).to_vec()];
     for row in rows {
-        let state = match row.pid {
-            Some(_) => "running",
-            None => "ended",
+        let changes = match row.branch {
+            Some(name) => format!("on branch {name}"),
+            None => row.changes.to_owned(),
         };
         table.push(vec![
             row.session,
-            state.to_owned(),
+            row.state.to_owned(),
             row.started,
             row.profile,
             row.workspace,
+            changes,
         ]);
     }
     printer::table(&table);

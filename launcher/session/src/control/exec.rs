@@ -1,10 +1,9 @@
 //! Starts a client's command, and joins the client's streams to it.
 
-use std::ffi::OsString;
 use std::io;
 
-use doberman_client::{Job, JobStreams};
-use doberman_protocol::{Error, Stream, Wiring};
+use doberman_client::{Exec, Job, JobStreams};
+use doberman_protocol::{Error, Stream};
 use tokio::io::{AsyncRead, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -14,8 +13,7 @@ const BUFFER: usize = 64 << 10;
 
 pub async fn serve(
     session: &Session,
-    argv: Vec<OsString>,
-    wiring: Wiring,
+    exec: Exec,
     control: Stream,
     mut streams: UnboundedReceiver<Stream>,
 ) -> Result<(), Error> {
@@ -25,7 +23,7 @@ pub async fn serve(
         stdout: next_stream(&mut streams).await?,
         stderr: next_stream(&mut streams).await?,
     };
-    let started = session.jobs.start(&session.guest, argv, wiring).await;
+    let started = session.exec(exec).await;
     splice(client, started.map_err(|_| Error::Closed)?).await;
     Ok(())
 }

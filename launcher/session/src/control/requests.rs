@@ -50,9 +50,10 @@ impl Handler {
         let mut stream = streams.recv().await.ok_or(Error::Closed)?;
         let gate = &self.session.gate;
         match doberman_protocol::receive_within(&mut stream, MAX_COMMAND).await? {
-            Request::Exec { argv, wiring } => {
-                exec::serve(&self.session, argv, wiring, stream, streams).await
-            }
+            Request::Exec(command) => exec::serve(&self.session, command, stream, streams).await,
+            Request::Save => reply(stream, self.session.saving.catch_up().await).await,
+            Request::Sync => reply(stream, self.session.saving.sync().await).await,
+            Request::Backlog => reply(stream, Ok(self.session.saving.backlog())).await,
             Request::Copy { paths, destination } => {
                 reply(stream, self.copy(paths, destination.as_ref()).await).await
             }
@@ -82,7 +83,7 @@ impl Handler {
             copied = results::copy(&self.session, &paths, destination) => {
                 copied.map_err(|error| Failure::of(&error))
             }
-            // Exports take turns, and the final one must not wait behind a copy that a guest drags out.
+            // The last of the work must not wait behind a copy that a guest drags out.
             _ = progress.wait_for(Progress::is_ending) => Err(Failure::new(
                 "the session ended during the copy",
                 "its results are in its output directory",

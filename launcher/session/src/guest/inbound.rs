@@ -1,20 +1,20 @@
 //! The streams that a guest opens: connections for the gate, and requests for sealed files.
 
-use std::collections::HashSet;
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use doberman_gate::Gate;
 use doberman_log::{Log, LogError, Process};
 use doberman_profiles::OnRead;
 use doberman_protocol::{Acceptor, MAX_STREAMS, Open, Stream, Unsealed};
-use secrecy::{ExposeSecret, SecretSlice};
+use secrecy::ExposeSecret;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::PATIENCE;
 use super::error::Error;
+use super::secret_files::SecretFiles;
 use super::tickets::Tickets;
 
 /// Room for the longest host name and process name, escaped.
@@ -24,16 +24,10 @@ const MAX_OPEN: usize = 4 << 10;
 pub struct Services {
     pub gate: Gate,
     pub log: Log,
-    pub sealed: Vec<SealedFile>,
-    /// The guest's paths of the files that hold fake values.
-    pub masked: HashSet<PathBuf>,
+    pub secret_files: SecretFiles,
     pub on_read: OnRead,
-}
-
-pub struct SealedFile {
-    /// As the guest sees it.
-    pub path: PathBuf,
-    pub bytes: SecretSlice<u8>,
+    /// Rung when the guest has changes to save.
+    pub changed: Notify,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -116,11 +110,11 @@ impl Inbound {
     ) -> Result<(), StreamFault> {
         let Services {
             gate,
-            sealed,
+            secret_files,
             on_read,
             ..
         } = &*self.services;
-        let file = sealed.get(file).ok_or(StreamFault::NoSuchFile)?;
+        let file = secret_files.sealed(file).ok_or(StreamFault::NoSuchFile)?;
         if *on_read == OnRead::Taint {
             // The order is the promise: tainted and logged first, and only then a byte.
             gate.secret_read(&file.path, process)?;

@@ -6,25 +6,26 @@
 mod error;
 mod inbound;
 mod reports;
+mod secret_files;
 #[cfg(test)]
 mod tests;
 mod tickets;
 
 use std::convert::Infallible;
-use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
 use doberman_client::JobStreams;
-use doberman_protocol::{Acceptor, Command, Effective, GO, Job, Setup, Stream, Task, Wiring};
+use doberman_protocol::{Acceptor, Command, Effective, GO, Job, Launch, Setup, Stream, Task};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::error::Error;
 use self::inbound::Inbound;
-pub(crate) use self::inbound::{SealedFile, Services};
+pub(crate) use self::inbound::Services;
 use self::reports::Link;
+pub(crate) use self::secret_files::SecretFiles;
 use self::tickets::Tickets;
 
 /// How long the agent may take over anything that it owes the host, on a busy emulated machine.
@@ -33,6 +34,7 @@ const QUEUED_COMMANDS: usize = 64;
 
 /// Dropping it closes the channel.
 pub(crate) struct Guest {
+    pub services: Arc<Services>,
     commands: mpsc::Sender<Command>,
     tickets: Arc<Tickets>,
     /// The count of out-of-memory kills, once the workload is stopped.
@@ -63,13 +65,14 @@ impl Guest {
             ready,
             stopped: report_stop,
         };
-        let driving = drive(transport, link, services, Arc::clone(&tickets));
+        let driving = drive(transport, link, Arc::clone(&services), Arc::clone(&tickets));
         let driver = tokio::spawn(async move {
             let Err(error) = driving.await;
             tracing::debug!("the guest's channel ended: {error}");
             let _ = report_failure.send(Some(error));
         });
         let guest = Self {
+            services,
             commands,
             tickets,
             stopped,
@@ -99,20 +102,12 @@ impl Guest {
         self.patiently(stream).await
     }
 
-    /// Starts a command as the workload.
-    pub async fn job(
-        &self,
-        argv: Vec<OsString>,
-        env: Vec<(String, String)>,
-        wiring: Wiring,
-    ) -> Result<JobStreams, Error> {
+    pub async fn job(&self, launch: Launch) -> Result<JobStreams, Error> {
         let (stdin, stdin_stream) = self.tickets.issue();
         let (stdout, stdout_stream) = self.tickets.issue();
         let (stderr, stderr_stream) = self.tickets.issue();
         let job = Job {
-            argv,
-            env,
-            wiring,
+            launch,
             stdin,
             stdout,
             stderr,

@@ -91,6 +91,7 @@ async fn take_reports(
                 refused,
             }),
             Report::Lost(count) => services.log.record(Event::Lost { count }),
+            Report::Changed => services.changed.notify_one(),
             Report::Stopped {
                 out_of_memory_kills,
             } => drop(stopped.send(Some(out_of_memory_kills))),
@@ -102,7 +103,7 @@ async fn take_reports(
 }
 
 fn log_read(path: String, pid: u32, services: &Services) {
-    if services.masked.contains(Path::new(&path)) {
+    if services.secret_files.is_masked(Path::new(&path)) {
         let process = Process {
             pid: Some(pid),
             program: None,

@@ -1,6 +1,5 @@
 //! A scripted hostile peer on the guest's end of the channel.
 
-use std::collections::HashSet;
 use std::time::SystemTime;
 
 use doberman_gate::Gate;
@@ -35,10 +34,9 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
     let gate = Gate::start(doberman_gate::Config::default(), log.clone())
         .await
         .unwrap();
-    let sealed = vec![SealedFile {
-        path: "/sealed".into(),
-        bytes: SEALED.to_vec().into(),
-    }];
+    let secret_files = SecretFiles::default();
+    secret_files.seal("/sealed".as_ref(), SEALED);
+    secret_files.mask("/masked".as_ref());
     let setup = Setup {
         time: SystemTime::now(),
         entropy: [0; 32],
@@ -50,6 +48,7 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
         },
         layers: 1,
         writable: false,
+        shows_original: false,
         mounts: Vec::new(),
         sealed: Vec::new(),
         files: Vec::new(),
@@ -62,8 +61,8 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
         Arc::new(Services {
             gate: gate.clone(),
             log,
-            sealed,
-            masked: HashSet::from(["/masked".into()]),
+            secret_files,
+            changed: tokio::sync::Notify::new(),
             on_read,
         }),
     ));

@@ -10,7 +10,7 @@ use doberman_images::{BASE, Image, Store};
 use doberman_profiles::{Loader, Profile, Rule, VariableName};
 use doberman_protocol::Identity;
 use doberman_secrets::Secret;
-use doberman_session::{Plan, Session, block_on};
+use doberman_session::{Plan, Results, Session, block_on};
 use tokio_util::io::SyncIoBridge;
 
 use crate::attach;
@@ -140,6 +140,7 @@ fn run_commands(
     let plan = Plan {
         backend: args.backend.into(),
         identity: Identity::Root,
+        results: Results::Dropped,
         env,
         argv: command.clone(),
         ..Plan::new(profile, context)

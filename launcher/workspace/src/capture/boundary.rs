@@ -23,6 +23,13 @@ pub struct Boundary {
     root: HostPath,
 }
 
+/// The repository that a directory lies in.
+pub struct Surrounding<'a> {
+    pub top: &'a Path,
+    /// The way down from `top`; empty if the directory is the top.
+    pub folder: &'a Path,
+}
+
 impl Boundary {
     pub fn around(directory: &Path, scratch: &Path) -> Result<Self, Error> {
         let unusable = |source| Error::Directory {
@@ -50,6 +57,14 @@ impl Boundary {
             untrusted,
             root: root.into(),
         })
+    }
+
+    /// The nearest directory at or above this one that holds a `.git`.
+    pub fn surrounding<'path>(&self, directory: &'path Path) -> Option<Surrounding<'path>> {
+        let holds_git = |above: &&Path| self.at(above).join(".git").status().is_ok();
+        let top = directory.ancestors().find(holds_git)?;
+        let folder = directory.strip_prefix(top).ok()?;
+        Some(Surrounding { top, folder })
     }
 
     /// The file at an absolute path that is already resolved. A link in it leads nowhere.

@@ -1,14 +1,16 @@
 //! What the guest's git is told about the files that entered, and what the user is told about history.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use doberman_profiles::Profile;
+use doberman_protocol::ORIGINAL;
 
+use super::git::lfs::Pointer;
 use super::inspect::clear_file_list;
 use super::listing::Listing;
-use super::place::{bytes_of, display_path, is_excluded, parent_of, quoted};
-use super::record::{Record, Role};
+use super::place::{SOURCE, bytes_of, display_path, is_excluded, parent_of, quoted};
+use super::record::{Kind, Outcome, Record, Role};
 
 /// How many files a warning names.
 const NAMED: usize = 3;
@@ -49,6 +51,54 @@ pub fn file_lists(profile: &Profile, listing: &Listing, now: i64) -> Vec<Record>
         lists.push(checkout.guest_excludes(&ignored));
     }
     lists.into_iter().map(clear_file_list).collect()
+}
+
+/// A link for each Git LFS object whose content entered as a file. So the guest can restore that file, and
+/// its disk holds the content once.
+pub fn lfs_objects(profile: &Profile, listing: &Listing) -> Vec<Record> {
+    let mut records = Vec::new();
+    let mut made = HashSet::new();
+    let with_lfs = listing
+        .with_history(profile)
+        .filter(|checkout| checkout.repository.has_lfs_objects());
+    for checkout in with_lfs {
+        let dot_git = checkout.root.join(".git");
+        for file in &listing.records {
+            let (Ok(inside), Some(pointer)) = (file.path.strip_prefix(SOURCE), pointer_to(file))
+            else {
+                continue;
+            };
+            if !file.path.starts_with(&checkout.root) {
+                continue;
+            }
+            let mut path = dot_git.clone();
+            let object = pointer.object_path();
+            for name in &object {
+                path.push(name);
+                if made.insert(path.clone()) {
+                    let mut record = Record::directory(path.clone(), Role::GitState);
+                    if path.ends_with(&object) {
+                        record.kind = Kind::Symlink(Path::new(ORIGINAL).join(inside));
+                    }
+                    record.outcome = Outcome::Structure;
+                    records.push(record);
+                }
+            }
+        }
+    }
+    records
+}
+
+/// The pointer that git's index holds in place of this file, if it does. A file with secrets has no hash.
+fn pointer_to(file: &Record) -> Option<Pointer> {
+    let Role::Tracked { id, .. } = file.role else {
+        return None;
+    };
+    let pointer = Pointer {
+        sha256: file.summary?.sha256?,
+        size: file.size,
+    };
+    (id.format().blob_id(&pointer.text()) == id).then_some(pointer)
 }
 
 /// What history shows although the files do not.

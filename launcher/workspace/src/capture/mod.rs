@@ -20,6 +20,7 @@ mod boundary;
 mod cache;
 mod delta;
 mod digest;
+mod edits;
 mod error;
 mod fresh;
 pub mod git;
@@ -52,12 +53,13 @@ use secrecy::{ExposeSecret, SecretSlice};
 
 use self::boundary::Boundary;
 use self::cache::{Base, Bases};
+pub use self::edits::{Edit, Edits, Entering, Incoming};
 pub use self::error::Error;
 use self::fresh::Reader;
 pub use self::ignores::Ignores;
 use self::inspect::Inspector;
 use self::listing::Listing;
-pub use self::original::{Original, Was};
+pub use self::original::{Look, Original, Was};
 use self::place::guest_path;
 pub use self::place::quoted;
 use self::record::{Outcome, Record};
@@ -96,6 +98,10 @@ pub struct Capture {
     pub digest: String,
     /// The commit that was asked for, or else the one that is checked out.
     pub commit: Option<String>,
+    /// Whether one was asked for.
+    pub is_of_commit: bool,
+    /// Whether the guest's Git LFS objects link to the workspace as it entered.
+    pub has_lfs_objects: bool,
     pub original: Original,
 }
 
@@ -161,7 +167,10 @@ impl Capture {
             || history::file_lists(profile, &listing, now),
             || digest::of(&listing.records),
         );
+        let lfs_objects = history::lfs_objects(profile, &listing);
+        let has_lfs_objects = !lfs_objects.is_empty();
         listing.records.extend(file_lists);
+        listing.records.extend(lfs_objects);
         let disk = request.run_directory.join(DISK);
         let gone = base.as_ref().map_or(&[][..], |base| &base.gone);
         delta::write(&listing.records, gone, &disk)?;
@@ -176,6 +185,8 @@ impl Capture {
             sealed: take_sealed(profile, &mut listing.records),
             secrets: take_other_secrets(&inspector, &mut listing),
             original: Original::new(profile, listing, &disks, base.map(|base| base.lease))?,
+            is_of_commit: request.commit.is_some(),
+            has_lfs_objects,
             disks,
             digest,
             warnings,

@@ -1,6 +1,6 @@
 //! The workspace as it entered, to compare the guest's with. Paths here are relative to the workspace.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -12,16 +12,17 @@ use secrecy::ExposeSecret;
 use super::Capture;
 use super::error::Error;
 use super::git::{Checkout, Format};
+use super::host_path::Stamp;
 use super::ignores::Ignores;
 use super::layer::TREE;
 use super::listing::Listing;
 use super::place::{SOURCE, bytes_of, last_name_of, parent_of, under};
-use super::record::{Kind, OWNER_MAY_RUN, Outcome, Role};
+use super::record::{Kind, OWNER_MAY_RUN, Origin, Outcome, Role};
 
 #[derive(Debug)]
 pub struct Original {
     names: Vec<Entered>,
-    /// Positions in `names`, by parent. Made at first use, since most sessions change nothing.
+    /// Positions in `names`, by parent and in order. Made at first use, since most sessions change nothing.
     by_parent: OnceLock<HashMap<Vec<u8>, Vec<usize>>>,
     checkouts: Vec<Arc<Checkout>>,
     altered: HashSet<PathBuf>,
@@ -54,6 +55,23 @@ pub enum Was<'a> {
     },
     /// Anything that git ignores and `workspace.include` brought along. Changes to it stay in the guest.
     Included,
+}
+
+/// What tells, without reading it, that a file or link of the host is as it was.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Look {
+    File(Stamp),
+    Symlink(PathBuf),
+}
+
+impl Look {
+    pub(super) fn of(kind: &Kind) -> Option<Self> {
+        match kind {
+            Kind::File(Origin::Host(_, stamp)) => Some(Self::File(*stamp)),
+            Kind::Symlink(target) => Some(Self::Symlink(target.clone())),
+            Kind::File(_) | Kind::Directory => None,
+        }
+    }
 }
 
 impl Entered {
@@ -111,16 +129,48 @@ impl Original {
         })
     }
 
-    /// What a directory held, without `.git`.
-    pub fn children(&self, directory: &Path) -> BTreeMap<&OsStr, Was<'_>> {
+    /// The names that a directory held, without `.git`.
+    pub fn children(&self, directory: &Path) -> impl Iterator<Item = &OsStr> {
+        let positions = self.positions_in(bytes_of(&in_tree(directory)));
+        positions.iter().map(|position| self.name_at(*position))
+    }
+
+    pub fn was(&self, path: &Path) -> Option<Was<'_>> {
+        self.entered(path).map(Entered::was)
+    }
+
+    fn entered(&self, path: &Path) -> Option<&Entered> {
+        let path = in_tree(path);
+        let name = last_name_of(bytes_of(&path));
+        let positions = self.positions_in(parent_of(bytes_of(&path)));
+        let found = positions.binary_search_by_key(&name, |position| self.name_at(*position));
+        Some(&self.names[positions[found.ok()?]])
+    }
+
+    /// How a file or link looked on the host when it entered.
+    pub fn look(&self, path: &Path) -> Option<Look> {
+        Look::of(&self.entered(path)?.kind)
+    }
+
+    /// Every file and link.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files_with(|_| true)
+    }
+
+    fn files_with(&self, is_wanted: impl Fn(Role) -> bool) -> impl Iterator<Item = &Path> {
+        self.names
+            .iter()
+            .filter(move |name| is_wanted(name.role) && !matches!(name.kind, Kind::Directory))
+            .filter_map(|name| name.path.strip_prefix(SOURCE).ok())
+    }
+
+    fn name_at(&self, position: usize) -> &OsStr {
+        last_name_of(bytes_of(&self.names[position].path))
+    }
+
+    fn positions_in(&self, directory: &[u8]) -> &[usize] {
         let by_parent = self.by_parent.get_or_init(|| self.group_by_parent());
-        let positions = by_parent.get(bytes_of(&in_tree(directory)));
-        let mut children = BTreeMap::new();
-        for position in positions.into_iter().flatten() {
-            let child = &self.names[*position];
-            children.insert(last_name_of(bytes_of(&child.path)), child.was());
-        }
-        children
+        by_parent.get(directory).map_or(&[], Vec::as_slice)
     }
 
     fn group_by_parent(&self) -> HashMap<Vec<u8>, Vec<usize>> {
@@ -138,6 +188,9 @@ impl Original {
             let positions = by_parent.entry(parent(&run[0]).to_owned()).or_default();
             positions.extend(start..end);
             start = end;
+        }
+        for positions in by_parent.values_mut() {
+            positions.sort_by_key(|position| self.name_at(*position));
         }
         by_parent
     }
@@ -173,11 +226,7 @@ impl Original {
 
     /// The files and links that git tracks.
     pub fn tracked(&self) -> impl Iterator<Item = &Path> {
-        self.names
-            .iter()
-            .filter(|name| matches!(name.role, Role::Tracked { .. }))
-            .filter(|name| !matches!(name.kind, Kind::Directory))
-            .filter_map(|name| name.path.strip_prefix(SOURCE).ok())
+        self.files_with(|role| matches!(role, Role::Tracked { .. }))
     }
 
     /// The host's repository at the top of the workspace, whether or not its history entered.

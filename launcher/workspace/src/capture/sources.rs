@@ -8,7 +8,7 @@ use std::sync::Arc;
 use doberman_host::Dirs;
 use doberman_profiles::{Mount, Profile};
 
-use super::boundary::Boundary;
+use super::boundary::{Boundary, Surrounding};
 use super::error::Error;
 use super::git::{Checkout, ObjectId, Repository};
 use super::listing::Listing;
@@ -21,13 +21,6 @@ pub struct Lister<'a> {
     boundary: &'a Arc<Boundary>,
     walker: Walker<'a>,
     listing: Listing,
-}
-
-/// The repository that a directory lies in.
-struct Surrounding<'a> {
-    top: &'a Path,
-    /// The way down from `top`; empty if the directory is the top.
-    folder: &'a Path,
 }
 
 impl<'a> Lister<'a> {
@@ -57,6 +50,11 @@ impl<'a> Lister<'a> {
             self.warn_of_refused_objects()?;
         }
         Ok(())
+    }
+
+    /// Lists the workspace as it is, and nothing else.
+    pub fn add_workspace(&mut self) -> Result<(), Error> {
+        self.add_work_tree(&self.boundary.workspace.absolute())
     }
 
     /// Lists a `.git` for each repository. Packs that have to be made go into `scratch`.
@@ -106,7 +104,7 @@ impl<'a> Lister<'a> {
 
     /// The repository of which the workspace is a folder. The walk finds those that start within it.
     fn checkout_from_above(&mut self, directory: &Path) -> Result<Option<Checkout>, Error> {
-        let Some(Surrounding { top, folder }) = self.surrounding(directory) else {
+        let Some(Surrounding { top, folder }) = self.boundary.surrounding(directory) else {
             return Ok(None);
         };
         if top == directory {
@@ -121,16 +119,8 @@ impl<'a> Lister<'a> {
         }
     }
 
-    /// The nearest directory at or above this one that holds a `.git`.
-    fn surrounding<'path>(&self, directory: &'path Path) -> Option<Surrounding<'path>> {
-        let holds_git = |above: &&Path| self.boundary.at(above).join(".git").status().is_ok();
-        let top = directory.ancestors().find(holds_git)?;
-        let folder = directory.strip_prefix(top).ok()?;
-        Some(Surrounding { top, folder })
-    }
-
     fn add_commit(&mut self, directory: &Path, revision: &str) -> Result<(), Error> {
-        let Some(Surrounding { top, folder }) = self.surrounding(directory) else {
+        let Some(Surrounding { top, folder }) = self.boundary.surrounding(directory) else {
             return Err(Error::NoRepository {
                 directory: directory.to_owned(),
             });

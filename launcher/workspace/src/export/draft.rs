@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -15,53 +15,37 @@ use sha2::{Digest as _, Sha256};
 pub const PRIVATE_FILE: u32 = 0o600;
 pub const PRIVATE_DIRECTORY: u32 = 0o700;
 
+pub const DRAFT_PREFIX: &str = ".doberman-draft";
+
 /// Dropping it removes it.
 pub struct Draft {
     directory: Arc<Directory>,
     /// None once it has been moved into place.
     name: Option<String>,
     file: BufWriter<File>,
-    written: Position,
-}
-
-/// How far a draft had got at some time.
-#[derive(Clone, Default)]
-pub struct Position {
-    length: u64,
     sha256: Sha256,
 }
 
 impl Draft {
     pub fn new(directory: Arc<Directory>) -> io::Result<Self> {
-        let name = unused_name(".doberman-draft")?;
+        let name = unused_name(DRAFT_PREFIX)?;
         let file = directory.create_file(&name, PRIVATE_FILE)?;
         Ok(Self {
             directory,
             name: Some(name),
             file: BufWriter::new(file),
-            written: Position::default(),
+            sha256: Sha256::new(),
         })
     }
 
-    pub fn position(&self) -> Position {
-        self.written.clone()
-    }
-
-    pub fn bytes_since(&self, position: &Position) -> u64 {
-        self.written.length - position.length
-    }
-
-    /// Takes back all that was written after `position`.
-    pub fn truncate(&mut self, position: Position) -> io::Result<()> {
-        self.file.seek(SeekFrom::Start(position.length))?;
-        self.file.get_ref().set_len(position.length)?;
-        self.written = position;
-        Ok(())
+    /// Waits until what was written would survive a crash of the host.
+    pub fn sync(&mut self) -> io::Result<()> {
+        self.file.flush()?;
+        self.file.get_ref().sync_data()
     }
 
     pub fn digest(&self) -> io::Result<Digest> {
-        let hex = HEXLOWER.encode(&self.written.sha256.clone().finalize());
-        format!("sha256:{hex}").parse().map_err(io::Error::other)
+        digest_of(self.sha256.clone())
     }
 
     /// Moves it to `name` beneath `top`. A file, link or pipe of that name is replaced, never opened.
@@ -95,8 +79,7 @@ impl Draft {
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write_all(bytes)?;
-        self.written.sha256.update(bytes);
-        self.written.length += bytes.len() as u64;
+        self.sha256.update(bytes);
         Ok(bytes.len())
     }
 
@@ -111,6 +94,19 @@ impl Drop for Draft {
             let _ = self.directory.remove_file(name);
         }
     }
+}
+
+pub fn digest_of(hasher: Sha256) -> io::Result<Digest> {
+    let hex = HEXLOWER.encode(&hasher.finalize());
+    format!("sha256:{hex}").parse().map_err(io::Error::other)
+}
+
+/// A file without a name, for what is too large for memory.
+pub fn scratch_file(directory: &Directory) -> io::Result<File> {
+    let name = unused_name(DRAFT_PREFIX)?;
+    let file = directory.create_file(&name, PRIVATE_FILE)?;
+    directory.remove_file(&name)?;
+    Ok(file)
 }
 
 /// A name that no workspace or guest can have foreseen.

@@ -29,6 +29,29 @@ pub enum Error {
     ))]
     Write { path: PathBuf, source: io::Error },
 
+    #[error("cannot save the session's work in {path:?}")]
+    #[diagnostic(help(
+        "make room on that disk, or move it with XDG_STATE_HOME; what was saved earlier is kept"
+    ))]
+    Save { path: PathBuf, source: io::Error },
+
+    #[error("cannot copy the results to {output:?}")]
+    #[diagnostic(help("they are whole in {kept:?}, and `doberman apply` takes them from there"))]
+    Deliver {
+        output: PathBuf,
+        kept: PathBuf,
+        source: io::Error,
+    },
+
+    #[error("a write to the guest's disk failed")]
+    GuestDisk,
+
+    #[error("cannot read {path:?}, which holds a session's work")]
+    #[diagnostic(help(
+        "it is damaged, or a later doberman wrote it; the session's results may still hold changes.patch"
+    ))]
+    Saved { path: PathBuf, source: io::Error },
+
     #[error("{path:?} is not a file or directory in the session's workspace or output")]
     #[diagnostic(help("give a path under /workspace/source or /workspace/output"))]
     NotFound { path: PathBuf },
@@ -39,6 +62,20 @@ pub enum Error {
 }
 
 impl Error {
+    pub(super) fn saving(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Save {
+            path: path.to_owned(),
+            source,
+        }
+    }
+
+    pub(super) fn loading(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Saved {
+            path: path.to_owned(),
+            source,
+        }
+    }
+
     pub(super) fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Write {
             path: path.to_owned(),

@@ -1,11 +1,14 @@
 //! What came back and what did not.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use doberman_host::one_line;
 use doberman_images::Digest;
-use doberman_secrets::Refusal;
+use doberman_protocol::export::Area;
+use doberman_protocol::{OUTPUT, SOURCE};
+use doberman_secrets::{Index, Refusal};
+use serde::{Deserialize, Serialize};
 
 /// A guest cannot flood the terminal or the host's memory: past this, files are only counted.
 const MAX_NAMED: usize = 50;
@@ -20,9 +23,11 @@ pub struct Exported {
     pub(super) flagged: Warnings,
     /// The private directory that holds what was set aside, if anything was.
     pub(super) set_aside: Option<PathBuf>,
+    /// What stayed in the guest as the user meant it to, such as files that git ignores.
+    pub ignored: Vec<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warnings {
     lines: Vec<String>,
     pub count: usize,
@@ -31,11 +36,17 @@ pub struct Warnings {
 impl Warnings {
     pub fn add(&mut self, line: impl FnOnce() -> String) {
         self.count += 1;
-        if self.count <= MAX_NAMED {
+        if self.lines.len() < MAX_NAMED {
             let line = one_line(line());
-            tracing::debug!(?line, "export warns");
             self.lines.push(line);
         }
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        for line in &other.lines {
+            self.add(|| line.clone());
+        }
+        self.count += other.count - other.lines.len();
     }
 
     /// `of_the_rest` says what holds for the files that are only counted.
@@ -52,15 +63,37 @@ impl Warnings {
 impl Exported {
     /// All that the user should look at, one harmless line each, with no secret in them.
     pub fn warnings(&self) -> Vec<String> {
+        let may_run = "may run on the host; `doberman apply --check` lists them";
+        [self.losses(), self.flagged.lines(may_run)].concat()
+    }
+
+    /// Those of them that name what did not come back.
+    pub fn losses(&self) -> Vec<String> {
         let mut lines = self.withheld.lines("were refused or set aside");
         if let Some(place) = &self.set_aside {
             let place = one_line(place.display());
             lines.push(format!("what was set aside is in {place}"));
         }
-        let may_run = "in the patch may run on the host; `doberman apply --check` lists them";
-        lines.extend(self.flagged.lines(may_run));
         lines
     }
+}
+
+pub fn area_path(area: Area) -> &'static str {
+    match area {
+        Area::Source => SOURCE,
+        Area::Output => OUTPUT,
+    }
+}
+
+/// A guest's path for a message: its names may be secrets too.
+pub fn scrub(secrets: &Index, path: &Path) -> String {
+    secrets.scrub(&path.to_string_lossy())
+}
+
+/// The line that says why a path of the guest's does not come back.
+pub fn loss(secrets: &Index, area: Area, path: &Path, why: &impl fmt::Display) -> String {
+    let path: PathBuf = Path::new(area_path(area)).iter().chain(path).collect();
+    format!("{}: {why}", scrub(secrets, &path))
 }
 
 /// Why something stays out of the output directory.
@@ -82,6 +115,10 @@ pub enum Reason {
     Unreadable,
     Unopened,
     NoBundle,
+    NestedCommits,
+    LfsPointer,
+    Unsaved,
+    MovedAway(String),
     Unwritable(std::io::Error),
     Secret(Refusal),
     Sealed,
@@ -111,7 +148,18 @@ impl fmt::Display for Reason {
             Self::Unreadable => "refused: the guest could not read it",
             Self::Unopened => "refused: it is a sealed file that the guest never opened",
             Self::NoBundle => {
-                "its new commits are too large or git could not bundle them; the patch has their changes"
+                "its latest commits are too large, or git could not bundle them; the patch has the files"
+            }
+            Self::NestedCommits => {
+                "refused: only the outermost repository's commits come back; the patch has the files"
+            }
+            Self::LfsPointer => "refused: it is a Git LFS pointer, and would replace the file's content",
+            Self::Unsaved => "its latest changes were not saved in time",
+            Self::MovedAway(place) => {
+                return write!(
+                    formatter,
+                    "not deleted: it was moved to {place}, which does not come back"
+                );
             }
             Self::Unwritable(error) => {
                 return write!(formatter, "refused: it cannot be written there: {error}");

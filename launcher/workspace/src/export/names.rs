@@ -74,10 +74,15 @@ pub fn is_file_name(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/') && !name.contains(&0)
 }
 
-/// Whether `path` is relative, goes only downwards, and stays out of `.git`.
-pub fn is_plain(path: &Path) -> bool {
+/// Whether `path` is relative and goes only downwards.
+pub fn is_path(path: &Path) -> bool {
     let mut names = path.as_os_str().as_bytes().split(|byte| *byte == b'/');
-    names.all(|name| is_file_name(name) && !is_dot_git(OsStr::from_bytes(name)))
+    names.all(is_file_name)
+}
+
+/// Whether it also stays out of `.git`.
+pub fn is_plain(path: &Path) -> bool {
+    is_path(path) && !path.iter().any(is_dot_git)
 }
 
 /// Kinds of files that a tool on the host acts on without being asked to run them. A name that ends in a

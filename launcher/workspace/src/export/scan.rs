@@ -8,17 +8,17 @@ use doberman_secrets::{Index, Matcher, Refusal};
 use super::patch::Content;
 
 /// The scan of one file or change. Its first refusal stands.
-pub struct Scan<'a> {
-    secrets: &'a Arc<Index>,
+pub struct Scan {
+    secrets: Arc<Index>,
     /// For what comes in pieces.
     matcher: Option<Matcher>,
     verdict: Result<(), Refusal>,
 }
 
-impl<'a> Scan<'a> {
-    pub fn new(secrets: &'a Arc<Index>) -> Self {
+impl Scan {
+    pub fn new(secrets: &Arc<Index>) -> Self {
         Self {
-            secrets,
+            secrets: Arc::clone(secrets),
             matcher: None,
             verdict: Ok(()),
         }
@@ -53,7 +53,7 @@ impl<'a> Scan<'a> {
         if self.is_settled() {
             return;
         }
-        let new_matcher = || Matcher::new(Arc::clone(self.secrets));
+        let new_matcher = || Matcher::new(Arc::clone(&self.secrets));
         let matcher = self.matcher.get_or_insert_with(new_matcher);
         self.verdict = matcher.feed(piece).map(drop);
     }
@@ -66,8 +66,8 @@ impl<'a> Scan<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Result<(), Refusal> {
+    pub fn finish(&mut self) -> Result<(), Refusal> {
         self.end_pieces();
-        self.verdict
+        self.verdict.clone()
     }
 }

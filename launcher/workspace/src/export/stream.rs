@@ -2,17 +2,21 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{OsStr, OsString};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use doberman_protocol::export::{Area, Content, Item, Kind, MAX_CHUNK, Page, Request, Scope};
+use doberman_protocol::export::{
+    Area, Changes, Content, Found, Item, Kind, MAX_CHUNK, New, Page, Placed, Purpose, Request,
+    Scope,
+};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::Instant;
 
 use super::error::Error;
-use super::names::is_file_name;
+use super::names::{is_file_name, is_path};
 
 /// How many names one area may list. Directories past this are left out, and reported.
 pub const MAX_ITEMS: usize = 200_000;
@@ -20,13 +24,15 @@ pub const MAX_ITEMS: usize = 200_000;
 pub const MAX_PATH_BYTES: usize = 24 << 20;
 /// Linux's limits on a name, and on a path or a link's target.
 const MAX_NAME: usize = 255;
-const MAX_PATH: usize = 4095;
+pub const MAX_PATH: usize = 4095;
 /// The paths in one request, and their bytes, which its encoding makes four times as many.
 const MAX_BATCH: usize = 1024;
 const MAX_BATCH_BYTES: usize = 256 << 10;
+/// Room for the longest path or link, in JSON.
+const MAX_ANSWER: usize = 40 << 10;
 const MAX_SILENCE: Duration = Duration::from_mins(1);
 /// Ends a guest that keeps the stream alive by sending a byte now and then.
-const MAX_DURATION: Duration = Duration::from_mins(30);
+pub const MAX_DURATION: Duration = Duration::from_mins(30);
 
 /// What a directory holds.
 pub type Items = BTreeMap<OsString, Kind>;
@@ -63,10 +69,15 @@ impl ExportStream {
         }
     }
 
-    /// Turns to an area, with its own allowance of names.
-    pub fn enter(&mut self, area: Area) {
+    /// Starts the time that one export may take anew.
+    pub fn renew_deadline(&mut self) {
+        self.deadline = Instant::now() + MAX_DURATION;
+    }
+
+    /// Turns to an area, whose listings may from now on hold this many names.
+    pub fn enter(&mut self, area: Area, names: usize) {
         self.area = area;
-        self.items_left = MAX_ITEMS;
+        self.items_left = names;
         self.path_bytes_left = MAX_PATH_BYTES;
     }
 
@@ -74,6 +85,7 @@ impl ExportStream {
     pub async fn list(
         &mut self,
         directories: &[(&Path, Scope)],
+        purpose: Purpose,
     ) -> Result<Vec<Option<Items>>, Error> {
         let mut listings = Vec::new();
         for batch in batches(directories) {
@@ -82,6 +94,7 @@ impl ExportStream {
                 area: self.area,
                 directories: owned(batch),
                 limit: self.items_left,
+                purpose,
             };
             self.send(&request).await?;
             for (directory, _) in batch {
@@ -131,10 +144,80 @@ impl ExportStream {
         Ok(())
     }
 
-    /// Reads each file, of at most the size given. `take` gets every event with the file's position.
+    /// What is at each path now.
+    pub async fn inspect(&mut self, area: Area, paths: &[&Path]) -> Result<Vec<Found>, Error> {
+        let request = |paths| Request::Inspect { area, paths };
+        let answers: Vec<Found> = self.ask_about(paths, request).await?;
+        if !answers.iter().all(|found| is_possible_kind(&found.kind)) {
+            return Err(violation("a link that no file can be"));
+        }
+        Ok(answers)
+    }
+
+    /// Where each of these deleted files was moved to, if it was.
+    pub async fn trace(&mut self, paths: &[&Path]) -> Result<Vec<Option<PathBuf>>, Error> {
+        let request = |paths| Request::Trace { paths };
+        let answers: Vec<Option<OsString>> = self.ask_about(paths, request).await?;
+        let checked = answers.into_iter().map(|path| path.map(checked_path));
+        checked.map(Option::transpose).collect()
+    }
+
+    async fn ask_about<Answer: DeserializeOwned>(
+        &mut self,
+        paths: &[&Path],
+        request: impl Fn(Vec<OsString>) -> Request,
+    ) -> Result<Vec<Answer>, Error> {
+        let paths: Vec<_> = paths.iter().map(|path| (*path, ())).collect();
+        let mut answers = Vec::new();
+        for batch in batches(&paths) {
+            let owned = batch.iter().map(|(path, ())| path.into()).collect();
+            self.send(&request(owned)).await?;
+            for _ in batch {
+                let receiving = doberman_protocol::receive_within(&mut self.stream, MAX_ANSWER);
+                answers.push(within(self.deadline, receiving).await?);
+            }
+        }
+        Ok(answers)
+    }
+
+    /// The next names that have changed in the watched directories.
+    pub async fn changes(&mut self) -> Result<Changes, Error> {
+        self.send(&Request::Changes).await?;
+        let changes: Changes = self.receive().await?;
+        if changes.is_disk_damaged {
+            return Err(Error::GuestDisk);
+        }
+        if !changes.paths.iter().all(|(_, path)| is_name_in_reach(path)) {
+            return Err(violation("a name that no file can have"));
+        }
+        Ok(changes)
+    }
+
+    /// Changes a name in the workspace, if it is as `expected`. `content` is that of a new plain file.
+    pub async fn put(
+        &mut self,
+        path: &Path,
+        expected: Kind,
+        new: New,
+        content: &[u8],
+    ) -> Result<Placed, Error> {
+        self.send(&Request::Put {
+            path: path.into(),
+            expected,
+            new,
+        })
+        .await?;
+        for chunk in content.chunks(MAX_CHUNK) {
+            within(self.deadline, self.stream.write_all(chunk)).await?;
+        }
+        within(self.deadline, self.stream.flush()).await?;
+        self.receive().await
+    }
+
+    /// Reads what each file has of the bytes given. `take` gets every event with the file's position.
     pub async fn read(
         &mut self,
-        files: &[(&Path, u64)],
+        files: &[(&Path, Range<u64>)],
         mut take: impl FnMut(usize, Received) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut position = 0;
@@ -145,11 +228,11 @@ impl ExportStream {
                 files: owned(batch),
             };
             self.send(&request).await?;
-            for (_, size) in batch {
+            for (_, range) in batch {
                 match self.receive().await? {
                     Content::Unavailable => take(position, Received::Unavailable)?,
                     Content::Bytes => {
-                        let mut bytes_left = *size;
+                        let mut bytes_left = range.end - range.start;
                         while let Some(chunk) = self.receive_chunk(&mut bytes_left).await? {
                             take(position, Received::Chunk(chunk))?;
                         }
@@ -209,13 +292,28 @@ pub fn violation(what: &'static str) -> Error {
 }
 
 fn is_possible(item: &Item) -> bool {
-    let is_target =
-        |target: &OsStr| (1..=MAX_PATH).contains(&target.len()) && !target.as_bytes().contains(&0);
     let is_name = is_file_name(item.name.as_bytes()) && item.name.len() <= MAX_NAME;
-    match &item.kind {
-        Kind::Symlink(target) => is_name && is_target(target),
-        _ => is_name,
+    is_name && is_possible_kind(&item.kind)
+}
+
+fn is_possible_kind(kind: &Kind) -> bool {
+    let Kind::Symlink(target) = kind else {
+        return true;
+    };
+    (1..=MAX_PATH).contains(&target.len()) && !target.as_bytes().contains(&0)
+}
+
+/// Whether this can be a name in a directory that was listed.
+fn is_name_in_reach(path: &OsStr) -> bool {
+    let last = Path::new(path).file_name().unwrap_or_default();
+    is_path(path.as_ref()) && last.len() <= MAX_NAME && path.len() - last.len() <= MAX_PATH + 1
+}
+
+fn checked_path(path: OsString) -> Result<PathBuf, Error> {
+    if !is_path(path.as_ref()) {
+        return Err(violation("a name that no file can have"));
     }
+    Ok(path.into())
 }
 
 /// Decoding leaves a link's target up to twice the memory that it needs.
@@ -240,8 +338,8 @@ fn batches<'a, 'path, T>(mut rest: &'a [(&'path Path, T)]) -> Vec<&'a [(&'path P
     batches
 }
 
-fn owned<T: Copy>(batch: &[(&Path, T)]) -> Vec<(OsString, T)> {
-    let own = |(path, detail): &(&Path, T)| (path.into(), *detail);
+fn owned<T: Clone>(batch: &[(&Path, T)]) -> Vec<(OsString, T)> {
+    let own = |(path, detail): &(&Path, T)| (path.into(), detail.clone());
     batch.iter().map(own).collect()
 }
 

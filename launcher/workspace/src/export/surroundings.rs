@@ -25,8 +25,8 @@ use crate::capture::Capture;
 use crate::capture::git::Repository;
 
 /// Whether `name` in the output directory leads down into the workspace.
-pub fn enters_workspace(output: &Directory, name: &Path, workspace: &Capture) -> bool {
-    match workspace.directory.strip_prefix(output.path()) {
+pub fn enters_workspace(output: &Directory, name: &Path, workspace: &Path) -> bool {
+    match workspace.strip_prefix(output.path()) {
         Ok(way_down) => lower_case(name).starts_with(lower_case(way_down)),
         Err(_) => false,
     }
@@ -41,34 +41,53 @@ pub struct Surroundings<'a> {
     output: &'a Directory,
     is_output_in_git_directory: bool,
     /// None if no artifact can be in it.
-    work_tree: Option<WorkTree>,
+    work_tree: Option<WorkTree<'a>>,
     /// The directory in the output that was last found to be none of git's. Files come by directory.
     cleared: Option<PathBuf>,
 }
 
 /// The workspace, or the git work tree around it. All paths are absolute, and in lower case.
-struct WorkTree {
+struct WorkTree<'a> {
     top: PathBuf,
-    /// Only those in the output directory. None if git failed.
-    tracked: Option<HashSet<PathBuf>>,
+    tracked: &'a Tracked,
+}
+
+/// The files in an output directory that git tracks, if that is known. Git is asked while the session has its
+/// run directory.
+pub struct Tracked(Option<HashSet<PathBuf>>);
+
+impl Tracked {
+    /// Then no artifact enters the work tree.
+    pub const UNKNOWN: Self = Self(None);
+
+    pub fn in_output(workspace: &Capture, output: &Directory) -> Self {
+        if !overlaps(output, &top_of_work_tree(&workspace.directory)) {
+            return Self::UNKNOWN;
+        }
+        Self(tracked_files(workspace, output.path()))
+    }
+}
+
+fn overlaps(output: &Directory, top: &Path) -> bool {
+    output.path().starts_with(top) || top.starts_with(output.path())
 }
 
 impl<'a> Surroundings<'a> {
-    pub fn of(output: &'a Directory, workspace: &Capture, session: &Path) -> Result<Self, Error> {
-        let top = top_of_work_tree(&workspace.directory);
-        let overlaps = output.path().starts_with(&top) || top.starts_with(output.path());
+    pub fn of(
+        output: &'a Directory,
+        workspace: &Path,
+        tracked: &'a Tracked,
+        session: &Path,
+    ) -> Result<Self, Error> {
+        let top = top_of_work_tree(workspace);
         // A workspace such as the home directory holds the session's folder, but does not include it.
         let is_private = session
             .canonicalize()
             .is_ok_and(|session| output.path().starts_with(session));
-        let work_tree = if overlaps && !is_private {
-            Some(WorkTree {
-                top: lower_case(&top),
-                tracked: tracked_files(workspace, output.path()),
-            })
-        } else {
-            None
-        };
+        let work_tree = (overlaps(output, &top) && !is_private).then(|| WorkTree {
+            top: lower_case(&top),
+            tracked,
+        });
         Ok(Self {
             output,
             is_output_in_git_directory: is_in_git_directory(output.path())?,
@@ -87,7 +106,7 @@ impl<'a> Surroundings<'a> {
         let Ok(in_work_tree) = place.strip_prefix(&work_tree.top) else {
             return Ok(());
         };
-        let Some(tracked) = &work_tree.tracked else {
+        let Some(tracked) = &work_tree.tracked.0 else {
             return Err(Reason::Hazard("git cannot say whether it tracks that name"));
         };
         if tracked.contains(&place) {
@@ -100,11 +119,7 @@ impl<'a> Surroundings<'a> {
     }
 
     fn check_git(&mut self, name: &Path) -> Result<(), Reason> {
-        // Git would read the `config` beside it, as soon as a shell's prompt ran there.
-        let last = name.file_name().unwrap_or_default();
-        if last.eq_ignore_ascii_case(GIT_HEAD) {
-            return Err(Reason::GitHead);
-        }
+        check_makes_no_repository(name)?;
         let parent = name.parent().unwrap_or(name);
         if self.cleared.as_deref() == Some(parent) {
             return Ok(());
@@ -115,6 +130,15 @@ impl<'a> Surroundings<'a> {
         self.cleared = Some(parent.to_owned());
         Ok(())
     }
+}
+
+/// Git would read the `config` beside a `HEAD`, as soon as a shell's prompt ran there.
+pub fn check_makes_no_repository(name: &Path) -> Result<(), Reason> {
+    let last = name.file_name().unwrap_or_default();
+    if last.eq_ignore_ascii_case(GIT_HEAD) {
+        return Err(Reason::GitHead);
+    }
+    Ok(())
 }
 
 fn lower_case(path: &Path) -> PathBuf {

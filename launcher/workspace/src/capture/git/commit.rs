@@ -107,6 +107,23 @@ impl Repository {
     }
 }
 
+/// The text of a commit with the people and the message of `original`, and no signature.
+pub fn commit_like(original: &[u8], tree: ObjectId, parents: &[ObjectId]) -> Vec<u8> {
+    let mut text = format!("tree {tree}\n").into_bytes();
+    for parent in parents {
+        text.extend(format!("parent {parent}\n").as_bytes());
+    }
+    let mut lines = original.split_inclusive(|byte| *byte == b'\n');
+    for header in lines.by_ref().take_while(|line| *line != b"\n") {
+        if header.starts_with(b"author ") || header.starts_with(b"committer ") {
+            text.extend_from_slice(header);
+        }
+    }
+    text.push(b'\n');
+    text.extend(lines.flatten());
+    text
+}
+
 fn stays_in_work_tree(path: &Path) -> bool {
     let is_plain = |part| matches!(part, Component::Normal(name) if name != ".git");
     path.components().all(is_plain)

@@ -1,9 +1,13 @@
 //! Git's settings on the host, and the guest's `.git/config`.
 //!
-//! Only known harmless keys are passed on, so that no credential enters and no program is named.
+//! Only known harmless keys are passed on, so that no credential enters and none of the host's
+//! programs is named.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+
+use doberman_protocol::LFS_FILTER;
 
 use super::object_id::Format;
 
@@ -31,8 +35,19 @@ const KEPT: [&str; 20] = [
     "user.name",
 ];
 
+/// Of any other key only the last value enters, since `git config` refuses to set one that has several.
+const MULTIVALUED: [&str; 5] = [
+    "branch.*.merge",
+    "remote.*.fetch",
+    "remote.*.pushurl",
+    "remote.*.url",
+    "submodule.active",
+];
+/// For users who have set none.
+const IDENTITY: [&str; 2] = ["user.name\ndoberman", "user.email\ndoberman@localhost"];
+
 /// Inodes, owners and ctimes differ in the guest; with these, git judges a file by its mtime and size.
-/// Repacking there would only fill the disk. The identity is for users who have set none.
+/// Repacking there would only fill the disk.
 const GUEST: &str = "\
 [core]
 \tbare = false
@@ -42,9 +57,6 @@ const GUEST: &str = "\
 \tauto = 0
 [maintenance]
 \tauto = false
-[user]
-\tname = doberman
-\temail = doberman@localhost
 ";
 
 /// What `@{upstream}` and the user's `includeIf "hasconfig:…"` go by.
@@ -216,14 +228,37 @@ impl Config {
         settings
     }
 
+    /// The settings that shape a commit of the user's: who made it, and its line ends.
+    pub fn about_commits(&self) -> Vec<(String, String)> {
+        let identity: Vec<_> = IDENTITY.into_iter().filter_map(Setting::parse).collect();
+        let keys = ["user.name", "user.email", "core.autocrlf"];
+        let value_of = |key: &str| {
+            let mut scopes = [&self.local, &self.global, &identity].into_iter();
+            let value = scopes.find_map(|settings| last_value(settings, key))?;
+            Some((key.to_owned(), value.to_owned()))
+        };
+        keys.into_iter().filter_map(value_of).collect()
+    }
+
     /// The guest's file, with the kept settings whose keys `is_wanted`.
     pub fn for_guest(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<u8> {
         let mut text = GUEST.to_owned();
-        let mut has_extensions = false;
-        for setting in self.global.iter().chain(&self.local) {
-            if !setting.is_among(&KEPT) || !is_wanted(&setting.key()) {
-                continue;
+        let _ = writeln!(text, "[filter \"lfs\"]");
+        for step in ["clean", "smudge"] {
+            let _ = writeln!(text, "\t{step} = sh {LFS_FILTER} {step}");
+        }
+
+        let identity: Vec<_> = IDENTITY.into_iter().filter_map(Setting::parse).collect();
+        let mut seen = HashSet::new();
+        let mut settings = Vec::new();
+        for setting in identity.iter().chain(&self.global).chain(&self.local).rev() {
+            let counts = seen.insert(setting.key()) || setting.is_among(&MULTIVALUED);
+            if counts && setting.is_among(&KEPT) && is_wanted(&setting.key()) {
+                settings.push(setting);
             }
+        }
+        let mut has_extensions = false;
+        for setting in settings.into_iter().rev() {
             let value = quote(&without_credentials(&setting.value));
             let _ = writeln!(text, "{}\n\t{} = {value}", setting.header(), setting.name);
             has_extensions |= setting.section == "extensions";

@@ -1,4 +1,4 @@
-//! Starts the host's git. Nothing else in a capture starts a program.
+//! Starts the host's git. Nothing else in this crate starts a program.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -47,6 +47,7 @@ const MAX_MESSAGE_BYTES: u64 = 4096;
 const STATUS_NOT_FOUND: i32 = 1;
 
 /// One git command that has not started.
+#[must_use]
 pub struct Git {
     command: Command,
     subject: Subject,
@@ -103,6 +104,26 @@ impl Git {
         self
     }
 
+    pub fn settings(mut self, settings: Vec<(String, String)>) -> Self {
+        self = self.variable("GIT_CONFIG_COUNT", settings.len().to_string());
+        for (number, (key, value)) in settings.into_iter().enumerate() {
+            self = self.variable(format!("GIT_CONFIG_KEY_{number}"), key);
+            self = self.variable(format!("GIT_CONFIG_VALUE_{number}"), value);
+        }
+        self
+    }
+
+    /// Leaves out the user's own settings, whose filters and drivers a file's attributes could start.
+    pub fn without_user_settings(self) -> Self {
+        self.variable("GIT_CONFIG_GLOBAL", "/dev/null")
+            .variable("GIT_CONFIG_NOSYSTEM", "1")
+    }
+
+    pub fn in_work_tree(mut self, work_tree: &Path) -> Self {
+        self.command.current_dir(work_tree);
+        self.variable("GIT_WORK_TREE", work_tree)
+    }
+
     /// What it prints, given `input`.
     pub fn output(self, input: &[u8]) -> Result<Vec<u8>, Error> {
         self.start(input)?.finish()
@@ -154,6 +175,15 @@ impl Running {
         match status.code() {
             Some(0) => Ok(Some(printed)),
             Some(STATUS_NOT_FOUND) => Ok(None),
+            _ => Err(self.failure()),
+        }
+    }
+
+    /// The same for a command whose status is a count, as that of `merge-file` is.
+    pub fn finish_counting(mut self) -> Result<(u8, Vec<u8>), Error> {
+        let (status, printed) = self.wait()?;
+        match status.code().map(i8::try_from) {
+            Some(Ok(count)) => Ok((count.cast_unsigned(), printed)),
             _ => Err(self.failure()),
         }
     }
@@ -216,7 +246,7 @@ impl Subject {
     }
 }
 
-fn file_in_memory(content: &[u8]) -> io::Result<File> {
+pub fn file_in_memory(content: &[u8]) -> io::Result<File> {
     let mut file = File::from(rustix::fs::memfd_create("git", MemfdFlags::CLOEXEC)?);
     file.write_all(content)?;
     file.rewind()?;

@@ -1,6 +1,7 @@
 //! A repository that has passed its checks, and the git commands that may run on it.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,9 +13,10 @@ use super::location::Location;
 use super::object_id::ObjectId;
 use super::program::Git;
 use super::view::View;
-use crate::capture::boundary::Boundary;
+use crate::capture::boundary::{Boundary, Surrounding};
 use crate::capture::error::Error;
 use crate::capture::host_path::HostPath;
+use crate::capture::place::bytes_of;
 
 #[derive(Debug)]
 pub struct Repository {
@@ -84,6 +86,21 @@ impl Repository {
         Ok(repository)
     }
 
+    /// The repository that a directory lies in, and the way down from its top. None if there is none.
+    pub fn around(directory: &Path) -> Result<Option<(Self, PathBuf)>, Error> {
+        let boundary = Arc::new(Boundary::around(directory, &std::env::temp_dir())?);
+        let directory = boundary.workspace.absolute();
+        let Some(Surrounding { top, folder }) = boundary.surrounding(&directory) else {
+            return Ok(None);
+        };
+        Ok(Some((Self::open(top, top, &boundary)?, folder.to_owned())))
+    }
+
+    /// None if the repository lacks it.
+    pub fn blob(&self, id: ObjectId) -> Option<Vec<u8>> {
+        self.output(&["cat-file", "blob", &id.to_string()]).ok()
+    }
+
     fn learn_head_and_user_settings(&mut self) -> Result<(), Error> {
         let head = self.git(&["rev-parse", "--quiet", "--verify", "HEAD"])?;
         let head = head.start(b"")?;
@@ -117,6 +134,10 @@ impl Repository {
         self.boundary.at(&self.common).join(name)
     }
 
+    pub(in crate::capture) fn has_lfs_objects(&self) -> bool {
+        self.common_file("lfs").status().is_ok()
+    }
+
     pub(in crate::capture) fn config_files(&self) -> [HostPath; 2] {
         [
             self.common_file("config"),
@@ -124,23 +145,23 @@ impl Repository {
         ]
     }
 
-    /// The object directory by which git knows [`Self::objects`].
-    pub(super) fn objects_in_view(&self) -> PathBuf {
-        self.view.common().join("objects")
+    /// Makes an empty directory an object directory that reads from [`Self::objects`].
+    pub(super) fn lend_objects_to(&self, directory: &Path) -> Result<(), Error> {
+        let lender = self.view.common().join("objects");
+        let lend = || {
+            fs::create_dir(directory.join("info"))?;
+            fs::create_dir(directory.join("pack"))?;
+            fs::write(directory.join("info/alternates"), bytes_of(&lender))
+        };
+        lend().map_err(Error::writing(directory))
     }
 
     pub(super) fn git(&self, arguments: &[&str]) -> Result<Git, Error> {
-        let mut git = Git::new(&self.boundary.programs, &self.top, arguments)?
+        let git = Git::new(&self.boundary.programs, &self.top, arguments)?
             .variable("GIT_DIR", self.view.private())
             .variable("GIT_WORK_TREE", self.view.common());
         // These stay out of the view's file, since even a URL without its password may hold a secret.
-        let settings = self.config.about_remotes();
-        git = git.variable("GIT_CONFIG_COUNT", settings.len().to_string());
-        for (number, (key, value)) in settings.into_iter().enumerate() {
-            git = git.variable(format!("GIT_CONFIG_KEY_{number}"), key);
-            git = git.variable(format!("GIT_CONFIG_VALUE_{number}"), value);
-        }
-        Ok(git)
+        Ok(git.settings(self.config.about_remotes()))
     }
 
     /// What a command prints.

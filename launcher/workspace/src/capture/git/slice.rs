@@ -4,17 +4,16 @@
 //! another repository. In both cases only the objects that are needed enter.
 
 use std::fmt::Write;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::checkout::Checkout;
+use super::commit::commit_like;
 use super::directory::GitDirectory;
 use super::index::SUBMODULE;
 use super::object_id::ObjectId;
 use super::program::Git;
 use super::repository::Repository;
 use crate::capture::error::Error;
-use crate::capture::place::bytes_of;
 
 const PACK: [&str; 6] = [
     "pack-objects",
@@ -94,15 +93,9 @@ fn suits_a_folder(key: &str) -> bool {
 
 impl<'a> Slice<'a> {
     fn create(repository: &'a Repository, scratch: &Path) -> Result<Self, Error> {
-        let create = || {
-            let objects = tempfile::tempdir_in(scratch)?.keep();
-            fs::create_dir(objects.join("info"))?;
-            fs::create_dir(objects.join("pack"))?;
-            let lender = repository.objects_in_view();
-            fs::write(objects.join("info/alternates"), bytes_of(&lender))?;
-            Ok(objects)
-        };
-        let objects = create().map_err(Error::writing(scratch))?;
+        let objects = tempfile::tempdir_in(scratch).map(tempfile::TempDir::keep);
+        let objects = objects.map_err(Error::writing(scratch))?;
+        repository.lend_objects_to(&objects)?;
         Ok(Self {
             repository,
             objects,
@@ -120,16 +113,7 @@ impl<'a> Slice<'a> {
         let Some(tree) = self.repository.tree_of(commit, folder) else {
             return Ok(None);
         };
-        let original = self.repository.commit_text(commit)?;
-        let mut narrowed = format!("tree {tree}\n").into_bytes();
-        let mut lines = original.split_inclusive(|byte| *byte == b'\n');
-        for header in lines.by_ref().take_while(|line| *line != b"\n") {
-            if header.starts_with(b"author ") || header.starts_with(b"committer ") {
-                narrowed.extend_from_slice(header);
-            }
-        }
-        narrowed.push(b'\n');
-        narrowed.extend(lines.flatten());
+        let narrowed = commit_like(&self.repository.commit_text(commit)?, tree, &[]);
         let store = self.git(&["hash-object", "-t", "commit", "-w", "--stdin"])?;
         Ok(ObjectId::from_hex(&store.output(&narrowed)?))
     }

@@ -31,10 +31,7 @@ impl View {
         linked: Option<&State>,
         objects: Option<&Objects>,
     ) -> io::Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("doberman-git-")
-            .permissions(Permissions::from_mode(ONLY_THE_OWNER))
-            .tempdir_in(scratch)?;
+        let folder = private_folder(scratch)?;
         let top = folder.path();
         fs::write(top.join("config"), config.for_view())?;
         match objects {
@@ -63,6 +60,14 @@ impl View {
     pub fn private(&self) -> &Path {
         &self.private
     }
+}
+
+/// Dropping it removes it.
+pub fn private_folder(scratch: &Path) -> io::Result<TempDir> {
+    tempfile::Builder::new()
+        .prefix("doberman-git-")
+        .permissions(Permissions::from_mode(ONLY_THE_OWNER))
+        .tempdir_in(scratch)
 }
 
 fn show(state: &State, directory: &Path) -> io::Result<()> {

@@ -21,15 +21,21 @@ pub struct Current {
 impl Current {
     /// What is at the side's path, if it is of that kind and has that content.
     pub fn matching(directory: &Directory, side: &Side) -> Result<Option<Self>, Error> {
-        let Some(status) = status(directory, &side.path)? else {
-            return Ok(None);
-        };
-        if status.is_symlink() != side.mode.is_symlink() || status.len() > MAX_FILE_BYTES {
-            return Ok(None);
+        let current = Self::at(directory, &side.path)?;
+        Ok(current.filter(|current| {
+            current.mode.is_symlink() == side.mode.is_symlink()
+                && side.has_content(&current.content)
+        }))
+    }
+
+    /// None too for a file that is larger than any in a patch.
+    pub fn at(directory: &Directory, path: &Path) -> Result<Option<Self>, Error> {
+        match status(directory, path)? {
+            Some(status) if status.len() <= MAX_FILE_BYTES => {
+                unless_missing(Self::read(directory, path, status), directory, path)
+            }
+            _ => Ok(None),
         }
-        let read = Self::read(directory, &side.path, status);
-        let current = unless_missing(read, directory, &side.path)?;
-        Ok(current.filter(|current| side.has_content(&current.content)))
     }
 
     fn read(directory: &Directory, path: &Path, status: Metadata) -> io::Result<Self> {

@@ -25,12 +25,52 @@ pub enum Error {
 
     #[error("the base has moved: {} changed since the session started; nothing was applied", list(.0))]
     #[diagnostic(help(
-        "undo or stash those changes, or merge with `git apply --3way` on the patch"
+        "`doberman apply --merge` merges both sides; `--branch NAME` leaves your files alone"
     ))]
     Moved(Vec<PathBuf>),
 
+    #[error("both sides have changed {}; nothing was applied", list(.0))]
+    #[diagnostic(help(
+        "`--merge --markers` writes the conflicts into the files; `--branch NAME` leaves your files alone"
+    ))]
+    Conflicts(Vec<PathBuf>),
+
+    #[error(
+        "the session's folder lacks the original of {0:?}, which holds a secret, and so does git"
+    )]
+    #[diagnostic(help("`doberman apply` takes the change while that file is as it was"))]
+    NoOriginal(PathBuf),
+
+    #[error("{0:?} is not in a git repository, so it can have no branch")]
+    #[diagnostic(help("leave out --branch to change the files"))]
+    NoRepository(PathBuf),
+
+    #[error("{0:?} cannot be the name of a branch")]
+    #[diagnostic(help("use a name such as `agent/fix-login`"))]
+    BranchName(String),
+
+    #[error("the branch {0:?} exists already, and none is ever moved")]
+    #[diagnostic(help("choose another name, or delete that branch"))]
+    BranchExists(String),
+
+    #[error("cannot read the session's commits: {0}")]
+    #[diagnostic(help(
+        "they need the commit that the session started from; without --branch, the files can still be applied"
+    ))]
+    Bundle(String),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Git(#[from] crate::capture::Error),
+
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Saved(#[from] crate::export::Error),
+
     #[error("the patch has been applied already")]
-    #[diagnostic(help("`git status` shows the changes"))]
+    #[diagnostic(help(
+        "`git status` shows the changes; `--all --merge` brings back any that you have undone"
+    ))]
     AlreadyApplied,
 
     #[error("the patch would write a redaction marker into {0:?}; nothing was applied")]

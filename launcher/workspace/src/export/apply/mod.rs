@@ -1,11 +1,21 @@
-//! Applies a session's patch to the user's files: all of it, or nothing.
+//! Gives a session's work to the user: all of it, or nothing.
 //!
-//! No git runs, so no filter or hook can, and the bytes that are written are the bytes that the guest had.
+//! | Way | Module | What it changes |
+//! |---|---|---|
+//! | A patch that fits | [`CheckedPatch`], `transaction`, `journal` | The files |
+//! | A patch whose base has moved | `merge` makes it one that fits | The files |
+//! | Commits | `branch` | The repository's objects, and new refs |
+//!
+//! No filter or hook runs, and the bytes that are written to a file are the bytes that the guest had.
 //! Every path is resolved beneath one held [`Directory`], so no link is followed, whenever it appears.
 //! A small patch can stand for gigabytes, so only one file's content is in memory at a time.
 
+mod branch;
 mod current;
 mod error;
+mod journal;
+mod merge;
+mod offer;
 mod transaction;
 
 use std::collections::HashSet;
@@ -14,8 +24,12 @@ use std::path::Path;
 use doberman_host::Directory;
 use doberman_secrets::MARKER_PREFIX;
 
+pub use self::branch::Branches;
 use self::current::{Current, is_taken};
 pub use self::error::Error;
+pub use self::journal::{Recovered, recover};
+pub use self::merge::Merged;
+pub use self::offer::Offer;
 use super::names;
 pub use super::patch::LineCounts;
 use super::patch::{self, Malformed, Section, Side};
@@ -33,7 +47,22 @@ pub struct FileChange<'a> {
     pub hazard: Option<&'static str>,
 }
 
-impl FileChange<'_> {
+impl<'a> FileChange<'a> {
+    /// The changes of a patch, whatever the user's files hold.
+    pub fn all_in(text: &'a [u8]) -> Result<Vec<Self>, Error> {
+        let change = |section: Section<'a>| {
+            let is_link = section
+                .new
+                .as_ref()
+                .is_some_and(|new| new.mode.is_symlink());
+            let target = is_link.then(|| section.apply(b"").unwrap_or_else(|| b"/".into()));
+            let (old, new) = (section.old.as_ref(), section.new.as_ref());
+            let hazard = patch::hazard(old, new, &target.unwrap_or_default());
+            Self { section, hazard }
+        };
+        Ok(parse(text)?.into_iter().map(change).collect())
+    }
+
     /// Where the file is afterwards, or else where it was.
     pub fn path(&self) -> &Path {
         self.section.path()
@@ -66,7 +95,7 @@ impl<'a> CheckedPatch<'a> {
     /// Works out every new file, and changes nothing.
     pub fn new(text: &'a [u8], directory: &'a Directory) -> Result<Self, Error> {
         tracing::debug!(bytes = text.len(), "checking the patch");
-        let sections = patch::parse(text).map_err(|Malformed(line)| Error::Malformed(line))?;
+        let sections = parse(text)?;
         let paths = Paths::check(&sections)?;
 
         let mut fitting = Vec::new();
@@ -92,10 +121,15 @@ impl<'a> CheckedPatch<'a> {
         Err(Error::AlreadyApplied)
     }
 
-    pub fn apply(&self) -> Result<(), Error> {
+    /// `journals` is where the next command looks, should this one be killed.
+    pub fn apply(&self, journals: &Path) -> Result<(), Error> {
         let sections: Vec<_> = self.changes.iter().map(|change| &change.section).collect();
-        transaction::commit(self.directory, &sections)
+        transaction::commit(self.directory, &sections, journals)
     }
+}
+
+fn parse(text: &[u8]) -> Result<Vec<Section<'_>>, Error> {
+    patch::parse(text).map_err(|Malformed(line)| Error::Malformed(line))
 }
 
 /// The paths on each side of a patch.

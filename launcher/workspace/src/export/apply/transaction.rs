@@ -1,21 +1,23 @@
 //! Swaps files in by renaming them, so that every step can be undone.
 //!
 //! All new content is written first, where a full disk can do no harm. The old files are then moved aside
-//! and the new ones into place; on a failure the same moves are made backwards.
+//! and the new ones into place. After a failure, [`journal`](super::journal) makes the same moves backwards.
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use doberman_host::{DIRECTORY_MODE, Directory, FILE_MODE};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use rayon::prelude::*;
 
 use super::current::Current;
 use super::error::Error;
-use crate::export::draft::{PRIVATE_DIRECTORY, create_parent, unused_name};
+use super::journal::{Journal, ORIGINALS, Phase, empty_tree_name};
+use crate::export::draft::{PRIVATE_DIRECTORY, create_parent};
 use crate::export::patch::{Mode, Section};
 
 /// Without setuid, setgid and the sticky bit.
@@ -25,16 +27,17 @@ const READ_AND_WRITE: u32 = 0o666;
 /// From a class's bit for reading to its bit for executing.
 const READ_TO_EXECUTE: u32 = 2;
 
-pub fn commit(directory: &Directory, sections: &[&Section]) -> Result<(), Error> {
-    let failed = Error::writing(directory.path());
-    let _deferred = DeferredSignals::new().map_err(&failed)?;
-    let mut transaction = Transaction::begin(directory).map_err(&failed)?;
-    let result = transaction.run(sections);
+pub fn commit(directory: &Directory, sections: &[&Section], journals: &Path) -> Result<(), Error> {
+    let _deferred = DeferredSignals::new().map_err(Error::writing(directory.path()))?;
+    let mut journal = Journal::begin(journals, directory, sections)?;
+    let transaction = Transaction::begin(directory, journal.stage());
+    let result = transaction
+        .map_err(Error::writing(directory.path()))
+        .and_then(|transaction| transaction.run(sections, &mut journal));
     if let Err(error) = &result {
         tracing::debug!(?error, "undoing the changes");
-        transaction.undo()?;
     }
-    transaction.end();
+    journal.settle(directory)?;
     result
 }
 
@@ -62,64 +65,59 @@ impl Drop for DeferredSignals {
     }
 }
 
-/// One step that was made at a path in the user's directory.
-enum Step {
-    /// The old file is in [`Transaction::originals`].
-    MovedAside,
-    MadeDirectory,
-    /// A tree of empty directories was in the way, and has this name in the stage.
-    MovedEmptyTree(String),
-    /// The new file had this name in the stage.
-    MovedIn(String),
-}
-
 struct Transaction<'a> {
     directory: &'a Directory,
     /// A hidden directory in that one. It holds each new file under its section's number.
     stage: Directory,
-    stage_name: String,
     /// In the stage. It holds each old file under its own path.
     originals: Directory,
-    done: Vec<(PathBuf, Step)>,
 }
 
 impl<'a> Transaction<'a> {
-    fn begin(directory: &'a Directory) -> io::Result<Self> {
-        let stage_name = unused_name(".doberman-apply")?;
-        let stage = directory.create_directory(&stage_name, PRIVATE_DIRECTORY)?;
-        let originals = stage.create_directory("old", DIRECTORY_MODE);
-        let originals = originals.inspect_err(|_| drop(directory.remove_directory(&stage_name)))?;
+    fn begin(directory: &'a Directory, stage_name: &str) -> io::Result<Self> {
+        let stage = directory.create_directory(stage_name, PRIVATE_DIRECTORY)?;
         Ok(Self {
             directory,
+            originals: stage.create_directory(ORIGINALS, DIRECTORY_MODE)?,
             stage,
-            stage_name,
-            originals,
-            done: Vec::new(),
         })
     }
 
-    fn run(&mut self, sections: &[&Section]) -> Result<(), Error> {
+    fn run(&self, sections: &[&Section], journal: &mut Journal) -> Result<(), Error> {
         tracing::debug!(files = sections.len(), "writing the new files to the stage");
         let mut old_files = Vec::new();
         for (number, section) in sections.iter().enumerate() {
             let status = self.prepare(&number.to_string(), section)?;
             old_files.extend(section.old.as_ref().zip(status));
         }
+        self.sync_stage()
+            .map_err(Error::writing(self.directory.path()))?;
 
         tracing::debug!("moving the old files aside, and the new ones in");
+        journal.enter(Phase::Moving)?;
         for (old, status) in &old_files {
             self.move_aside(&old.path, status)?;
         }
         for (number, section) in sections.iter().enumerate() {
             if let Some(new) = &section.new {
-                self.move_in(number.to_string(), &new.path)
+                self.move_in(&number.to_string(), &new.path)
                     .map_err(Error::writing(&new.path))?;
             }
         }
-        for (old, _) in &old_files {
-            self.remove_emptied_directories(&old.path);
-        }
-        Ok(())
+        // The moves are all in one file system's journal, which this waits for.
+        self.stage
+            .sync()
+            .map_err(Error::writing(self.directory.path()))?;
+        journal.enter(Phase::Done)
+    }
+
+    /// No old file goes before the new one would survive a crash of the host.
+    fn sync_stage(&self) -> io::Result<()> {
+        let files = self.stage.file_types("")?.into_par_iter();
+        files
+            .filter(|(_, file_type)| file_type.is_file())
+            .try_for_each(|(name, _)| self.stage.open_file(name)?.sync_data())?;
+        self.stage.sync()
     }
 
     /// Writes a section's new file to the stage, and gives the status of the old one that it was made from.
@@ -166,13 +164,12 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    fn move_aside(&mut self, path: &Path, expected: &Metadata) -> Result<(), Error> {
+    fn move_aside(&self, path: &Path, expected: &Metadata) -> Result<(), Error> {
         let failed = Error::writing(path);
         create_parent(&self.originals, path).map_err(&failed)?;
         self.directory
             .rename(path, &self.originals, path)
             .map_err(&failed)?;
-        self.done.push((path.to_owned(), Step::MovedAside));
 
         // Only now can nothing else take its place.
         let moved = self.originals.status(path).map_err(&failed)?;
@@ -182,81 +179,19 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    fn move_in(&mut self, staged: String, path: &Path) -> io::Result<()> {
-        self.make_parents(path)?;
+    fn move_in(&self, staged: &str, path: &Path) -> io::Result<()> {
+        create_parent(self.directory, path)?;
         match self.directory.status(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
             Ok(_) if is_empty_tree(self.directory, path)? => {
-                let aside = format!("empty-{staged}");
-                self.directory.rename(path, &self.stage, &aside)?;
-                self.done
-                    .push((path.to_owned(), Step::MovedEmptyTree(aside)));
+                self.directory
+                    .rename(path, &self.stage, empty_tree_name(staged))?
             }
             Ok(_) => return Err(io::ErrorKind::AlreadyExists.into()),
         }
-        self.stage.rename(&staged, self.directory, path)?;
-        self.done.push((path.to_owned(), Step::MovedIn(staged)));
-        Ok(())
+        self.stage.rename(staged, self.directory, path)
     }
-
-    fn make_parents(&mut self, path: &Path) -> io::Result<()> {
-        let mut missing = Vec::new();
-        for above in directories_above(path) {
-            match self.directory.directory(above) {
-                Ok(_) => break,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => missing.push(above),
-                Err(error) => return Err(error),
-            }
-        }
-        for above in missing.into_iter().rev() {
-            self.directory.create_directory(above, DIRECTORY_MODE)?;
-            self.done.push((above.to_owned(), Step::MadeDirectory));
-        }
-        Ok(())
-    }
-
-    /// Git knows no empty directories, and removes those that a patch empties.
-    fn remove_emptied_directories(&self, path: &Path) {
-        for above in directories_above(path) {
-            if self.directory.remove_directory(above).is_err() {
-                break;
-            }
-        }
-    }
-
-    /// Undoes every step that it can. After an error the stage must stay, for the originals in it.
-    fn undo(&self) -> Result<(), Error> {
-        let mut result = Ok(());
-        for (path, step) in self.done.iter().rev() {
-            let undone = match step {
-                Step::MovedAside => self.originals.rename(path, self.directory, path),
-                Step::MadeDirectory => self.directory.remove_directory(path),
-                Step::MovedEmptyTree(aside) => self.stage.rename(aside, self.directory, path),
-                Step::MovedIn(staged) => self.directory.rename(path, &self.stage, staged),
-            };
-            if let Err(source) = undone {
-                result = Err(Error::Stuck {
-                    path: path.clone(),
-                    kept: self.originals.path().to_owned(),
-                    source,
-                });
-            }
-        }
-        result
-    }
-
-    fn end(self) {
-        if let Err(error) = self.directory.remove_tree(&self.stage_name) {
-            tracing::debug!(%error, "cannot remove the stage");
-        }
-    }
-}
-
-/// Nearest first, without the top.
-fn directories_above(path: &Path) -> impl Iterator<Item = &Path> {
-    let above = path.ancestors().skip(1);
-    above.filter(|directory| !directory.as_os_str().is_empty())
 }
 
 /// Gives a new file the old one's permissions and, where allowed, its owner.
@@ -297,7 +232,10 @@ mod tests {
     use doberman_host::Refusal;
 
     use super::*;
+    use crate::capture::git::Format;
     use crate::capture::tests::Host;
+    use crate::export::apply::recover;
+    use crate::export::patch::{Change, Form, Side, parse};
 
     const SWAP: &str = "mv sub ../sub; ln -s ../outside sub";
 
@@ -312,13 +250,43 @@ mod tests {
         assert_eq!(host.shell("cd ../outside; ls -A; cat *"), "file\ncanary\n");
     }
 
+    /// A transaction that has got as far as its first move.
+    fn staged<'a>(host: &Host, directory: &'a Directory) -> (Transaction<'a>, Journal) {
+        let side = |content: &[u8]| Side {
+            path: "sub/file".into(),
+            mode: Mode::Regular,
+            id: Format::Sha1.blob_id(content),
+        };
+        let old = Some((side(b"a\n"), b"a\n".to_vec()));
+        let mut text = Vec::new();
+        let change = Change::between(old, Some((side(b"b"), b"b")));
+        change.write(Form::Readable, &mut text).unwrap();
+        let sections = parse(&text).unwrap();
+
+        let mut journal =
+            Journal::begin(&host.path("journals"), directory, &[&sections[0]]).unwrap();
+        let transaction = Transaction::begin(directory, journal.stage()).unwrap();
+        transaction.prepare("0", &sections[0]).unwrap();
+        journal.enter(Phase::Moving).unwrap();
+        (transaction, journal)
+    }
+
+    /// The same, with every move made.
+    fn moved(host: &Host, directory: &Directory) -> Journal {
+        let file = Path::new("sub/file");
+        let checked = directory.status(file).unwrap();
+        let (transaction, journal) = staged(host, directory);
+        transaction.move_aside(file, &checked).unwrap();
+        transaction.move_in("0", file).unwrap();
+        journal
+    }
+
     #[test]
     fn a_link_that_appears_after_the_last_check_is_not_followed() {
         let (host, directory) = host();
         let file = Path::new("sub/file");
         let checked = directory.status(file).unwrap();
-        let mut transaction = Transaction::begin(&directory).unwrap();
-        transaction.write("0", Mode::Regular, b"b", None).unwrap();
+        let (transaction, _journal) = staged(&host, &directory);
         host.shell(SWAP);
 
         let Err(Error::Write { source, .. }) = transaction.move_aside(file, &checked) else {
@@ -326,7 +294,7 @@ mod tests {
         };
         assert_eq!(Refusal::of(&source), Some(Refusal::Link));
         for path in ["sub/file", "sub/new", "sub/deeper/new"] {
-            let error = transaction.move_in("0".into(), path.as_ref()).unwrap_err();
+            let error = transaction.move_in("0", path.as_ref()).unwrap_err();
             assert_eq!(Refusal::of(&error), Some(Refusal::Link), "{path}");
         }
         assert_outside_is_untouched(&host);
@@ -337,31 +305,56 @@ mod tests {
         let (host, directory) = host();
         let file = Path::new("sub/file");
         let checked = directory.status(file).unwrap();
-        let mut transaction = Transaction::begin(&directory).unwrap();
+        let (transaction, journal) = staged(&host, &directory);
         host.shell("echo more >> sub/file");
 
         let moved = transaction.move_aside(file, &checked);
         assert!(matches!(moved, Err(Error::Moved(_))));
-        transaction.undo().unwrap();
-        transaction.end();
+        journal.settle(&directory).unwrap();
         assert_eq!(host.shell("ls -A; cat sub/file"), "sub\na\nmore\n");
     }
 
     #[test]
     fn undoing_follows_no_link_and_keeps_the_originals() {
         let (host, directory) = host();
-        let file = Path::new("sub/file");
-        let checked = directory.status(file).unwrap();
-        let mut transaction = Transaction::begin(&directory).unwrap();
-        transaction.write("0", Mode::Regular, b"b", None).unwrap();
-        transaction.move_aside(file, &checked).unwrap();
-        transaction.move_in("0".into(), file).unwrap();
+        let journal = moved(&host, &directory);
         host.shell(SWAP);
 
-        let Err(Error::Stuck { kept, .. }) = transaction.undo() else {
+        let Err(Error::Stuck { kept, .. }) = journal.settle(&directory) else {
             panic!("it was undone through the link");
         };
-        assert_eq!(std::fs::read(kept.join(file)).unwrap(), b"a\n");
+        assert_eq!(std::fs::read(kept.join("sub/file")).unwrap(), b"a\n");
         assert_outside_is_untouched(&host);
+    }
+
+    #[test]
+    fn what_a_dead_process_began_is_undone_or_finished_and_a_live_ones_is_left() {
+        for (phase, content) in [(Phase::Moving, "a\n"), (Phase::Done, "b")] {
+            let (host, directory) = host();
+            let mut journal = moved(&host, &directory);
+            journal.enter(phase).unwrap();
+            assert!(recover(&host.path("journals")).is_empty());
+
+            drop(journal);
+            // A process that another test is starting holds the lock until its exec.
+            let recovered = std::iter::repeat_with(|| recover(&host.path("journals")));
+            let recovered = recovered.flatten().next().unwrap().unwrap();
+            assert_eq!(recovered.is_applied, phase == Phase::Done);
+            let left = host.shell("ls -A; ls -A ../journals; cat sub/file");
+            assert_eq!(left, format!("sub\n{content}"));
+        }
+    }
+
+    #[test]
+    fn undoing_keeps_what_the_user_has_written_since() {
+        let (host, directory) = host();
+        let journal = moved(&host, &directory);
+        host.shell("echo mine > sub/file");
+
+        let Err(Error::Stuck { kept, .. }) = journal.settle(&directory) else {
+            panic!("one of the two versions is gone");
+        };
+        assert_eq!(std::fs::read(kept.join("sub/file")).unwrap(), b"a\n");
+        assert_eq!(host.shell("cat sub/file"), "mine\n");
     }
 }

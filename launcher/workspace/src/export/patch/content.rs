@@ -2,10 +2,14 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use doberman_host::Directory;
 
 use crate::capture::git::{BlobHasher, Format, ObjectId};
+use crate::export::draft::scratch_file;
 
 /// The largest file that a patch may change. `apply` holds one such file at a time.
 pub const MAX_FILE_BYTES: u64 = 128 << 20;
@@ -54,6 +58,12 @@ impl Content<'_> {
         Ok(())
     }
 
+    pub fn to_vec(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.read(|piece| bytes.write_all(piece))?;
+        Ok(bytes)
+    }
+
     pub fn blob_id(&self, format: Format) -> io::Result<ObjectId> {
         let mut hasher = BlobHasher::new(format, self.size());
         self.read(|piece| {
@@ -61,5 +71,46 @@ impl Content<'_> {
             Ok(())
         })?;
         Ok(hasher.finish())
+    }
+}
+
+/// Takes content as it comes, and moves it to a file in `scratch` once it is too large to compare.
+pub struct Spool {
+    scratch: Arc<Directory>,
+    memory: Vec<u8>,
+    disk: Option<File>,
+}
+
+impl Spool {
+    pub fn new(scratch: &Arc<Directory>) -> Self {
+        Self {
+            scratch: Arc::clone(scratch),
+            memory: Vec::new(),
+            disk: None,
+        }
+    }
+
+    pub fn finish(self) -> io::Result<Content<'static>> {
+        match self.disk {
+            Some(file) => Content::of_file(file),
+            None => Ok(Content::Memory(self.memory.into())),
+        }
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let fits = (self.memory.len() + bytes.len()) as u64 <= MAX_COMPARED_BYTES;
+        let file = match &mut self.disk {
+            None if fits => return self.memory.write(bytes),
+            None => self.disk.insert(scratch_file(&self.scratch)?),
+            Some(file) => file,
+        };
+        file.write_all(&std::mem::take(&mut self.memory))?;
+        file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

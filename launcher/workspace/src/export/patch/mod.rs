@@ -9,7 +9,7 @@ mod quote;
 mod render;
 mod side;
 
-pub use self::content::{Content, MAX_COMPARED_BYTES, MAX_FILE_BYTES};
+pub use self::content::{Content, MAX_COMPARED_BYTES, MAX_FILE_BYTES, Spool};
 pub use self::parse::{LineCounts, Malformed, Section, parse};
-pub use self::render::{Change, Diff, Form, NewFile, OldFile};
-pub use self::side::{Mode, Side, hazard};
+pub use self::render::{Change, Diff, Form, NewFile, OldFile, is_comparable};
+pub use self::side::{Mode, Side, Version, hazard};

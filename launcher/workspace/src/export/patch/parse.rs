@@ -18,6 +18,8 @@ pub struct Malformed(pub usize);
 pub struct Section<'a> {
     pub old: Option<Side>,
     pub new: Option<Side>,
+    /// As it stands in the patch.
+    pub text: &'a [u8],
     body: Body<'a>,
 }
 
@@ -36,6 +38,7 @@ enum Body<'a> {
 #[derive(Clone, Debug)]
 struct Hunk<'a> {
     old_lines_before: usize,
+    new_lines_before: usize,
     counts: LineCounts,
     /// Its lines as they stand in the patch.
     text: &'a [u8],
@@ -97,6 +100,7 @@ impl<'a> Parser<'a> {
     }
 
     fn section(&mut self) -> Option<Section<'a>> {
+        let start = self.rest;
         let (from, rest) = unquote("a/", self.line("diff --git ")?)?;
         let to = only_path("b/", rest.strip_prefix(b" ")?)?;
         let created_mode = self.text_line("new file mode ");
@@ -134,7 +138,12 @@ impl<'a> Parser<'a> {
             Some(_) => self.literal()?,
             None => Body::Hunks(self.hunks()?),
         };
-        Some(Section { old, new, body })
+        Some(Section {
+            old,
+            new,
+            text: self.taken_since(start),
+            body,
+        })
     }
 
     fn literal(&mut self) -> Option<Body<'a>> {
@@ -179,6 +188,7 @@ impl<'a> Parser<'a> {
         }
         Some(Hunk {
             old_lines_before: old_span.lines_before,
+            new_lines_before: new_span.lines_before,
             counts,
             text: self.taken_since(start),
         })
@@ -253,13 +263,22 @@ impl Section<'_> {
     pub fn apply(&self, old: &[u8]) -> Option<Vec<u8>> {
         let content = match &self.body {
             Body::Literal { size, text } => binary::decode(text, *size)?,
-            Body::Hunks(hunks) => apply_hunks(hunks, old)?,
+            Body::Hunks(hunks) => apply_hunks(hunks, old, Direction::Forward)?,
         };
         let is_as_named = match &self.new {
             Some(new) => new.has_content(&content),
             None => content.is_empty(),
         };
         is_as_named.then_some(content)
+    }
+
+    /// The old content, from the new. None for a binary patch, which does not hold it.
+    pub fn undo(&self, new: &[u8]) -> Option<Vec<u8>> {
+        let Body::Hunks(hunks) = &self.body else {
+            return None;
+        };
+        let content = apply_hunks(hunks, new, Direction::Backward)?;
+        self.old.as_ref()?.has_content(&content).then_some(content)
     }
 
     /// None for a binary patch.
@@ -274,19 +293,34 @@ impl Section<'_> {
     }
 }
 
-fn apply_hunks(hunks: &[Hunk], old: &[u8]) -> Option<Vec<u8>> {
+#[derive(Clone, Copy)]
+enum Direction {
+    Forward,
+    Backward,
+}
+
+fn apply_hunks(hunks: &[Hunk], old: &[u8], direction: Direction) -> Option<Vec<u8>> {
     let mut old_lines = old.split_inclusive(|byte| *byte == b'\n');
     let mut old_lines_passed = 0;
     let mut new = Vec::new();
     for hunk in hunks {
-        let untouched = hunk.old_lines_before.checked_sub(old_lines_passed)?;
+        let lines_before = match direction {
+            Direction::Forward => hunk.old_lines_before,
+            Direction::Backward => hunk.new_lines_before,
+        };
+        let untouched = lines_before.checked_sub(old_lines_passed)?;
         for _ in 0..untouched {
             new.extend_from_slice(old_lines.next()?);
         }
-        old_lines_passed = hunk.old_lines_before;
+        old_lines_passed = lines_before;
 
         let mut parser = Parser::new(hunk.text);
         while let Some(line) = parser.hunk_line() {
+            let line = match (direction, line) {
+                (Direction::Backward, HunkLine::Added(text)) => HunkLine::Removed(text),
+                (Direction::Backward, HunkLine::Removed(text)) => HunkLine::Added(text),
+                (_, line) => line,
+            };
             if let HunkLine::Kept(expected) | HunkLine::Removed(expected) = line {
                 if old_lines.next()? != expected {
                     return None;

@@ -45,7 +45,26 @@ pub struct Change<'a> {
     pub new: Option<NewFile<'a>>,
 }
 
-impl Change<'_> {
+impl<'a> Change<'a> {
+    /// The change between two files whose content is at hand.
+    pub fn between(old: Option<(Side, Vec<u8>)>, new: Option<(Side, &'a [u8])>) -> Self {
+        Self {
+            old: old.map(|(side, content)| OldFile {
+                side,
+                content: Some(content),
+            }),
+            new: new.map(|(side, content)| NewFile {
+                side,
+                content: Content::Memory(content.into()),
+            }),
+        }
+    }
+
+    /// A change of name or mode alone, which shows no content.
+    pub fn moving(old: Side, new: Side) -> Self {
+        Self::between(Some((old, Vec::new())), Some((new, &[])))
+    }
+
     pub fn old_side(&self) -> Option<&Side> {
         self.old.as_ref().map(|old| &old.side)
     }
@@ -54,14 +73,15 @@ impl Change<'_> {
         self.new.as_ref().map(|new| &new.side)
     }
 
-    pub fn keeps_content(&self) -> bool {
-        self.old_side().map(|old| old.id) == self.new_side().map(|new| new.id)
-    }
-
     /// Why this change could come to act on the host.
     pub fn hazard(&self) -> Option<&'static str> {
         let target = self.new.as_ref().and_then(|new| new.content.in_memory());
         hazard(self.old_side(), self.new_side(), target.unwrap_or_default())
+    }
+
+    pub fn write(&self, form: Form, patch: &mut impl Write) -> io::Result<()> {
+        let diffs = self.diffs(form);
+        diffs.iter().try_for_each(|diff| diff.write(patch))
     }
 
     pub fn diffs(&self, form: Form) -> Vec<Diff<'_>> {
@@ -183,7 +203,7 @@ fn name_or_null(prefix: &str, side: Option<&Side>) -> String {
     side.map_or_else(|| "/dev/null".to_owned(), |side| quote(prefix, &side.path))
 }
 
-fn is_comparable(content: &[u8]) -> bool {
+pub fn is_comparable(content: &[u8]) -> bool {
     content.len() as u64 <= MAX_COMPARED_BYTES
         && !content.contains(&0)
         && memchr::memchr_iter(b'\n', content).count() <= MAX_LINES

@@ -34,13 +34,13 @@ impl Mode {
         self == Self::Symlink
     }
 
-    pub(super) fn from_octal(octal: &str) -> Option<Self> {
+    pub fn from_octal(octal: &str) -> Option<Self> {
         [Self::Regular, Self::Executable, Self::Symlink]
             .into_iter()
             .find(|mode| mode.octal() == octal)
     }
 
-    pub(super) fn octal(self) -> &'static str {
+    pub fn octal(self) -> &'static str {
         match self {
             Self::Regular => "100644",
             Self::Executable => "100755",
@@ -57,7 +57,31 @@ pub struct Side {
     pub id: ObjectId,
 }
 
+/// The same, wherever it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub mode: Mode,
+    pub id: ObjectId,
+}
+
+impl Version {
+    pub fn at(self, path: &Path) -> Side {
+        Side {
+            path: path.to_owned(),
+            mode: self.mode,
+            id: self.id,
+        }
+    }
+}
+
 impl Side {
+    pub fn version(&self) -> Version {
+        Version {
+            mode: self.mode,
+            id: self.id,
+        }
+    }
+
     pub fn has_content(&self, content: &[u8]) -> bool {
         self.id.format().blob_id(content) == self.id
     }

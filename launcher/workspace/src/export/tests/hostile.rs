@@ -1,8 +1,8 @@
 use doberman_protocol::export::{Content, Kind, MAX_CHUNK, Page, Request, Scope};
-use doberman_protocol::{receive_within, send};
+use doberman_protocol::send;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 
-use super::peer::{Session, file, item};
+use super::peer::{Session, file, item, next_request};
 use crate::capture::tests::Host;
 use crate::export::{Error, Exported};
 
@@ -13,15 +13,14 @@ async fn export(
 ) -> Result<Exported, Error> {
     let host = Host::new("echo one > file");
     let session = Session::new(&host, "out/inner", profile);
-    let exporter = session.exporter();
     let (near, mut far) = tokio::io::duplex(1 << 16);
     let guest = async move {
-        while let Ok(request) = receive_within(&mut far, usize::MAX).await {
+        while let Some(request) = next_request(&mut far).await {
             answer(request, &mut far).await?;
         }
         Some(())
     };
-    let (result, _) = tokio::join!(exporter.collect(near, async |_, _, _| false), guest);
+    let (result, _) = tokio::join!(session.export(near, async |_| false), guest);
     assert_eq!(
         host.shell("ls -A ../out; ls -A; cat file"),
         "inner\nfile\none\n"
@@ -47,8 +46,13 @@ async fn names_that_lead_elsewhere_end_the_export() {
 }
 
 #[tokio::test]
-async fn a_file_cannot_be_longer_than_its_listing() {
-    for (listed, chunk) in [(3, 3), (4, 3), (3, 4), (1 << 20, MAX_CHUNK + 1)] {
+async fn a_file_cannot_be_longer_than_what_was_asked_for() {
+    for (listed, chunk, chunks) in [
+        (3, 3, 1),
+        (4, 3, 1),
+        (3, 4, 1 << 20),
+        (1 << 20, MAX_CHUNK + 1, 1),
+    ] {
         let answer = async |request, stream: &mut DuplexStream| {
             if let Request::List { .. } = request {
                 return send(stream, &Page::Last(vec![item("a", file(listed))]))
@@ -56,8 +60,11 @@ async fn a_file_cannot_be_longer_than_its_listing() {
                     .ok();
             }
             send(stream, &Content::Bytes).await.ok()?;
-            stream.write_u32(chunk.try_into().unwrap()).await.ok()?;
-            stream.write_all(&vec![0; chunk + 4]).await.ok()
+            for _ in 0..chunks {
+                stream.write_u32(chunk.try_into().unwrap()).await.ok()?;
+                stream.write_all(&vec![0; chunk]).await.ok()?;
+            }
+            stream.write_u32(0).await.ok()
         };
         let result = export("", answer).await;
         assert_eq!(result.is_ok(), chunk == 3, "{result:?}");
@@ -106,6 +113,7 @@ async fn a_guest_that_goes_away_or_invents_a_sealed_file_is_an_error() {
             Kind::File {
                 mode: 0o644,
                 size: 1,
+                stamp: 0,
                 sealed: Some(7),
             },
         )])

@@ -14,6 +14,7 @@ use super::peer::{Claims, Session, file, item, serve};
 use crate::capture::tests::Host;
 use crate::export::apply::CheckedPatch;
 use crate::export::patch::{MAX_COMPARED_BYTES, MAX_FILE_BYTES};
+use crate::export::save::GitCall;
 use crate::export::{BUNDLE, PATCH};
 
 const BUDGET_MIB: u64 = 100;
@@ -69,8 +70,10 @@ impl<List: Fn(&Path) -> Vec<Item>, Open: Fn() -> Reader, Reader: Read> Claims
         }
     }
 
-    fn open(&self, _: Area, _: &Path) -> impl Read {
-        self.1()
+    fn open(&self, _: Area, _: &Path, offset: u64) -> impl Read {
+        let mut content = self.1();
+        io::copy(&mut content.by_ref().take(offset), &mut io::sink()).unwrap();
+        content
     }
 }
 
@@ -90,16 +93,16 @@ fn the_largest_file_and_bundle_pass_through_the_disk() {
         let host = Host::new("");
         let list = |directory: &Path| match directory.to_str().unwrap() {
             "" => vec![item("large", file(MAX_FILE_BYTES)), item(".git", DIRECTORY)],
-            _ => vec![item("objects", DIRECTORY)],
+            _ => vec![item("HEAD", file(1))],
         };
         let claims = Source(list, || std::fs::File::open("/dev/zero").unwrap());
-        let git = async |_, limit: u64, stdout: std::fs::File| {
-            stdout.set_len(limit.min(BUNDLE_BYTES)).is_ok()
+        let git = async |call: GitCall| {
+            let length = call.limit.min(BUNDLE_BYTES);
+            call.stdout.set_len(length).is_ok()
         };
         let session = Session::new(&host, "out", WRITABLE);
-        let exporter = session.exporter();
         let (near, far) = tokio::io::duplex(MAX_CHUNK);
-        let (exported, ()) = tokio::join!(exporter.collect(near, git), serve(far, &claims));
+        let (exported, ()) = tokio::join!(session.export(near, git), serve(far, &claims));
 
         assert_eq!(exported.unwrap().warnings(), [""; 0]);
         let size = |name| host.path("out").join(name).metadata().unwrap().len();
@@ -134,7 +137,7 @@ fn the_most_and_longest_paths_fit() {
         };
         let session = Session::new(&host, "out", WRITABLE);
         let exported = session.collect(&Source(list, io::empty)).await;
-        assert!(exported.warnings().last().unwrap().contains("more files"));
+        assert!(exported.warnings()[0].contains("too many files"));
     });
 }
 
@@ -191,7 +194,7 @@ fn applying_holds_one_file_at_a_time() {
         let directory = Directory::open_trusted(&host.path("repo")).unwrap();
         CheckedPatch::new(&patch, &directory)
             .unwrap()
-            .apply()
+            .apply(&host.path("journals"))
             .unwrap();
         assert_eq!(
             host.shell("cat * | wc -c").trim(),
@@ -205,7 +208,7 @@ fn copies_take_turns() {
     within_budget(async {
         let host = Host::new("");
         let session = Session::new(&host, "out", "");
-        let exporter = session.exporter();
+        let exporter = session.copier();
         let paths = [".".into()];
         let (first_near, mut first_far) = tokio::io::duplex(MAX_CHUNK);
         let (second_near, mut second_far) = tokio::io::duplex(MAX_CHUNK);

@@ -128,7 +128,7 @@ fn assert_git_and_apply_agree(changes: &[Change]) {
     shell(&host.path("by-git"), "git apply ../patch");
     CheckedPatch::new(&patch, &open(&host.path("by-us")))
         .unwrap()
-        .apply()
+        .apply(&host.path("journals"))
         .unwrap();
     let wanted = shell(&host.path("wanted"), STATE);
     assert_eq!(shell(&host.path("by-git"), STATE), wanted);
@@ -212,9 +212,10 @@ fn refusal(script: &str, changes: impl IntoIterator<Item = Change>) -> Error {
         change(None, text("new/file", "b\n")),
     ];
     let patch = render(&first.into_iter().chain(changes).collect::<Vec<_>>());
+    let journals = tempfile::tempdir().unwrap();
     let before = shell(&host.path(""), STATE);
     let error = CheckedPatch::new(&patch, &open(&host.path("repo")))
-        .and_then(|patch| patch.apply())
+        .and_then(|patch| patch.apply(journals.path()))
         .unwrap_err();
     assert_eq!(shell(&host.path(""), STATE), before);
     error
@@ -343,7 +344,11 @@ fn a_link_that_appears_while_the_user_reads_the_patch_is_not_followed() {
         let directory = open(&host.path("repo"));
         let checked = CheckedPatch::new(patch, &directory).unwrap();
         host.shell(swap);
-        assert_eq!(checked.apply().is_ok(), is_applied, "{swap}");
+        assert_eq!(
+            checked.apply(&host.path("journals")).is_ok(),
+            is_applied,
+            "{swap}"
+        );
         assert_eq!(shell(&host.path("outside"), STATE), before, "{swap}");
     }
 }

@@ -1,26 +1,37 @@
 //! The other end of an export stream, which claims whatever a test wants.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use doberman_host::{Directory, Untrusted};
+use doberman_host::{Directory, Untrusted, dirs};
 use doberman_profiles::Profile;
-use doberman_protocol::export::{Area, Content, Item, Kind, MAX_CHUNK, Page, Request, Scope};
+use doberman_protocol::export::{
+    Area, Changes, Content, Found, Item, Kind, MAX_CHUNK, Page, Request, Scope,
+};
 use doberman_protocol::{receive_within, send};
 use doberman_secrets::Index;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 
 use crate::capture::Capture;
 use crate::capture::tests::Host;
-use crate::export::{Exported, Exporter};
+use crate::export::save::{CommitSaver, GitCall, Left, Pace, Saver, Saving};
+use crate::export::saved::{Progress, Record, SessionFolder, Work};
+use crate::export::{Copier, Delivery, Error, ExportStream, Exported, Tracked, finish_results};
 
 const PAGE_ITEMS: usize = 100;
 
 pub trait Claims {
     fn list(&self, area: Area, directory: &Path) -> Vec<Item>;
-    fn open(&self, area: Area, file: &Path) -> impl Read;
+    fn open(&self, area: Area, file: &Path, offset: u64) -> impl Read;
+
+    fn inspect(&self, area: Area, path: &Path) -> Kind {
+        let mut siblings = self.list(area, path.parent().unwrap()).into_iter();
+        let item = siblings.find(|item| item.name == path.file_name().unwrap());
+        item.map_or(Kind::Gone, |item| item.kind)
+    }
 }
 
 /// Claims what the directories `source` and `output` in this one hold.
@@ -53,8 +64,10 @@ impl Claims for Folder {
             .collect()
     }
 
-    fn open(&self, area: Area, file: &Path) -> impl Read {
-        File::open(self.path(area, file)).unwrap()
+    fn open(&self, area: Area, file: &Path, offset: u64) -> impl Read {
+        let mut file = File::open(self.path(area, file)).unwrap();
+        file.seek(SeekFrom::Start(offset)).unwrap();
+        file
     }
 }
 
@@ -69,25 +82,65 @@ pub fn file(size: u64) -> Kind {
     Kind::File {
         mode: 0o644,
         size,
+        stamp: 0,
         sealed: None,
     }
 }
 
 pub async fn serve(mut stream: DuplexStream, claims: &impl Claims) {
-    while let Ok(request) = receive_within(&mut stream, usize::MAX).await {
+    while let Some(request) = next_request(&mut stream).await {
         match request {
             Request::List {
-                area, directories, ..
+                area,
+                directories,
+                mut limit,
+                ..
             } => {
                 for (directory, _) in directories {
-                    send_listing(&mut stream, claims.list(area, directory.as_ref())).await;
+                    let items = claims.list(area, directory.as_ref());
+                    if let Some(left) = limit.checked_sub(items.len()) {
+                        limit = left;
+                        send_listing(&mut stream, items).await;
+                    } else {
+                        send(&mut stream, &Page::Cut).await.unwrap();
+                    }
+                }
+            }
+            Request::Inspect { area, paths } => {
+                for path in paths {
+                    let found = Found {
+                        kind: claims.inspect(area, path.as_ref()),
+                        is_touched: true,
+                    };
+                    send(&mut stream, &found).await.unwrap();
                 }
             }
             Request::Read { area, files } => {
-                for (file, size) in files {
-                    send_content(&mut stream, claims.open(area, file.as_ref()).take(size)).await;
+                for (file, range) in files {
+                    let Kind::File { size, .. } = claims.inspect(area, file.as_ref()) else {
+                        panic!("only files are read");
+                    };
+                    let mut content = claims.open(area, file.as_ref(), range.start);
+                    let length = range.end.min(size) - range.start;
+                    send_content(&mut stream, content.by_ref().take(length)).await;
                 }
             }
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+}
+
+/// Answers for a guest in which nothing changes any more, and nothing was moved.
+pub async fn next_request(stream: &mut DuplexStream) -> Option<Request> {
+    loop {
+        match receive_within(stream, usize::MAX).await.ok()? {
+            Request::Changes => send(stream, &Changes::default()).await.ok()?,
+            Request::Trace { paths } => {
+                for _ in paths {
+                    send(stream, &None::<()>).await.ok()?;
+                }
+            }
+            request => return Some(request),
         }
     }
 }
@@ -129,18 +182,34 @@ impl Session {
         let folder = host.path("session");
         fs::create_dir_all(&folder).unwrap();
         let untrusted = Untrusted::around(&host.path("repo")).unwrap();
-        Self {
+        let session = Self {
             profile: Profile::parse(profile, Path::new("/")).unwrap(),
             workspace: host.capture(profile),
             output: untrusted.create_directory(&host.path(output)).unwrap(),
-            log: folder.join(doberman_host::dirs::LOG),
+            log: folder.join(dirs::LOG),
             folder,
             secrets: Arc::new(Index::new([])),
-        }
+        };
+        symlink(session.output.path(), session.folder.join(dirs::OUTPUT)).unwrap();
+        let record = Record {
+            workspace: session.workspace.directory.clone(),
+            output: session.output.path().to_owned(),
+            commit: None,
+            is_read_only: !session.profile.workspace.writable,
+            progress: Progress::Saving,
+            patch_sha256: String::new(),
+            withheld: 0,
+        };
+        record.write(&session.open_folder()).unwrap();
+        session
     }
 
-    pub fn exporter(&self) -> Exporter<'_> {
-        Exporter {
+    fn open_folder(&self) -> SessionFolder {
+        SessionFolder::open(&self.folder).unwrap()
+    }
+
+    pub fn copier(&self) -> Copier<'_> {
+        Copier {
             profile: &self.profile,
             workspace: &self.workspace,
             secrets: Arc::clone(&self.secrets),
@@ -150,10 +219,35 @@ impl Session {
         }
     }
 
+    /// Saves all that the peer has, and delivers it.
+    pub async fn export(
+        &self,
+        stream: DuplexStream,
+        git: impl AsyncFn(GitCall) -> bool,
+    ) -> Result<Exported, Error> {
+        let secrets = Arc::clone(&self.secrets);
+        let saving = Saving::new(&self.profile, &self.workspace, secrets, self.open_folder());
+        let mut stream = ExportStream::new(stream);
+        let mut saver = Saver::new(&saving);
+        while saver.round(&mut stream, Pace::Urgent).await? != Left::Nothing {}
+        drop(saver);
+        CommitSaver::new(&saving).save(&git).await?;
+
+        let mut work = Work::open(&self.folder)?.unwrap();
+        let mut report = finish_results(&mut work, Progress::Complete)?;
+        let delivery = Delivery {
+            work: &work,
+            output: &self.output,
+            log: &self.log,
+            tracked: &Tracked::in_output(&self.workspace, &self.output),
+        };
+        delivery.copy(&mut report)?;
+        Ok(report)
+    }
+
     pub async fn collect(&self, claims: &impl Claims) -> Exported {
         let (near, far) = tokio::io::duplex(MAX_CHUNK);
-        let exporter = self.exporter();
-        let collecting = exporter.collect(near, async |_, _, _| false);
+        let collecting = self.export(near, async |_| false);
         tokio::join!(collecting, serve(far, claims)).0.unwrap()
     }
 }

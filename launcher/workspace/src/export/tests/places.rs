@@ -141,7 +141,7 @@ async fn an_output_directory_above_the_workspace_reaches_no_tracked_file() {
     let exported = session.collect(&claims).await;
 
     assert_warns(&exported, "mine: set aside");
-    assert_warns(&exported, "repo: refused");
+    assert_warns(&exported, "repo/new: refused");
     assert_eq!(host.shell("ls; cat ../mine ../out/new"), "file\nguest\n");
 }
 
@@ -180,7 +180,10 @@ async fn results_cross_to_another_file_system() {
         shell(elsewhere.path(), "ls -A . sub"),
         ".:\nchanges.patch\nsub\n\nsub:\nreport\n"
     );
-    assert_eq!(host.shell("ls -A ../session"), "changes.json\n");
+    assert_eq!(
+        host.shell("ls -A ../session"),
+        "changes.json\noutput\nresults\n"
+    );
 }
 
 #[tokio::test]

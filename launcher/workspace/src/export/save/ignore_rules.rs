@@ -37,6 +37,12 @@ pub struct IgnoreFile {
     guest_files: usize,
 }
 
+impl Default for Rules {
+    fn default() -> Self {
+        Self::Outer(Ignores::default())
+    }
+}
+
 impl Rules {
     pub fn add(&mut self, root: PathBuf, text: Vec<u8>, author: Author) {
         let mut guest_files = match self {

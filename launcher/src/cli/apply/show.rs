@@ -1,0 +1,107 @@
+//! How `doberman apply` and `doberman diff` show a patch.
+
+use std::path::Path;
+
+use doberman_host::{one_line, paragraph};
+use doberman_workspace::export::apply::{FileChange, Offer};
+use doberman_workspace::export::saved::{Progress, Work};
+use serde_json::json;
+
+use super::source::Source;
+use crate::cli::closing;
+use crate::printer;
+
+/// How much of the patch is printed at a time.
+const PRINTED_BYTES: usize = 64 << 10;
+
+/// Which session this is, and whether it may lack its last seconds.
+pub fn introduce(source: &Source) {
+    let Some(work) = &source.work else { return };
+    let state = match work.record.progress {
+        _ if source.is_running => ", which is still running",
+        Progress::Saving | Progress::CutOff => ", which was cut off: this is what it had saved",
+        Progress::Complete | Progress::PatchOnly => "",
+    };
+    let workspace = one_line(work.record.workspace.display());
+    printer::note(format_args!(
+        "session {} of {workspace}{state}",
+        work.folder.id()
+    ));
+}
+
+/// Prints the patch without the encoded lines of its binary files.
+pub fn print_text(text: &[u8]) {
+    let mut pending = String::new();
+    let mut is_in_binary = false;
+    for line in text.split_inclusive(|byte| *byte == b'\n') {
+        if is_in_binary {
+            is_in_binary = line != b"\n";
+            continue;
+        }
+        is_in_binary = line == b"GIT binary patch\n";
+        pending.push_str(&String::from_utf8_lossy(line));
+        if pending.len() >= PRINTED_BYTES {
+            printer::bytes(paragraph(&pending).as_bytes());
+            pending.clear();
+        }
+    }
+    printer::data(pending);
+}
+
+pub fn print_table(changes: &[FileChange]) {
+    let mut rows = vec![["CHANGE", "FILE", "LINES"].map(String::from).to_vec()];
+    for change in changes {
+        let file = match change.renamed_from() {
+            Some(from) => format!("{} -> {}", from.display(), change.path().display()),
+            None => change.path().display().to_string(),
+        };
+        let lines = match change.line_counts() {
+            Some(counts) => format!("+{} -{}", counts.added, counts.removed),
+            None => "binary".to_owned(),
+        };
+        rows.push(vec![change.action().to_owned(), file, lines]);
+    }
+    printer::table(&rows);
+}
+
+pub fn warn_of_flags(changes: &[FileChange]) {
+    for change in changes {
+        if let Some(why) = change.hazard {
+            printer::warning(format_args!("{}: {why}", one_line(change.path().display())));
+        }
+    }
+}
+
+/// Names what the guest had and the patch lacks, and gives those lines.
+pub fn warn_of_losses(work: Option<&Work>, offer: &Offer) -> Vec<String> {
+    let Some(work) = work else { return Vec::new() };
+    let report = work.report();
+    let mut lines = report.losses();
+    if work.record.progress == Progress::PatchOnly && work.record.withheld > 0 {
+        let files = closing::count(work.record.withheld, "file");
+        lines.push(format!(
+            "the patch lacks what the session refused or set aside ({files})"
+        ));
+    }
+    for path in &offer.pending.lacking {
+        let path = one_line(path.display());
+        lines.push(format!(
+            "{path} is left as it is: it holds a secret, and your copy has changed"
+        ));
+    }
+    lines.iter().for_each(printer::warning);
+    closing::note_ignored(&report.ignored);
+    lines
+}
+
+pub fn describe(change: &FileChange) -> serde_json::Value {
+    let counts = change.line_counts();
+    json!({
+        "action": change.action(),
+        "path": change.path().to_string_lossy(),
+        "from": change.renamed_from().map(Path::to_string_lossy),
+        "added": counts.map(|counts| counts.added),
+        "removed": counts.map(|counts| counts.removed),
+        "flag": change.hazard,
+    })
+}

@@ -1,0 +1,50 @@
+//! What a session's folder says about its work, beside the work itself. No line holds a secret.
+
+use serde::{Deserialize, Serialize};
+
+use super::folder::Document;
+use crate::export::exported::Warnings;
+
+/// What the guest has, and the folder lacks.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub withheld: Warnings,
+    /// What was not meant to come back. A path of the workspace is relative to it.
+    pub ignored: Vec<String>,
+    /// Whether that list was cut.
+    pub has_more_ignored: bool,
+}
+
+impl Document for LeftOut {
+    const NAME: &str = "left-out.json";
+    const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CommitNotes {
+    /// The commit that the guest had checked out.
+    pub head: Option<String>,
+    /// Of the bundle among the results.
+    pub bundle_sha256: Option<String>,
+    pub flagged: Warnings,
+    pub withheld: Warnings,
+}
+
+impl Document for CommitNotes {
+    const NAME: &str = "commits.json";
+    const VERSION: u32 = 1;
+}
+
+/// What `apply` has taken, where the database cannot say.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Taken {
+    /// The latest branch that it made, and a hash of the work that was there to take.
+    pub branch: Option<(String, String)>,
+    /// Whether it applied the patch of a session that has no database.
+    pub patch: bool,
+}
+
+impl Document for Taken {
+    const NAME: &str = "taken.json";
+    const VERSION: u32 = 1;
+}
