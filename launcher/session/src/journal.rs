@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,6 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use doberman_client::running::{RECORD, RunningSession};
 use doberman_host::{Dirs, causes, dirs};
+use nix::fcntl::OFlag;
 
 use crate::credentials;
 
@@ -138,6 +140,7 @@ fn remove(path: &Path) -> Result<(), String> {
     let removed = if is_directory {
         fs::remove_dir_all(path)
     } else {
+        give_room_back(path);
         fs::remove_file(path)
     };
     match removed {
@@ -146,4 +149,11 @@ fn remove(path: &Path) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// The rules of a dead VMM's jail hold its disks for a moment longer, and the results may need the room at once.
+fn give_room_back(file: &Path) {
+    let mut options = File::options();
+    options.write(true).truncate(true);
+    let _ = options.custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits()).open(file);
 }

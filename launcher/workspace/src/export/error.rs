@@ -48,7 +48,7 @@ pub enum Error {
 
     #[error("cannot read {path:?}, which holds a session's work")]
     #[diagnostic(help(
-        "it is damaged, or a later doberman wrote it; the session's results may still hold changes.patch"
+        "its disk is full, it is damaged, or a later doberman wrote it; the session's results may hold changes.patch"
     ))]
     Saved { path: PathBuf, source: io::Error },
 
