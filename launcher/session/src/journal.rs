@@ -155,5 +155,7 @@ fn remove(path: &Path) -> Result<(), String> {
 fn give_room_back(file: &Path) {
     let mut options = File::options();
     options.write(true).truncate(true);
-    let _ = options.custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits()).open(file);
+    let _ = options
+        .custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits())
+        .open(file);
 }

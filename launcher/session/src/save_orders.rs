@@ -57,7 +57,7 @@ impl SaveOrders {
         let _ = self.orders.send(order(reply));
         answer.await.unwrap_or_else(|_| {
             Err(Failure::new(
-                "the session is ending",
+                "the session is ending, or its guest does not answer",
                 "`doberman diff` and `doberman apply` still find its work",
             ))
         })

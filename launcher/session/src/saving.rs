@@ -16,9 +16,9 @@ use doberman_workspace::export::save::{CommitSaver, GitCall, Left, Pace, Saver, 
 use doberman_workspace::export::saved::SessionFolder;
 use doberman_workspace::export::{self, ExportStream};
 use tokio::runtime::Handle;
-use tokio::sync::Mutex;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::guest;
@@ -29,6 +29,8 @@ use crate::session::Session;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How long `diff` and `apply` wait for a flood of files. What is still missing then is named.
 const CATCHING_UP: Duration = Duration::from_secs(10);
+/// After saving commits, git leaves the guest alone for this fraction of the time that it took.
+const GIT_REST_DIVISOR: u32 = 2;
 /// For git to bundle the guest's commits.
 const GIT_PATIENCE: Duration = Duration::from_mins(3);
 
@@ -127,13 +129,15 @@ async fn save(
     let folder = SessionFolder::open(&session.folder.path)?;
     let secrets = session.gate.secrets();
     let saving = Saving::new(&session.profile, &session.workspace, secrets, folder);
-    let commits = Mutex::new(CommitSaver::new(&saving));
+    let mut commits = CommitSaver::new(&saving);
+    let (commit_orders, waiting) = mpsc::unbounded_channel();
     let mut rounds = Rounds {
         session,
         dirs,
         inbox,
         saver: Saver::new(&saving),
-        commits: &commits,
+        saving: &saving,
+        commit_orders,
         stream: None,
         has_looked: false,
     };
@@ -141,32 +145,41 @@ async fn save(
         biased;
         () = cancel.cancelled() => Err(Error::Cancelled),
         ended = rounds.run() => ended,
-        Err(error) = keep_saving_commits(session, &saving, &commits) => Err(error),
+        Err(error) = keep_saving_commits(session, &saving, &mut commits, waiting) => Err(error),
     };
     if ended.as_ref().is_err_and(Error::is_about_the_channel) {
         rounds.saver.commit()?;
-        commits.lock().await.give_up()?;
+        commits.give_up()?;
     }
     ended
 }
 
+/// This runs beside the rounds, so that a slow git holds up no file. Whoever is `waiting` is told when the
+/// commits that the rounds have heard of are saved.
 async fn keep_saving_commits(
     session: &Session,
     saving: &Saving<'_>,
-    commits: &Mutex<CommitSaver<'_>>,
+    commits: &mut CommitSaver<'_>,
+    mut waiting: mpsc::UnboundedReceiver<Reply<()>>,
 ) -> Result<Infallible, Error> {
+    let mut due = Instant::now();
     loop {
-        saving.refs_moved().await;
+        let is_due = async {
+            sleep_until(due).await;
+            saving.refs_moved().await;
+        };
+        let reply = tokio::select! {
+            Some(reply) = waiting.recv() => Some(reply),
+            () = is_due => None,
+        };
         let began = Instant::now();
-        save_commits(session, commits).await?;
-        // Git gets at most half of the guest's time.
-        sleep(began.elapsed()).await;
+        let run = async |call| run_git(session, call).await;
+        commits.save(&run).await?;
+        due = Instant::now() + began.elapsed() / GIT_REST_DIVISOR;
+        if let Some(reply) = reply {
+            let _ = reply.send(Ok(()));
+        }
     }
-}
-
-async fn save_commits(session: &Session, commits: &Mutex<CommitSaver<'_>>) -> Result<(), Error> {
-    let run = async |call| run_git(session, call).await;
-    Ok(commits.lock().await.save(&run).await?)
 }
 
 /// Says whether it succeeded in time.
@@ -191,7 +204,8 @@ struct Rounds<'a, 'saving> {
     dirs: &'a Dirs,
     inbox: Inbox,
     saver: Saver<'saving>,
-    commits: &'a Mutex<CommitSaver<'saving>>,
+    saving: &'a Saving<'saving>,
+    commit_orders: mpsc::UnboundedSender<Reply<()>>,
     /// Opened at first need, and again after it has failed.
     stream: Option<ExportStream>,
     has_looked: bool,
@@ -216,8 +230,8 @@ impl Rounds<'_, '_> {
             due = Instant::now() + INTERVAL;
             let done = match order {
                 Some(SaveOrder::Finish) => return self.finish().await,
-                Some(SaveOrder::CatchUp(reply)) => answer(reply, self.catch_up().await.map(Ok)),
-                Some(SaveOrder::Sync(reply)) => answer(reply, self.sync().await),
+                Some(SaveOrder::CatchUp(reply)) => self.catch_up(reply).await,
+                Some(SaveOrder::Sync(reply)) => self.sync(reply).await,
                 None => self.round(Pace::Gentle).await,
             };
             left = match done {
@@ -250,39 +264,45 @@ impl Rounds<'_, '_> {
         Ok(left)
     }
 
-    async fn catch_up(&mut self) -> Result<(), Error> {
+    /// After an error, here and in `sync`, the reply is dropped.
+    async fn catch_up(&mut self, reply: Reply<()>) -> Result<Left, Error> {
         self.has_looked = true;
         let stream = open(&mut self.stream, self.session).await?;
-        self.saver.catch_up(stream, CATCHING_UP).await?;
-        save_commits(self.session, self.commits).await
+        let left = self.saver.catch_up(stream, CATCHING_UP).await?;
+        let _ = self.commit_orders.send(reply);
+        Ok(left)
     }
 
-    /// The inner error is one that leaves the saving sound.
-    async fn sync(&mut self) -> Result<Result<Synced, Failure>, Error> {
-        if let Err(refusal) = check_may_sync(self.session) {
-            return Ok(Err(refusal));
-        }
-        let edits = match self.saver.find_edits(self.dirs) {
-            Ok(edits) => edits,
-            Err(error) => return Ok(Err(Failure::of(&error))),
+    async fn sync(&mut self, reply: Reply<Synced>) -> Result<Left, Error> {
+        let find_edits = || self.saver.find_edits(self.dirs);
+        let edits = check_may_sync(self.session)
+            .and_then(|()| find_edits().map_err(|error| Failure::of(&error)));
+        let answer = match edits {
+            Ok(edits) => {
+                self.has_looked = true;
+                let stream = open(&mut self.stream, self.session).await?;
+                let synced = self.saver.sync(edits, stream, self.session).await?;
+                Ok(Synced {
+                    updated: synced.updated,
+                    deleted: synced.deleted,
+                    conflicts: synced.conflicts,
+                    warnings: synced.warnings,
+                })
+            }
+            Err(refusal) => Err(refusal),
         };
-        self.has_looked = true;
-        let stream = open(&mut self.stream, self.session).await?;
-        let synced = self.saver.sync(edits, stream, self.session).await?;
-        Ok(Ok(Synced {
-            updated: synced.updated,
-            deleted: synced.deleted,
-            conflicts: synced.conflicts,
-            warnings: synced.warnings,
-        }))
+        let _ = reply.send(answer);
+        Ok(Left::Newer)
     }
 
     async fn finish(&mut self) -> Result<(), Error> {
         let had_looked = self.has_looked;
         self.save_all().await?;
-        save_commits(self.session, self.commits).await?;
+        let (reply, commits_saved) = oneshot::channel();
+        let _ = self.commit_orders.send(reply);
+        let _ = commits_saved.await;
         // A write through a memory map or a hard link raises no event, and the commits may need room.
-        if had_looked || self.commits.lock().await.has_bundle() {
+        if had_looked || self.saving.has_commits() {
             self.saver.look_again();
             self.save_all().await?;
         }
@@ -303,16 +323,6 @@ async fn open<'a>(
         Some(stream) => Ok(stream),
         closed => Ok(closed.insert(ExportStream::new(session.guest.task(Task::Export).await?))),
     }
-}
-
-/// Passes an error on to whoever asked, and to the loop. Afterwards one more round is due.
-fn answer<T>(reply: Reply<T>, result: Result<Result<T, Failure>, Error>) -> Result<Left, Error> {
-    let (answer, next) = match result {
-        Ok(answer) => (answer, Ok(Left::Newer)),
-        Err(error) => (Err(Failure::of(&error)), Err(error)),
-    };
-    let _ = reply.send(answer);
-    next
 }
 
 fn check_may_sync(session: &Session) -> Result<(), Failure> {

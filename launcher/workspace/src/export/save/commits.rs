@@ -79,10 +79,6 @@ impl<'a> CommitSaver<'a> {
         self.write_notes(reason)
     }
 
-    pub fn has_bundle(&self) -> bool {
-        self.notes.bundle_sha256.is_some()
-    }
-
     /// Says in the folder that the latest commits are missing, if they are.
     pub fn give_up(&mut self) -> Result<(), Error> {
         let is_cut_short = self.has_failed && self.notes.withheld.count == 0;

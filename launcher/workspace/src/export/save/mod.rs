@@ -96,6 +96,10 @@ impl<'a> Saving<'a> {
         self.refs_moved.notified().await;
     }
 
+    pub fn has_commits(&self) -> bool {
+        self.bundle_bytes.load(Ordering::Relaxed) > 0
+    }
+
     fn note_moved_refs(&self) {
         self.have_refs_moved.store(true, Ordering::Relaxed);
         self.refs_moved.notify_one();

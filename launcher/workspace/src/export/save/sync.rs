@@ -24,6 +24,9 @@ use crate::export::stream::ExportStream;
 /// How long saving may take to catch up first. A file that it has not reached by then is a conflict.
 const CATCHING_UP: Duration = Duration::from_secs(20);
 
+/// A long sync stops this often to save what the workload is writing.
+const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
+
 /// What the session does about secrets that enter late. Each call comes before the guest can see the file.
 pub trait Sealer {
     fn learn(&self, secrets: Vec<Secret>);
@@ -85,7 +88,12 @@ impl Saver<'_> {
             warnings: edits.warnings,
             ..Synced::default()
         };
+        let mut saved = Instant::now();
         for (edit, found) in edits.files.into_iter().zip(found) {
+            if saved.elapsed() > BETWEEN_ROUNDS {
+                self.round(stream, Pace::Gentle).await?;
+                saved = Instant::now();
+            }
             let mut decision = self.decide(&edit, &found, &rows, &applied)?;
             if decision == Decision::Put && !self.put(&edit, found, stream, sealer).await? {
                 decision = Decision::Conflict;

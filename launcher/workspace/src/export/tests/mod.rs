@@ -5,3 +5,4 @@ mod memory;
 mod patches;
 mod peer;
 mod places;
+mod room;
