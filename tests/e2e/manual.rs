@@ -93,7 +93,7 @@ fn a_change_is_applied_only_after_a_yes_on_the_terminal() {
     user.write("Makefile", "fix:\n\techo fixed >notes")
         .write("notes", "broken\n");
     let notes = || fs::read_to_string(user.workspace().join("notes")).unwrap();
-    let steps = example("workspace", "doberman apply --check");
+    let steps = example("results", "doberman apply --check");
     let (reading, applying) = steps.trim_end().rsplit_once('\n').unwrap();
     let on_terminal = |answer| {
         format!("cd repo; echo {answer} | script --quiet --command '{applying}' /dev/null")
@@ -103,6 +103,15 @@ fn a_change_is_applied_only_after_a_yes_on_the_terminal() {
     assert_eq!(notes(), "broken\n");
     follow(&user, &on_terminal("y"));
     assert_eq!(notes(), "fixed\n");
+}
+
+#[test]
+fn edits_go_both_ways_while_a_session_runs() {
+    let user = User::new();
+    user.write("Makefile", "fix:\n\techo fixed >notes");
+    let steps = example("results", "doberman sync");
+    let ran = follow(&user, &format!("cd repo\n{steps}"));
+    assert!(ran.stdout.ends_with("fixed\nLooks right.\n"), "{ran:?}");
 }
 
 /// Every test of the repository, as the parts of its file's path and then its function.

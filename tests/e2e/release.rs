@@ -10,6 +10,7 @@ use doberman_log::{Entry, Reason};
 use serde_json::Value;
 
 use crate::harness::{Ran, User, backend, entries, in_repository, write};
+use crate::outputs::host;
 
 /// Where the released sessions ran.
 const RELEASED_ROOT: &str = "/tmp/doberman-release";
@@ -256,6 +257,29 @@ fn an_old_patch_is_applied() {
     assert_eq!(read("notes"), "one\n2\nthree\n");
     assert_eq!(fs::read_link(file("link")).unwrap(), PathBuf::from("notes"));
     Ran::of(&mut upgraded.user.program(file("tool"))).success();
+}
+
+#[test]
+fn an_old_session_is_shown_merged_and_kept_until_it_is_applied() {
+    let upgraded = Upgraded::new();
+    let user = &upgraded.user;
+    let patch = read_fixture(&format!("sessions/{SESSION}/output/changes.patch"));
+    assert_eq!(upgraded.succeeds(&["diff", SESSION]), patch);
+    upgraded.succeeds(&["gc", "--sessions", "0s"]);
+    assert!(upgraded.succeeds(&["ps", "--all"]).ends_with("unapplied\n"));
+
+    // Its folder has no originals, so git must have them.
+    host(
+        user,
+        "cd repo; git init -q; git add .; git commit -qm one; echo four >> notes",
+    );
+    upgraded.succeeds(&["apply", "--merge", "--yes", SESSION]);
+    assert_eq!(host(user, "cat repo/notes"), "one\n2\nthree\nfour\n");
+    assert!(
+        upgraded
+            .succeeds(&["ps", "--all"])
+            .ends_with("partly applied\n")
+    );
 }
 
 #[test]

@@ -344,6 +344,50 @@ fn saving_opens_no_sealed_file_runs_nothing_of_the_workspaces_and_keeps_no_secre
 }
 
 #[test]
+fn the_place_of_the_git_that_saves_is_closed_and_other_losses_are_named() {
+    let user =
+        repository("mkdir inner; (cd inner; git init -q; git commit -q --allow-empty -m one)");
+    user.profile("named", "extends = 'test'\n[output]\nartifacts = ['*.txt']");
+    let script = "! ls /run/doberman/saving && git -C inner commit -q --allow-empty -m two
+        touch ../output/unnamed.log";
+    user.run(&["--profile", "named"], script)
+        .success()
+        .says("Permission denied")
+        .says("inner/.git/objects: refused: only the outermost repository's commits")
+        .says("ignored, and so not kept: /workspace/output/unnamed.log");
+    let ignored = &receipt(&user)["ignored"];
+    assert_eq!(
+        *ignored,
+        serde_json::json!(["/workspace/output/unnamed.log"])
+    );
+}
+
+#[test]
+fn a_large_file_that_keeps_growing_and_one_that_is_mapped_come_back_whole() {
+    let user = repository("echo before > mapped");
+    let script = r#"python3 -c "
+import mmap, os, sys
+mapped = mmap.mmap(os.open('mapped', os.O_RDWR), 0)
+log = open('../output/log', 'wb', 0)
+for line in sys.stdin:
+    mapped[:6] = line[:6].encode()
+    log.write(line.encode() * 999_999)
+    print('written', flush=True)"
+        cksum < ../output/log"#;
+    let mut running = user.spawn(&TEST, script);
+    for word in ["first.", "second", "latest"] {
+        running.send(word);
+        assert_eq!(running.line(), "written");
+        user.doberman(&["diff"]).success();
+    }
+    let checksum = running.finish().success().stdout;
+    let log = user.session().join("output/log");
+    assert_eq!(host(&user, &format!("cksum < {}", log.display())), checksum);
+    user.doberman(&["apply"]).success();
+    assert_eq!(host(&user, "cat repo/mapped"), "latest\n");
+}
+
+#[test]
 fn a_secret_that_is_saved_before_a_kill_is_set_aside() {
     let user = User::new();
     let secret = random(32);

@@ -7,7 +7,7 @@ use std::process::Child;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::pty::{Winsize, openpty};
 
-use crate::harness::{BINARY, Ran, User};
+use crate::harness::{BINARY, Ran, User, eventually};
 
 struct Terminal {
     master: File,
@@ -160,6 +160,20 @@ fn a_command_is_suspended_and_resumed_like_a_local_one_and_the_terminal_is_resto
         .expect("host> ");
     assert_eq!(terminal.stty(&user, &["-g"]), cooked);
     assert_eq!(user.leftovers().len(), 0);
+}
+
+#[test]
+fn work_is_saved_before_a_suspension_and_survives_the_terminals_end() {
+    let user = User::new();
+    let mut terminal = Terminal::open(&user);
+    terminal.press("$D run -p test repo -- bash -c 'echo edit > file; echo $((6*7)); read'\n");
+    terminal.expect("42").press("\x1a").expect("Stopped");
+    let patch = user.doberman(&["diff"]).success().stdout;
+    assert!(patch.ends_with("+edit\n"), "{patch}");
+
+    terminal.press("kill -KILL %1\n");
+    eventually("cleanup", || user.leftovers().is_empty());
+    user.doberman(&["apply"]).success().says("changed 1 file");
 }
 
 #[test]
