@@ -420,7 +420,7 @@ fn any_edits_saved_step_by_step_add_up_to_the_guests_tree() {
         "mkdir -p a/a a/b b/a; for name in a/a/a a/a/c a/b/c a/c b/a/b b/c c; do seq 9 | sed s,^,$name, > $name; done
          cp -a . ../stepwise",
     );
-    let edit = r#"name() { local path=${names[RANDOM % 3]}; while ((RANDOM % 2)); do path+=/${names[RANDOM % 3]}; done; REPLY=$path; }
+    let edit = r"name() { local path=${names[RANDOM % 3]}; while ((RANDOM % 2)); do path+=/${names[RANDOM % 3]}; done; REPLY=$path; }
         names=(a b c); RANDOM=7
         while read; do
             for _ in 1 2 3 4 5; do
@@ -432,7 +432,7 @@ fn any_edits_saved_step_by_step_add_up_to_the_guests_tree() {
                 esac
             done 2>/dev/null
             echo edited
-        done"#;
+        done";
     let mut running = user.spawn(&TEST, edit);
     for _ in 0..25 {
         running.send("");
@@ -467,12 +467,12 @@ fn stress_no_file_older_than_five_seconds_is_missing() {
 
 /// Zero if none was lost. A file's age counts from when the host heard that it was written.
 fn age_of_oldest_lost_file() -> Duration {
-    const NUMBERING: &str = r#"trap '' HUP INT TERM; mkdir files; n=0
+    const NUMBERING: &str = r"trap '' HUP INT TERM; mkdir files; n=0
         while :; do
             n=$((n + 1)); echo $n > files/$n; echo $n > ../output/$n
             ((n % 20)) || git commit -q --allow-empty -m $n
             echo $n; sleep 0.1
-        done"#;
+        done";
     let random = |below: u64| getrandom::u64().unwrap() % below;
     let user = repository("echo one > file");
     let mut running = user.spawn(&TEST, NUMBERING);
