@@ -109,19 +109,12 @@ pub(super) fn is_placeholder(value: &[u8]) -> bool {
     let is_variable = text
         .strip_prefix('$')
         .is_some_and(|name| is_name(name) || is_wordlike(name.as_bytes()));
-    let is_marked = |text: &str| {
-        RULES
-            .values
-            .placeholder_words
-            .iter()
-            .any(|word| text.contains(word))
-    };
     // `fake-` before forty random characters does not make them public.
     let has_random_part = text
         .split(|letter: char| !letter.is_ascii_alphanumeric())
         .any(|part| {
             is_random(part.as_bytes())
-                && (part.len() >= 30 || !is_marked(&part.to_ascii_lowercase()))
+                && (part.len() >= 30 || !is_marked(part))
                 && !part.contains("xxxxxx")
         });
     value.is_empty()
@@ -130,8 +123,22 @@ pub(super) fn is_placeholder(value: &[u8]) -> bool {
         || is_variable
         || RULES.values.empty_words.has(&lower)
         || text.contains("EXAMPLE")
-        || (is_marked(&lower) && !has_random_part)
+        || (is_marked(&text) && !has_random_part)
         || (value.len() >= 3 && variety(value) == 1)
+}
+
+/// Whether `text` has a word such as `your` or `example` that someone put there.
+fn is_marked(text: &str) -> bool {
+    let lower = text.to_ascii_lowercase();
+    // A generator spells four given letters now and then, though hardly ever as a word of their own.
+    let is_chance = |word: &str| {
+        let is_short = word.len() <= 4 && word.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let stands_alone = lower.split(['-', '_', '.']).any(|part| part == word);
+        let is_generated = is_random(text.as_bytes()) || is_password(text.as_bytes());
+        is_short && !stands_alone && is_generated
+    };
+    let mut words = RULES.values.placeholder_words.iter();
+    words.any(|word| lower.contains(word) && !is_chance(word))
 }
 
 /// Whether `value` looks like the output of a generator of keys.

@@ -265,6 +265,22 @@ fn placeholders_hashes_and_ids_do_not_taint() {
 }
 
 #[test]
+fn a_generated_value_that_spells_a_placeholders_word_by_chance_is_a_secret() {
+    let mut random = Random(11);
+    for word in ["youR", "todo", "FAKE", "xXxX"] {
+        let [before, after] = [6, 5].map(|length| random.text(ALPHANUMERIC, length));
+        for value in [
+            format!("q7Z{before}{word}{after}"),
+            format!("q7Z{before}!{word}&{after}"),
+        ] {
+            assert_eq!(values(scan(".env", format!("PASSWORD={value}"))), [value]);
+        }
+        let on_purpose = format!("PASSWORD={word}-q7Z{after}");
+        assert_eq!(values(scan(".env", on_purpose)), [""; 0], "{word}");
+    }
+}
+
+#[test]
 fn only_committed_fixtures_are_exempt() {
     let [token, ..] = Random(8).kinds();
     let judge = |path, tracking| {

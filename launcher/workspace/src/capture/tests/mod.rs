@@ -52,15 +52,13 @@ pub fn shell(directory: &Path, script: &str) -> String {
 
 /// A synthetic secret.
 pub fn secret() -> String {
-    let mut bytes = [0; 20];
+    // Digits and letter cases take turns, so that no value reads as a word by chance.
+    const CLASSES: [&[u8]; 3] = [b"bcdfghjkmnpqrstvwz", b"23456789", b"BCDFGHJKMNPQRSTVWZ"];
+    let mut bytes = [0; 35];
     getrandom::fill(&mut bytes).unwrap();
-    format!(
-        "q7Z{}",
-        data_encoding::BASE32_NOPAD
-            .encode(&bytes)
-            .replace('X', "k")
-            .replace('A', "m")
-    )
+    let pick = |(byte, class): (u8, &[u8])| char::from(class[usize::from(byte) % class.len()]);
+    let classes = CLASSES.into_iter().cycle();
+    bytes.into_iter().zip(classes).map(pick).collect()
 }
 
 impl Host {
