@@ -135,6 +135,15 @@ fn a_commit_that_the_work_tree_undoes_is_reviewed_like_a_patch() {
 }
 
 #[test]
+fn the_flag_on_a_renamed_file_gives_both_names() {
+    let user = repository("echo rules > AGENTS.md");
+    user.run(&TEST, "mv AGENTS.md notes").success();
+    user.doberman(&["apply", "--check"])
+        .success()
+        .says("AGENTS.md -> notes: editors and coding agents act on it");
+}
+
+#[test]
 fn no_commit_brings_a_marker_or_a_git_directory_or_starts_a_program() {
     let user = repository("echo one > file");
     let marker = format!("echo 'KEY={} KEY]' > file", doberman_secrets::MARKER_PREFIX);

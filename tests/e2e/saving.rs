@@ -124,6 +124,31 @@ fn core_a_killed_launcher_loses_nothing_and_its_results_reach_the_output() {
 }
 
 #[test]
+fn an_output_in_the_workspace_gets_new_artifacts_after_a_kill_and_apply_names_the_rest() {
+    for signal in [Signal::SIGKILL, Signal::SIGTERM] {
+        let user = repository("mkdir out; echo mine > out/tracked");
+        let script =
+            "cd ../output; mkdir deep; echo guest | tee tracked .envrc deep/new > /dev/null
+            echo ready; sleep 600";
+        let flags = ["--profile", "test", "--output", "repo/out"];
+        let mut running = user.spawn(&flags, script);
+        assert_eq!(running.line(), "ready");
+        user.doberman(&["diff"]).success();
+        running.signal(signal);
+        running.finish();
+        eventually("cleanup", || user.leftovers().is_empty());
+
+        let contents = host(&user, "cd repo/out; cat tracked deep/new");
+        assert_eq!(contents, "mine\nguest\n");
+        assert!(!user.path("repo/out/.envrc").exists());
+        user.doberman(&["apply"])
+            .success()
+            .says("/workspace/output/tracked: set aside: it would replace a file")
+            .says("/workspace/output/.envrc: set aside");
+    }
+}
+
+#[test]
 fn a_killed_or_frozen_vmm_loses_nothing_and_the_user_is_told() {
     for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
         let (user, mut running) = working(&[]);

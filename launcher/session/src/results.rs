@@ -123,7 +123,7 @@ pub fn finish_for_dead_launcher(session: &Path) -> Result<(), Error> {
         work: &work,
         output: &output,
         log: &log.map(|log| log.path).unwrap_or_default(),
-        tracked: &Tracked::UNKNOWN,
+        tracked: &Tracked::Unasked,
     };
     Ok(delivery.copy(&mut report)?)
 }

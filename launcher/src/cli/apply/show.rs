@@ -51,23 +51,27 @@ pub fn print_text(text: &[u8]) {
 pub fn print_table(changes: &[FileChange]) {
     let mut rows = vec![["CHANGE", "FILE", "LINES"].map(String::from).to_vec()];
     for change in changes {
-        let file = match change.renamed_from() {
-            Some(from) => format!("{} -> {}", from.display(), change.path().display()),
-            None => change.path().display().to_string(),
-        };
         let lines = match change.line_counts() {
             Some(counts) => format!("+{} -{}", counts.added, counts.removed),
             None => "binary".to_owned(),
         };
-        rows.push(vec![change.action().to_owned(), file, lines]);
+        rows.push(vec![change.action().to_owned(), names(change), lines]);
     }
     printer::table(&rows);
+}
+
+/// Either name of a renamed file may be the one that is flagged.
+fn names(change: &FileChange) -> String {
+    match change.renamed_from() {
+        Some(from) => format!("{} -> {}", from.display(), change.path().display()),
+        None => change.path().display().to_string(),
+    }
 }
 
 pub fn warn_of_flags(changes: &[FileChange]) {
     for change in changes {
         if let Some(why) = change.hazard {
-            printer::warning(format_args!("{}: {why}", one_line(change.path().display())));
+            printer::warning(format_args!("{}: {why}", one_line(names(change))));
         }
     }
 }

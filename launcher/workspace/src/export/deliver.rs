@@ -19,7 +19,7 @@ use super::error::Error;
 use super::exported::Exported;
 use super::names::{self, BUNDLE, OWN_RESULTS, PATCH, RECEIPT};
 use super::patch::Mode;
-use super::saved::{Progress, SECTIONS, SessionFolder, Work};
+use super::saved::{Progress, SECTIONS, SessionFolder, Undelivered, Work};
 use super::surroundings::Tracked;
 
 /// Writes the patch, and the one that is set aside. Gives the report, with the files in the session's folder.
@@ -137,8 +137,14 @@ impl Delivery<'_> {
             })?;
 
         let delivered = output.destination.exported;
+        let undelivered = Undelivered {
+            withheld: delivered.withheld,
+        };
+        if undelivered.withheld.count > 0 {
+            folder.write(&undelivered)?;
+        }
         report.files = delivered.files;
-        report.withheld.append(&delivered.withheld);
+        report.withheld.append(&undelivered.withheld);
         report.set_aside = report.set_aside.take().or(delivered.set_aside);
         Ok(())
     }

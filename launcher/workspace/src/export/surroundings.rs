@@ -8,11 +8,13 @@
 //! | In the workspace, by way of an output directory that is or holds the workspace | Refused |
 //! | Among a repository's own files, or under a name that would make a repository | Set aside |
 //! | In the workspace or the work tree around it, and tracked by git, or of a name that `apply` flags | Set aside |
+//! | There, and taken by any file, after the launcher has died | Set aside |
 //!
 //! Paths are compared in lower case, as some file systems do.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -52,19 +54,21 @@ struct WorkTree<'a> {
     tracked: &'a Tracked,
 }
 
-/// The files in an output directory that git tracks, if that is known. Git is asked while the session has its
-/// run directory.
-pub struct Tracked(Option<HashSet<PathBuf>>);
+/// The files in an output directory that git tracks. Git is asked while the session has its run directory.
+pub enum Tracked {
+    Files(HashSet<PathBuf>),
+    /// No artifact enters the work tree.
+    Unknown,
+    /// The launcher died before it could ask, so no artifact replaces a file of the work tree.
+    Unasked,
+}
 
 impl Tracked {
-    /// Then no artifact enters the work tree.
-    pub const UNKNOWN: Self = Self(None);
-
     pub fn in_output(workspace: &Capture, output: &Directory) -> Self {
         if !overlaps(output, &top_of_work_tree(&workspace.directory)) {
-            return Self::UNKNOWN;
+            return Self::Unknown;
         }
-        Self(tracked_files(workspace, output.path()))
+        tracked_files(workspace, output.path()).map_or(Self::Unknown, Self::Files)
     }
 }
 
@@ -106,11 +110,15 @@ impl<'a> Surroundings<'a> {
         let Ok(in_work_tree) = place.strip_prefix(&work_tree.top) else {
             return Ok(());
         };
-        let Some(tracked) = &work_tree.tracked.0 else {
-            return Err(Reason::Hazard("git cannot say whether it tracks that name"));
-        };
-        if tracked.contains(&place) {
-            return Err(Reason::Tracked);
+        match work_tree.tracked {
+            Tracked::Files(files) if files.contains(&place) => return Err(Reason::Tracked),
+            Tracked::Unknown => {
+                return Err(Reason::Hazard("git cannot say whether it tracks that name"));
+            }
+            Tracked::Unasked if !is_free(self.output, name) => {
+                return Err(Reason::Hazard("it would replace a file that git may track"));
+            }
+            Tracked::Files(_) | Tracked::Unasked => {}
         }
         match names::hazard(in_work_tree) {
             Some(why) => Err(Reason::Hazard(why)),
@@ -139,6 +147,11 @@ pub fn check_makes_no_repository(name: &Path) -> Result<(), Reason> {
         return Err(Reason::GitHead);
     }
     Ok(())
+}
+
+fn is_free(output: &Directory, name: &Path) -> bool {
+    let status = output.status(name);
+    status.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
 fn lower_case(path: &Path) -> PathBuf {

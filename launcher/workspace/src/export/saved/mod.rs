@@ -5,11 +5,12 @@
 //! | `changes.json` | The workspace, the output directory, and whether the results are finished | The session |
 //! | `work.db` | Each changed file as a section of a patch, its original, and what was applied | The session, `apply` |
 //! | `left-out.json` | What could not be saved | The session |
+//! | `undelivered.json` | The artifacts that `--output` did not get | The session |
 //! | `commits.json` | The guest's `HEAD`, and the flags on its commits | The session |
 //! | `taken.json` | The branch that `apply` made | `apply` |
 //! | `output`, or `results` if that is a link | Artifacts, `commits.bundle`, and at the end `changes.patch` | The session |
 //! | `lfs` | The content of Git LFS files that were added in the guest | The session |
-//! | `set-aside` | What holds a known secret. Nothing else in the folder does | The session |
+//! | `set-aside` | What was set aside. Nothing else in the folder holds a known secret | The session |
 
 mod database;
 mod folder;
@@ -21,7 +22,7 @@ mod work;
 pub(super) use self::database::{Database, Row, Table};
 pub(super) use self::folder::{LFS, SECTIONS, section_name};
 pub use self::folder::{RESULTS, SessionFolder};
-pub(super) use self::notes::{CommitNotes, LeftOut};
+pub(super) use self::notes::{CommitNotes, LeftOut, Undelivered};
 pub use self::record::{Progress, RECORD, Record};
 pub(super) use self::steps::renamable;
 pub use self::work::{Handover, Pending, Since, Work};

@@ -20,6 +20,17 @@ impl Document for LeftOut {
     const VERSION: u32 = 1;
 }
 
+/// What the folder has, and the output directory did not get.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Undelivered {
+    pub withheld: Warnings,
+}
+
+impl Document for Undelivered {
+    const NAME: &str = "undelivered.json";
+    const VERSION: u32 = 1;
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CommitNotes {
     /// The commit that the guest had checked out.

@@ -13,7 +13,7 @@ use doberman_secrets::Index;
 
 use super::database::{Database, Row, Table};
 use super::folder::{SessionFolder, section_name};
-use super::notes::{CommitNotes, LeftOut, Taken};
+use super::notes::{CommitNotes, LeftOut, Taken, Undelivered};
 use super::record::{Progress, Record};
 use super::steps::{self, Rows, Step};
 use crate::export::destination::SET_ASIDE;
@@ -33,6 +33,7 @@ pub struct Work {
     applied: Rows,
     pub(in crate::export) left_out: LeftOut,
     pub(in crate::export) commits: CommitNotes,
+    undelivered: Undelivered,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,6 +77,7 @@ impl Work {
             applied: Rows::new(),
             left_out: folder.read()?.unwrap_or_default(),
             commits: folder.read()?.unwrap_or_default(),
+            undelivered: folder.read()?.unwrap_or_default(),
             folder,
         };
         work.read_rows().map_err(|source| work.damaged(source))?;
@@ -332,6 +334,7 @@ impl Work {
         let secrets = Index::default();
         report.withheld.append(&self.commits.withheld);
         report.withheld.append(&self.left_out.withheld);
+        report.withheld.append(&self.undelivered.withheld);
         for Step { path, row, .. } in &sorted.withheld {
             let reason = match &row.moved_to {
                 Some(to) => Reason::MovedAway(to.display().to_string()),
