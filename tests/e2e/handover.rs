@@ -105,8 +105,12 @@ fn a_branch_has_the_guests_commits_and_one_more_and_the_users_commit_stays() {
     assert_eq!(repository_state(&user), before);
     assert_eq!(user.git(&["log", "--format=%s"]), "ahead\none\n");
     assert_eq!(
-        user.git(&["log", "--format=%an %s", "agent~1", "agent-side"]),
+        user.git(&["log", "--format=%an %s", "agent-side"]),
         "bot aside\nbot first\ntest one\n"
+    );
+    assert_eq!(
+        user.git(&["rev-parse", "agent~1"]),
+        user.git(&["rev-parse", "agent-side~1"])
     );
     let checkout =
         format!("git clone -qb agent repo clone; git -C repo fsck --strict; cd clone; {STATE}");
