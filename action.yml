@@ -20,6 +20,9 @@ inputs:
   fail-on-block:
     description: Fail if any request was blocked or held
     default: "true"
+  cached-image:
+    description: The built-in image to build ahead and cache, base or dev. By default dev only for the profile dev
+    default: ""
   trusted-ref:
     description: The branch, full ref or commit of this repository that holds the profile
     default: ${{ github.event.repository.default_branch }}
@@ -41,9 +44,12 @@ runs:
     - id: plan
       shell: bash
       env:
+        ARTIFACT: ${{ inputs.artifact }}
         DIRECTORY: ${{ inputs.directory }}
+        IMAGE: ${{ inputs.cached-image }}
+        PROFILE: ${{ inputs.profile }}
       run: |
-        "$GITHUB_ACTION_PATH/deploy/ci/github-setup" plan "$DIRECTORY" >>"$GITHUB_OUTPUT"
+        "$GITHUB_ACTION_PATH/deploy/ci/github-setup" plan "$DIRECTORY" "$PROFILE" "$IMAGE" "$ARTIFACT" >>"$GITHUB_OUTPUT"
         "$GITHUB_ACTION_PATH/deploy/ci/github-setup" machine
 
     - name: Restore doberman and its store
@@ -56,9 +62,10 @@ runs:
       shell: bash
       env:
         FOLDER: ${{ steps.plan.outputs.folder }}
+        IMAGE: ${{ steps.plan.outputs.image }}
       run: |
         [[ -d $FOLDER ]] || echo "fresh=true" >>"$GITHUB_OUTPUT"
-        "$GITHUB_ACTION_PATH/deploy/ci/github-setup" fill
+        "$GITHUB_ACTION_PATH/deploy/ci/github-setup" fill "$IMAGE"
 
     # Saved before the change runs, and only by events that no pull request can cause.
     - if: >-
@@ -69,6 +76,20 @@ runs:
       with:
         key: ${{ steps.plan.outputs.key }}
         path: ${{ steps.plan.outputs.folder }}
+
+    - name: Restore the latest set-up layer
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        key: ${{ steps.plan.outputs.layers }}
+        restore-keys: ${{ steps.plan.outputs.layers }}
+        path: ${{ steps.plan.outputs.archive }}
+
+    - id: unpack
+      shell: bash
+      env:
+        ARCHIVE: ${{ steps.plan.outputs.archive }}
+      run: |
+        "$GITHUB_ACTION_PATH/deploy/ci/github-layer" unpack "$ARCHIVE"
 
     - id: run
       shell: bash
@@ -90,6 +111,23 @@ runs:
           --profile "$DOBERMAN_CI_PROFILE" --fail-on-block "$DOBERMAN_CI_FAIL_ON_BLOCK" \
           --trusted-repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --trusted-ref "$DOBERMAN_CI_REF" \
           --results "$DOBERMAN_CI_RESULTS" "$DOBERMAN_CI_DIRECTORY" -- bash -eo pipefail -c "$DOBERMAN_CI_RUN"
+
+    # It gives a key only for a new layer, and only in a run that no pull request can cause.
+    - id: pack
+      if: ${{ !cancelled() && steps.unpack.outcome == 'success' }}
+      shell: bash
+      env:
+        ARCHIVE: ${{ steps.plan.outputs.archive }}
+        DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
+        RESULTS: ${{ steps.plan.outputs.results }}
+      run: |
+        "$GITHUB_ACTION_PATH/deploy/ci/github-layer" pack "$ARCHIVE" "$RESULTS" "$DEFAULT_BRANCH" >>"$GITHUB_OUTPUT"
+
+    - if: ${{ !cancelled() && steps.pack.outputs.layer != '' }}
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        key: ${{ steps.plan.outputs.layers }}${{ steps.pack.outputs.layer }}
+        path: ${{ steps.plan.outputs.archive }}
 
     # Only files that the host named: the uploader prints names, and a guest's could be commands.
     - if: always() && steps.plan.outcome == 'success'

@@ -108,7 +108,7 @@ impl Changes {
             paths,
             has_more: !state.waiting.is_empty(),
             has_overflowed: std::mem::take(&mut state.has_overflowed),
-            is_disk_damaged: FAULT_COUNTS.into_iter().any(is_above_zero),
+            is_disk_damaged: is_disk_damaged(),
         }
     }
 
@@ -157,6 +157,10 @@ impl State {
             self.waiting.insert((*area, directory.join(name).into()));
         }
     }
+}
+
+pub fn is_disk_damaged() -> bool {
+    FAULT_COUNTS.into_iter().any(is_above_zero)
 }
 
 fn is_above_zero(counter: &str) -> bool {

@@ -79,6 +79,7 @@ impl Export<'_> {
                     let found = files::inspect(area, path.as_ref(), seals).unwrap_or(Found {
                         kind: Kind::Special,
                         is_touched: true,
+                        is_from_setup: false,
                     });
                     self.send(&found).await?;
                 }
@@ -144,7 +145,12 @@ impl Export<'_> {
         let mut items = Vec::new();
         for name in names {
             let kind = directory.kind_of(&name, self.sources.seals)?;
-            items.push(Item { name, kind });
+            let is_from_setup = directory.has_from_setup(&name);
+            items.push(Item {
+                name,
+                kind,
+                is_from_setup,
+            });
             consume_budget().await;
         }
         Ok(items)

@@ -15,6 +15,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
 use crate::sandbox::{SCRATCH, TREE};
 use crate::seals::Seals;
+use crate::setup_layer;
 
 /// Overlayfs marks a directory with one of these when its content does not come from the same path below.
 const REPLACEMENT_MARKS: [&str; 2] = ["trusted.overlay.opaque", "trusted.overlay.redirect"];
@@ -70,6 +71,8 @@ pub struct Directory {
     pub merged: Pinned,
     /// None if the guest has changed nothing in it, or it is not in the workspace.
     pub upper: Option<Pinned>,
+    /// None unless set-up made something in it.
+    setup: Option<Pinned>,
 }
 
 impl Directory {
@@ -78,11 +81,21 @@ impl Directory {
         let Some(merged) = Pinned::if_present(&root(area).join(path).join(""))? else {
             return Ok(None);
         };
-        let upper = match area {
-            Area::Source => Pinned::if_present(&upper_root().join(path).join(""))?,
-            Area::Output => None,
+        let mut directory = Self {
+            merged,
+            upper: None,
+            setup: None,
         };
-        Ok(Some(Self { merged, upper }))
+        if area == Area::Source {
+            directory.upper = Pinned::if_present(&upper_root().join(path).join(""))?;
+            directory.setup = Pinned::if_present(&setup_layer::place_of(path).join(""))?;
+        }
+        Ok(Some(directory))
+    }
+
+    pub fn has_from_setup(&self, name: &OsStr) -> bool {
+        let has = |setup: &Pinned| setup.path.join(name).symlink_metadata().is_ok();
+        self.setup.as_ref().is_some_and(has)
     }
 
     pub fn kind_of(&self, name: &OsStr, seals: &Seals) -> io::Result<Kind> {
@@ -128,12 +141,14 @@ pub fn inspect(area: Area, path: &Path, seals: &Seals) -> io::Result<Found> {
         return Ok(Found {
             kind: Kind::Gone,
             is_touched: false,
+            is_from_setup: false,
         });
     };
     let is_in = |upper: &Pinned| upper.path.join(name).symlink_metadata().is_ok();
     Ok(Found {
         kind: parent.kind_of(name, seals)?,
         is_touched: parent.upper.as_ref().is_some_and(is_in),
+        is_from_setup: parent.has_from_setup(name),
     })
 }
 

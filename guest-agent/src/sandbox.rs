@@ -2,18 +2,21 @@
 //!
 //! The workspace and the mounts are one overlay: the host's read-only disks below, and the scratch
 //! disk above. The scratch disk also holds the home and output directories, so it bounds them all.
+//! A set-up layer lies beneath both the workspace and the home.
 
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use doberman_protocol::{
-    BUNDLE, CERTIFICATE, HOME, Identity, LFS_FILTER, ORIGINAL, OUTPUT, Placement, SOURCE, Setup,
-    WORKLOAD_ID,
+    BUNDLE, CERTIFICATE, File, HOME, Identity, LFS_FILTER, ORIGINAL, OUTPUT, PATH_COPY, Placement,
+    SOURCE, Setup, WORKLOAD_ID,
 };
 
 use crate::error::{Context, Result};
 use crate::mounts::{self, INERT, PLAIN, READ_ONLY, ROOT, bind, bind_read_only, mount};
 use crate::network::{AGENT_ADDRESS, HOSTNAME};
+use crate::setup_layer;
 use crate::tree::{Tree, make_directory};
 
 /// The scratch disk; see [`doberman_protocol::SCRATCH_DIRECTORIES`].
@@ -24,6 +27,8 @@ pub const TREE: &str = "/tree";
 pub const ROOT_CHANGES: &str = "/scratch/root/upper";
 /// The root of such a workload.
 const WRITABLE_ROOT: &str = "/build";
+/// The home, where it has a set-up layer beneath it.
+const LAYERED_HOME: &str = "/home";
 /// The workspace disks, lowest layer first.
 const LAYERS: [(&str, &str); 2] = [("/dev/vdb", "/base"), ("/dev/vdc", "/delta")];
 
@@ -54,6 +59,10 @@ pub fn write_fixed_settings() -> Result<()> {
     )?;
     root.append("etc/group", &format!("sandbox:x:{WORKLOAD_ID}:"))?;
     root.write(LFS_FILTER, include_bytes!("lfs.sh"))?;
+    root.write(
+        "etc/profile.d/doberman.sh",
+        format!("PATH=${{{PATH_COPY}:-$PATH}}\n").as_bytes(),
+    )?;
     [SOURCE, OUTPUT, HOME, ORIGINAL]
         .iter()
         .try_for_each(|path| root.directory(path).map(drop))?;
@@ -81,13 +90,10 @@ impl Sandbox {
             mount("ext4", device, directory, READ_ONLY, "")?;
             lower.insert(0, format!("{directory}/tree"));
         }
-        match lower.as_slice() {
-            // Nothing will be written, not even a sealed file filled, and an overlay slows every lookup.
-            [only] if !setup.writable && setup.sealed.is_empty() => {
-                make_directory(TREE).and_then(|()| bind(only, TREE))?
-            }
-            _ => overlay(TREE, &lower.join(":"), SCRATCH, "redirect_dir=on")?,
+        if setup.has_setup_layer {
+            setup_layer::attach()?;
         }
+        mount_tree(setup, &lower)?;
 
         let image = Tree::at(ROOT);
         for path in ["tmp", "dev/shm"] {
@@ -98,11 +104,7 @@ impl Sandbox {
             mount("tmpfs", "tmp", image.resolve(path)?, flags, &size)?;
         }
         for file in &setup.files {
-            if file.placement == Placement::Always
-                || image.resolve(&file.path).is_ok_and(|path| path.is_file())
-            {
-                image.write(&file.path, &file.content)?;
-            }
+            place(file, &image, setup.identity)?;
         }
         let sources: Vec<_> = (0..setup.mounts.len())
             .map(|index| PathBuf::from(format!("{TREE}/mounts/{index}")))
@@ -113,7 +115,7 @@ impl Sandbox {
         };
 
         let tree = Tree::at(root);
-        bind(format!("{SCRATCH}/home"), tree.resolve(HOME)?)?;
+        bind(mount_home(setup)?, tree.resolve(HOME)?)?;
         bind(format!("{SCRATCH}/output"), tree.resolve(OUTPUT)?)?;
         bind(format!("{TREE}/source"), tree.resolve(SOURCE)?)?;
         for (source, target) in sources.iter().zip(&setup.mounts) {
@@ -152,6 +154,56 @@ impl Sandbox {
     }
 }
 
+/// `workspace` has its disks' directories, highest first.
+fn mount_tree(setup: &Setup, workspace: &[String]) -> Result<()> {
+    let mut lower = workspace.to_vec();
+    if setup.has_setup_layer {
+        lower.push(setup_layer::TREE.to_owned());
+    }
+    match lower.as_slice() {
+        // Nothing will be written, not even a sealed file filled, and an overlay slows every lookup.
+        [only] if !setup.writable && setup.sealed.is_empty() => {
+            make_directory(TREE)?;
+            bind(only, TREE)
+        }
+        _ => overlay(TREE, &lower.join(":"), ["upper", "work"], "redirect_dir=on"),
+    }
+}
+
+/// Returns where the agent sees it.
+fn mount_home(setup: &Setup) -> Result<String> {
+    if !setup.has_setup_layer {
+        return Ok(format!("{SCRATCH}/home"));
+    }
+    let writable = ["home", "home-work"];
+    overlay(LAYERED_HOME, setup_layer::HOME, writable, "redirect_dir=on")?;
+    Ok(LAYERED_HOME.to_owned())
+}
+
+fn place(file: &File, image: &Tree, identity: Identity) -> Result<()> {
+    let mode = match file.placement {
+        Placement::Replace if !image.resolve(&file.path).is_ok_and(|path| path.is_file()) => {
+            return Ok(());
+        }
+        Placement::Always | Placement::Replace => {
+            return image.write(&file.path, &file.content).map(drop);
+        }
+        Placement::Home => 0o644,
+        Placement::HomeProgram => 0o755,
+    };
+    // Root's home is in the image, where this lies below what is being built.
+    let (home, owner) = match identity {
+        Identity::Root => (image.directory("root")?, 0),
+        Identity::Unprivileged => (Path::new(SCRATCH).join("home"), WORKLOAD_ID),
+    };
+    let written = Tree::at(&home).write(&file.path, &file.content)?;
+    let failed = format!("give the workload {}", file.path);
+    for path in written.ancestors().take_while(|path| *path != home) {
+        chown(path, Some(owner), Some(owner)).context(&failed)?;
+    }
+    fs::set_permissions(written, fs::Permissions::from_mode(mode)).context(&failed)
+}
+
 /// The workspace without the workload's changes. Its sealed files are holes that nothing fills.
 fn show_original(lower: &[String], target: &Path) -> Result<()> {
     if let [only] = lower {
@@ -177,7 +229,7 @@ fn writable_root(image: &Tree) -> Result<&'static str> {
     overlay(
         WRITABLE_ROOT,
         ROOT,
-        &format!("{SCRATCH}/root"),
+        ["root/upper", "root/work"],
         "redirect_dir=off",
     )?;
     let root = Tree::at(WRITABLE_ROOT);
@@ -195,10 +247,11 @@ fn writable_root(image: &Tree) -> Result<&'static str> {
     Ok(WRITABLE_ROOT)
 }
 
-/// `volatile` skips every sync, since the scratch disk does not outlive the session.
-fn overlay(target: &str, lower: &str, writable: &str, redirect: &str) -> Result<()> {
+/// `upper` and `work` are on the scratch disk. `volatile` skips every sync, since that disk outlives
+/// the session only once it is frozen.
+fn overlay(target: &str, lower: &str, [upper, work]: [&str; 2], redirect: &str) -> Result<()> {
     let options = format!(
-        "lowerdir={lower},upperdir={writable}/upper,workdir={writable}/work,{redirect},metacopy=off,volatile"
+        "lowerdir={lower},upperdir={SCRATCH}/{upper},workdir={SCRATCH}/{work},{redirect},metacopy=off,volatile"
     );
     mount("overlay", "overlay", target, PLAIN, &options)
 }

@@ -19,7 +19,7 @@ use crate::reports::{self, Outbox, Reports};
 use crate::sandbox::{self, Sandbox};
 use crate::seals::Seals;
 use crate::spawner::Spawner;
-use crate::{cgroup, effective, export, job, layer, mounts, network, saving, sys, warm};
+use crate::{cgroup, effective, export, freeze, job, layer, mounts, network, saving, sys, warm};
 
 /// For the agent and the workload alike.
 const OPEN_FILES: u64 = 1 << 16;
@@ -195,6 +195,7 @@ impl Session {
                 export::serve(stream, sources).await
             }
             Task::Layer => layer::serve(stream, sandbox::ROOT_CHANGES.as_ref()).await,
+            Task::Freeze => freeze::serve(stream).await,
         }
     }
 

@@ -26,6 +26,7 @@ const BPF_PROG_TYPE_SK_LOOKUP: u32 = 30;
 const BPF_SK_LOOKUP: u32 = 36;
 const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
 const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
+const FIFREEZE: libc::Ioctl = 0xC004_5877;
 
 /// Takes over the descriptor that a system call has just returned.
 fn adopt(result: impl Into<i64>) -> io::Result<OwnedFd> {
@@ -62,6 +63,13 @@ pub fn open_handle(mount: &File, handle: &[u8]) -> io::Result<OwnedFd> {
             libc::O_PATH | libc::O_CLOEXEC,
         )
     })
+}
+
+/// Brings a file system's disk to a consistent state, and holds every later write.
+pub fn freeze(directory: &File) -> io::Result<()> {
+    // SAFETY: this request reads no argument.
+    Errno::result(unsafe { libc::ioctl(directory.as_raw_fd(), FIFREEZE, 0) })?;
+    Ok(())
 }
 
 /// Lets the calling thread keep pace with a workload that has many busy processes.

@@ -1,19 +1,22 @@
 //! Images: pinned manifests, and the root disks that their layers make.
 
 mod catalog;
+mod dev;
 mod make;
 
 use std::path::PathBuf;
 
 pub use catalog::Listed;
+pub use dev::{DEV, Renewal, UnfinishedDev};
 use oci_spec::image::ImageManifest;
 
 use crate::digest::Digest;
 use crate::error::Error;
+use crate::oci::config::Entrypoint;
 use crate::oci::{self, config, document, manifest};
 use crate::store::{BLOB, BLOBS, Lease, Origin, Pin, Store};
 
-/// The built-in image's name.
+/// The default image's name.
 pub const BASE: &str = "base";
 
 /// The kind of a root disk's entry, which its manifest's digest names, and the entry's files.
@@ -33,6 +36,7 @@ pub struct Image {
     pub disk_digest: Digest,
     /// The image's `Env`, in order.
     pub env: Vec<(String, String)>,
+    pub entrypoint: Entrypoint,
     manifest: Digest,
     _entry: Lease,
 }
@@ -66,7 +70,7 @@ impl Store {
     }
 
     /// The image that a profile names. A profile must not follow a tag, so a name without a digest
-    /// has to be `base` or one that was built or imported here.
+    /// has to be a built-in one, or one that was built or imported here.
     pub fn profile_image(&self, name: &str) -> Result<Image, Error> {
         if name == BASE || name.contains("sha256:") {
             return self.image(name);
@@ -83,21 +87,14 @@ impl Store {
         }
     }
 
-    /// Where `base`'s disk should be, for a look at its settings that decides nothing about its bytes.
-    pub fn unchecked_base_disk(&self) -> Option<PathBuf> {
-        Some(
-            self.pinned_path(DISKS, self.pin(BASE).ok()??.manifest?)
-                .join(ROOT),
-        )
-    }
-
     /// Pins what the name's source has now.
     fn fetch_image(&self, name: &str) -> Result<Image, Error> {
         if name == BASE {
             return self.install(BASE, Origin::Debian, &[], &[]);
         }
         // No registry has these, so asking one would only tell it the name.
-        if name.parse::<Digest>().is_ok() || name.starts_with("base@") {
+        let without_digest = name.split('@').next().unwrap_or_default();
+        if name.parse::<Digest>().is_ok() || [BASE, DEV].contains(&without_digest) {
             return Err(Error::UnknownImage { name: name.into() });
         }
         let reference = oci::reference(name)?;
@@ -119,12 +116,14 @@ impl Store {
             Some(entry) => entry,
             None => self.root_disk(&pin.name, manifest)?,
         };
+        let configuration = document::parse_config(&entry.read(CONFIG)?)?;
         Ok(Image {
             name: pin.name,
             digest: pin.digest,
             disk: entry.file(ROOT),
             disk_digest: entry.digest(ROOT)?,
-            env: config::env(&document::parse_config(&entry.read(CONFIG)?)?),
+            env: config::env(&configuration),
+            entrypoint: config::entrypoint(&configuration),
             manifest,
             _entry: entry,
         })

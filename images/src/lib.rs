@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `store` | Entries that appear whole, the pins that name them, and caches |
 //! | `image`, `oci` | Pulls, imports and builds images, and adds their layers up to a root disk |
-//! | `kernel`, `debian` | The guest's kernel and `base`, from Debian's packages |
+//! | `kernel`, `debian` | The guest's kernel, `base` and `dev`, from Debian's packages |
 //! | `firecracker` | The pinned release |
 //!
 //! [`disk`] writes ext4, and knows nothing of the store.
@@ -27,6 +27,7 @@ mod store;
 pub use digest::{BadDigest, Digest};
 pub use error::Error;
 pub use firecracker::Firecracker;
-pub use image::{BASE, Image, Listed};
+pub use image::{BASE, DEV, Image, Listed, Renewal, UnfinishedDev};
 pub use kernel::Kernel;
+pub use oci::config::Entrypoint;
 pub use store::{Cache, Draft, Lease, Origin, Store, Trim, Trimmed};

@@ -10,6 +10,7 @@ mod login;
 pub(crate) mod manifest;
 mod packing;
 mod registry;
+mod retry;
 #[cfg(test)]
 mod tests;
 

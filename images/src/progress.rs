@@ -35,6 +35,12 @@ impl<'a> Progress<'a> {
         });
     }
 
+    /// Takes back what has to be done again.
+    pub fn take_back(&self, bytes: u64) {
+        self.done_bytes
+            .set(self.done_bytes.get().saturating_sub(bytes));
+    }
+
     /// A reader that advances this by what it reads from `source`.
     pub fn counting<R: Read>(self, source: R) -> Counting<'a, R> {
         Counting {

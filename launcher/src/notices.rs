@@ -30,6 +30,7 @@ impl Screen {
         match notice {
             Notice::Note(message) => self.above_indicator(|| printer::note(message)),
             Notice::Warning(message) => self.above_indicator(|| printer::warning(message)),
+            Notice::Output(line) => self.above_indicator(|| printer::relayed(&line)),
             Notice::Progress {
                 label,
                 done_bytes,

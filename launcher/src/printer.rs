@@ -54,6 +54,12 @@ fn json_line(value: &impl serde::Serialize) -> String {
     safe
 }
 
+/// A line from a command in a guest, marked so that it cannot pass for one of doberman's.
+pub fn relayed(line: &str) {
+    let line = paragraph(line);
+    let _ = writeln!(std::io::stderr().lock(), "  | {line}");
+}
+
 /// Rows in aligned columns; the first row is the header.
 pub fn table(rows: &[Vec<String>]) {
     let rows: Vec<Vec<String>> = rows

@@ -3,12 +3,15 @@
 use crate::{Credential, CredentialSource, Error, Profile, VariableName};
 
 pub(crate) const AGENT: &str = "agent";
+/// The first release had no such profile, so a user's own of this name comes first.
+pub(crate) const DEV: &str = "dev";
 
-pub(crate) const PROFILES: [(&str, &str); 4] = [
+pub(crate) const PROFILES: [(&str, &str); 5] = [
     ("review", include_str!("../builtin/review.toml")),
     ("test", include_str!("../builtin/test.toml")),
     ("build", include_str!("../builtin/build.toml")),
     (AGENT, include_str!("../builtin/agent.toml")),
+    (DEV, include_str!("../builtin/dev.toml")),
 ];
 
 pub(crate) fn text(name: &str) -> Option<&'static str> {

@@ -44,7 +44,7 @@ pub(crate) struct File {
     /// A guard rail: programs other than these are refused.
     #[schemars(with = "Option<Vec<ProgramName>>")]
     pub commands: Option<Spanned<Vec<ProgramName>>>,
-    /// Package clients whose registries, as the host has them set, may be read.
+    /// Package clients whose registries, as the host or else the image has them set, may be read.
     pub registries: Option<Vec<Registry>>,
     #[serde(default)]
     pub limits: Limits,
@@ -64,6 +64,26 @@ pub(crate) struct File {
     pub credential: Vec<Credential>,
     #[serde(default)]
     pub output: Output,
+    #[serde(default)]
+    pub setup: Setup,
+}
+
+/// What is installed before the command runs, once for all sessions with the same inputs.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Setup {
+    /// A shell command, run in the workspace.
+    #[schemars(with = "Option<String>")]
+    pub run: Option<Spanned<String>>,
+    /// In place of `run`: the lock files choose among commands that are built into doberman.
+    pub detect: Option<bool>,
+    /// The only files that `run` sees, or further ones for `detect`. A change to one runs set-up again.
+    pub inputs: Option<Vec<FilePattern>>,
+    /// Registries for set-up alone, beside the profile's.
+    pub registries: Option<Vec<Registry>>,
+    /// Rules for set-up alone, before the profile's.
+    #[serde(default)]
+    pub allow: Vec<Rule>,
 }
 
 /// What the workload may use.

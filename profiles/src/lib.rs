@@ -25,7 +25,7 @@ pub use names::{GuestPath, Method, VariableName};
 pub use pattern::{FilePattern, PathPattern};
 pub use profile::{
     Credential, CredentialSource, Isolation, Limits, Mount, OnRead, OnSecret, Output, Profile,
-    Protocol, Registry, Rule, Secrets, VERSION, WhenTainted, Workspace,
+    Protocol, Registry, Rule, Secrets, Setup, VERSION, WhenTainted, Workspace,
 };
 pub use units::{Size, TimeLimit};
 

@@ -67,6 +67,11 @@ impl Loader {
                 .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
     }
 
+    /// Whether no profile of the user's may have this name.
+    pub fn is_reserved(name: &str) -> bool {
+        builtin::text(name).is_some() && name != builtin::DEV
+    }
+
     /// Loads a profile by name or by path.
     pub fn load(&self, wanted: &str) -> Result<Profile, Error> {
         self.resolve(wanted, self.find(wanted, Path::new(""))?)
@@ -102,16 +107,21 @@ impl Loader {
             .flatten()
             .flatten();
         let paths: BTreeSet<PathBuf> = entries.map(|entry| entry.path()).collect();
-        let own = paths.into_iter().filter_map(|path| {
+        let is_replaced = |name: &str| {
+            let mut stems = paths.iter().filter_map(|path| path.file_name());
+            !Self::is_reserved(name) && stems.any(|file| *file == *format!("{name}.toml"))
+        };
+        let own = paths.iter().filter_map(|path| {
             let name = path.file_name()?.to_str()?.strip_suffix(".toml")?;
             Some(listed(
                 name,
                 Some(path.clone()),
-                &read_text(&path).unwrap_or_default(),
+                &read_text(path).unwrap_or_default(),
             ))
         });
         builtin::PROFILES
             .iter()
+            .filter(|(name, _)| !is_replaced(name))
             .map(|(name, text)| listed(name, None, text))
             .chain(own)
             .collect()
@@ -150,7 +160,7 @@ impl Loader {
                 chain.push((source, file));
                 return Ok(chain);
             };
-            let parent = self
+            let mut parent = self
                 .find(extends.get_ref(), &source.directory)
                 .map_err(|error| {
                     let hint = miette::Diagnostic::help(&error)
@@ -163,6 +173,12 @@ impl Loader {
                         hint,
                     )
                 })?;
+            // The user's own `dev` may start from the built-in one.
+            if parent.name == source.name
+                && let Some(text) = builtin::text(extends.get_ref())
+            {
+                parent = builtin_source(extends.get_ref(), text);
+            }
             if chain.len() >= MAX_DEPTH {
                 return Err(source.error(
                     extends.span(),
@@ -190,13 +206,9 @@ impl Loader {
             builtin::text(wanted),
             own.filter(|path| path.symlink_metadata().is_ok()),
         ) {
-            (Some(_), Some(path)) => Err(Error::ShadowsBuiltIn { path }),
-            (Some(text), None) => Ok(Source {
-                name: builtin_name(wanted),
-                text: text.to_owned(),
-                directory: PathBuf::from("/"),
-            }),
-            (None, Some(path)) => read_source(&path),
+            (_, Some(path)) if Self::is_reserved(wanted) => Err(Error::ShadowsBuiltIn { path }),
+            (_, Some(path)) => read_source(&path),
+            (Some(text), None) => Ok(builtin_source(wanted, text)),
             (None, None) => Err(self.unknown(wanted)),
         }
     }
@@ -217,6 +229,14 @@ impl Loader {
             name: name.to_owned(),
             hint,
         }
+    }
+}
+
+fn builtin_source(name: &str, text: &str) -> Source {
+    Source {
+        name: builtin_name(name),
+        text: text.to_owned(),
+        directory: PathBuf::from("/"),
     }
 }
 

@@ -43,6 +43,8 @@ pub struct Profile {
     #[serde(rename = "credential", skip_serializing_if = "Vec::is_empty")]
     pub credentials: Vec<Credential>,
     pub output: Output,
+    #[serde(skip_serializing_if = "Setup::is_default")]
+    pub setup: Setup,
 }
 
 impl Default for Profile {
@@ -82,6 +84,7 @@ impl Default for Profile {
                 max_size: Size::from_mebibytes(1024),
                 mask: false,
             },
+            setup: Setup::default(),
         }
     }
 }
@@ -94,7 +97,7 @@ pub enum Isolation {
     Hardware,
 }
 
-/// A package client whose registry, as the host has it set, may be read.
+/// A package client whose registry, as the host or else the image has it set, may be read.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -104,6 +107,61 @@ pub enum Registry {
     Pip,
     Cargo,
     Apt,
+    Go,
+    Maven,
+    Gradle,
+    Bundler,
+}
+
+impl Registry {
+    /// As a profile spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Npm => "npm",
+            Self::Pip => "pip",
+            Self::Cargo => "cargo",
+            Self::Apt => "apt",
+            Self::Go => "go",
+            Self::Maven => "maven",
+            Self::Gradle => "gradle",
+            Self::Bundler => "bundler",
+        }
+    }
+}
+
+/// What is installed before the command runs, once for all sessions with the same inputs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Setup {
+    /// A shell command. Never together with `detect`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    /// Whether the lock files choose among doberman's own commands.
+    pub detect: bool,
+    /// The files that it sees, beside those that `detect` finds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<FilePattern>,
+    /// Beside the profile's own, for set-up alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub registries: Vec<Registry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<Rule>,
+}
+
+impl Setup {
+    pub fn is_wanted(&self) -> bool {
+        self.detect || self.run.is_some()
+    }
+
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Makes `command` all that set-up runs, and forgets the inputs of what it replaces.
+    pub fn replace(&mut self, command: Option<String>) {
+        self.run = command;
+        self.detect = false;
+        self.inputs.clear();
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use crate::error::Source;
 use crate::file::{self, File};
-use crate::{Error, Limits, Mount, Profile, Size};
+use crate::{Error, Limits, Mount, Profile, Setup, Size};
 
 /// Firecracker's limit.
 const CPUS: RangeInclusive<u32> = 1..=32;
@@ -71,6 +71,7 @@ impl Layer<'_> {
         set(&mut profile.output.max_size, file.output.max_size);
         set(&mut profile.output.mask, file.output.mask);
 
+        self.setup(file.setup, &mut profile.setup)?;
         self.rules(&file.allow, &mut profile.allow)?;
         self.credentials(file.credential, profile)?;
         for (name, value) in file.env {
@@ -95,6 +96,36 @@ impl Layer<'_> {
             profile.env.insert(name, value.into_inner());
         }
         Ok(())
+    }
+
+    /// A profile's own `run` or `detect` replaces the other, if that is inherited.
+    fn setup(&self, file: file::Setup, setup: &mut Setup) -> Result<(), Error> {
+        match (file.run, file.detect) {
+            (Some(run), Some(true)) => {
+                return Err(self.source.error(
+                    run.span(),
+                    "set-up has both `run` and `detect`",
+                    "keep one; with `detect`, `inputs` adds files to those that it finds",
+                ));
+            }
+            (Some(run), _) if run.get_ref().trim().is_empty() || run.get_ref().contains('\0') => {
+                return Err(self.source.error(
+                    run.span(),
+                    "this is no command",
+                    "write one such as \"npm ci\"; `detect = false` alone turns set-up off",
+                ));
+            }
+            (Some(run), _) => setup.replace(Some(run.into_inner())),
+            (None, Some(true)) if setup.detect => {}
+            (None, Some(detect)) => {
+                setup.replace(None);
+                setup.detect = detect;
+            }
+            (None, None) => {}
+        }
+        setup.inputs.extend(file.inputs.into_iter().flatten());
+        set(&mut setup.registries, file.registries);
+        self.rules(&file.allow, &mut setup.allow)
     }
 
     fn limits(&self, file: file::Limits, limits: &mut Limits) -> Result<(), Error> {

@@ -6,7 +6,6 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
 
 use doberman_images::Digest;
 use serde_json::json;
@@ -14,24 +13,17 @@ use serde_json::json;
 use self::site::{Request, Response, Site};
 use crate::harness::{Ran, User, random, write};
 
-/// Debian's clients, built once into the shared store and named after the list.
-static IMAGE: LazyLock<String> = LazyLock::new(|| {
-    const PACKAGES: &str = "python3-pip,npm,cargo,default-jdk-headless";
-    let (user, name) = (
-        User::new(),
-        format!("test-clients-{:.8}", Digest::of(PACKAGES.as_bytes()).hex()),
-    );
-    if !user
-        .doberman(&["image", "list"])
-        .success()
-        .stdout
-        .contains(&name)
-    {
-        user.doberman(&["image", "build", &name, "--package", PACKAGES])
+/// An image with these Debian packages, built once into the shared store and named after the list.
+pub fn image_with(packages: &str) -> String {
+    let user = User::new();
+    let name = format!("test-clients-{:.8}", Digest::of(packages.as_bytes()).hex());
+    let listed = user.doberman(&["image", "list"]).success().stdout;
+    if !listed.contains(&name) {
+        user.doberman(&["image", "build", &name, "--package", packages])
             .success();
     }
     name
-});
+}
 
 fn user_with_packages() -> User {
     let user = User::new();
@@ -106,10 +98,7 @@ fn pip_npm_and_cargo_use_the_hosts_mirror_and_login_even_after_a_secret_is_read(
         &user.path("cargo/config.toml"),
         format!("{replacement}\nindex = 'sparse+http://{address}/cargo/'\ntoken = '{token}'"),
     );
-    let head = format!(
-        "extends = 'build'\nimage = '{}'\nregistries = ['pip', 'npm', 'cargo']",
-        *IMAGE
-    );
+    let head = "extends = 'build'\nimage = 'dev'\nregistries = ['pip', 'npm', 'cargo']";
     user.profile(
         "mirrored",
         &format!("{head}\n[output]\nmask = false\n{rule}when_tainted = 'fetch'"),
@@ -225,7 +214,8 @@ fn node_python_and_java_trust_the_gate_with_no_step_by_the_user() {
     let (_site, rule) = Site::secure(&user, "api.test", |request| {
         Response::new(200, &request.path[1..])
     });
-    user.profile("api", &format!("image = '{}'\n{rule}", *IMAGE));
+    let image = image_with("nodejs,default-jdk-headless");
+    user.profile("api", &format!("image = '{image}'\n{rule}"));
     user.write(
         "Fetch.java",
         r#"class Fetch { public static void main(String[] arguments) throws Exception {

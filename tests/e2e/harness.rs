@@ -228,7 +228,7 @@ impl User {
     }
 }
 
-fn shared_data() -> PathBuf {
+pub fn shared_data() -> PathBuf {
     match std::env::var_os("XDG_DATA_HOME") {
         Some(data) => data.into(),
         None => std::env::home_dir().unwrap().join(".local/share"),

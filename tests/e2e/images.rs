@@ -314,6 +314,39 @@ fn a_cut_altered_or_overlong_download_leaves_the_store_sound() {
 }
 
 #[test]
+fn a_pull_outlasts_a_busy_registry_and_resumes_a_cut_layer() {
+    let owner = Owner::new();
+    let (blobs, manifest) = (owner.0.path("layout/blobs/sha256"), owner.digest("one"));
+    let asked = std::sync::Mutex::new(Vec::new());
+    let site = Site::plain(move |request| {
+        let mut asked = asked.lock().unwrap();
+        asked.push(request.path.clone());
+        let tries = asked.iter().filter(|path| **path == request.path).count();
+        let hex = request.path.split_once("blobs/sha256:");
+        let bytes = fs::read(blobs.join(hex.map_or(manifest.hex(), |(_, hex)| hex.into())));
+        let bytes = bytes.unwrap();
+        let start = request.header("range").strip_prefix("bytes=");
+        let start: Option<usize> = start.map(|it| it.trim_end_matches('-').parse().unwrap());
+        match (tries, start) {
+            (1, _) if hex.is_some() => Response::new(503, "busy"),
+            (1, _) => Response::new(429, r#"{"errors":[{"code":"TOOMANYREQUESTS"}]}"#),
+            (2, _) if bytes.len() > 100_000 => Response::new(200, bytes).cut(),
+            (3, Some(start)) => Response::new(206, &bytes[start..]).cut(),
+            (_, Some(start)) => Response::new(206, &bytes[start..]),
+            _ => Response::new(200, bytes),
+        }
+    });
+    let pulled = owner.image(&format!("pull 127.0.0.1:{}/app", site.port));
+    let pulled = pulled.success().says("trying again");
+    assert!(pulled.stdout.contains(&manifest.to_string()), "{pulled:?}");
+    let requests = site.requests();
+    let ranges = requests.iter().map(|request| request.header("range"));
+    let mut ranges: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();
+    ranges.dedup();
+    assert_eq!(ranges.len(), 2, "{ranges:?}");
+}
+
+#[test]
 fn a_corrupt_disk_is_reported_and_then_made_again_from_its_layers() {
     let owner = Owner::new();
     owner.image("import layout app --tag one").success();

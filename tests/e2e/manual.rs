@@ -52,6 +52,14 @@ fn a_refusal_becomes_a_profile() {
 }
 
 #[test]
+fn a_command_of_the_users_own_sets_up() {
+    let user = User::new();
+    user.write("words", "b\na\n");
+    let ran = follow(&user, &example("setup", "--setup-input"));
+    assert_eq!(ran.stdout, "a\nb\n");
+}
+
+#[test]
 fn an_image_is_built_used_and_removed() {
     let (user, name) = (User::new(), format!("test-{}", random(8).to_lowercase()));
     write(

@@ -127,3 +127,20 @@ fn refusals_become_rules_that_parse() {
         ]
     );
 }
+
+#[test]
+fn a_users_own_dev_profile_comes_before_the_built_in_one() {
+    let user = User::new();
+    let shown = || user.doberman(&["profile", "show", "dev"]).success().stdout;
+    assert!(shown().contains("image = \"dev\""));
+    user.doberman(&["profile", "init", "dev"]).success();
+    assert!(shown().contains("image = \"base\""));
+    let listed = user.doberman(&["profile", "list"]).success().stdout;
+    assert_eq!(
+        listed.lines().filter(|it| it.starts_with("dev ")).count(),
+        1
+    );
+
+    user.profile("dev", "extends = 'dev'\n[limits]\ncpus = 7");
+    assert!(shown().contains("image = \"dev\"") && shown().contains("cpus = 7"));
+}

@@ -76,6 +76,9 @@ pub enum Page {
 pub struct Item {
     pub name: OsString,
     pub kind: Kind,
+    /// Whether the set-up layer has this name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_setup: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +113,9 @@ pub struct Found {
     pub kind: Kind,
     /// Whether the guest has written to this name, or made or removed it.
     pub is_touched: bool,
+    /// Whether the set-up layer has this name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_setup: bool,
 }
 
 /// What has happened in the watched directories since the last such answer.

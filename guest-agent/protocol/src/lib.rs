@@ -44,4 +44,7 @@ pub const LFS_FILTER: &str = "/run/doberman/lfs";
 pub const SAVING: &str = "/run/doberman/saving";
 
 /// The directories that the host makes on the scratch disk, all owned by the workload.
-pub const SCRATCH_DIRECTORIES: [&str; 5] = ["upper", "work", "output", "home", "home/.tmp"];
+pub const SCRATCH_DIRECTORIES: [&str; 6] =
+    ["upper", "work", "output", "home", "home/.tmp", "home-work"];
+/// Holds the workload's `PATH` again, for login shells, which set their own.
+pub const PATH_COPY: &str = "DOBERMAN_PATH";

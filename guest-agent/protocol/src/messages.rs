@@ -61,6 +61,8 @@ pub enum Task {
     Export,
     /// The changes to the root file system, as an OCI layer.
     Layer,
+    /// Makes the scratch disk a set-up layer, and writes to it no more. The answer is a `Result<(), String>`.
+    Freeze,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,6 +74,8 @@ pub struct Setup {
     pub limits: Limits,
     /// How many workspace disks hold a layer: the base, and perhaps a delta.
     pub layers: usize,
+    /// Whether a set-up layer lies beneath the workspace and the home.
+    pub has_setup_layer: bool,
     pub writable: bool,
     /// Whether [`crate::ORIGINAL`] is mounted.
     pub shows_original: bool,
@@ -99,7 +103,7 @@ pub struct Limits {
     pub tmp: u64,
 }
 
-/// A file that the agent writes into the image's tree before the workload starts.
+/// A file that the agent writes before the workload starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct File {
     pub path: String,
@@ -112,6 +116,10 @@ pub enum Placement {
     Always,
     /// Only over a file that the image has.
     Replace,
+    /// The path is relative to the workload's home, and the file is the workload's own.
+    Home,
+    /// The same, and it may be executed.
+    HomeProgram,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

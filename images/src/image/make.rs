@@ -6,6 +6,7 @@ use std::path::Path;
 use doberman_host::Untrusted;
 use oci_spec::image::{Descriptor, ImageConfiguration};
 
+use super::dev::{DEV, FIRST_LAYER};
 use super::{BASE, Image};
 use crate::debian::Variant;
 use crate::digest::Digest;
@@ -70,18 +71,7 @@ impl Store {
         env: &[(String, String)],
     ) -> Result<Image, Error> {
         Image::check_name(name)?;
-        // Anything else would be a pattern or a file to mmdebstrap.
-        let is_name = |name: &str| {
-            let allowed = |byte: u8| {
-                byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"+-.".contains(&byte)
-            };
-            name.starts_with(char::is_alphanumeric) && name.bytes().all(allowed)
-        };
-        if let Some(package) = packages.iter().find(|package| !is_name(package)) {
-            return Err(Error::Package {
-                name: package.clone(),
-            });
-        }
+        Image::check_packages(packages)?;
         self.install(name, Origin::Build, packages, env)
     }
 
@@ -94,6 +84,17 @@ impl Store {
         env: &[(String, String)],
     ) -> Result<Image, Error> {
         Image::check_name(name)?;
+        self.add_layer(name, Origin::Build, from, layer, env)
+    }
+
+    pub(super) fn add_layer(
+        &self,
+        name: &str,
+        origin: Origin,
+        from: &Image,
+        layer: impl Read,
+        env: &[(String, String)],
+    ) -> Result<Image, Error> {
         let parts = self.parts(&from.name, from.manifest)?;
         let mut config = document::parse_config(&parts.config)?;
         config::set_env(&mut config, env);
@@ -101,7 +102,7 @@ impl Store {
         writer.copy(layer, |source| Error::malformed("the new layer", source))?;
         self.assemble(
             name,
-            Origin::Build,
+            origin,
             Layers {
                 config,
                 described: parts.manifest.layers().clone(),
@@ -122,14 +123,14 @@ impl Store {
             .into_iter()
             .chain(extra.iter().map(String::as_str))
             .collect();
+        let known_as = if name == FIRST_LAYER { DEV } else { name };
+        let what = format!("the image {known_as}");
         let variant = if extra.is_empty() {
             Variant::InstallOrUnpack
         } else {
             Variant::Install
         };
-        let layer = self
-            .bootstrap(&format!("the image {name}"), variant, &packages)?
-            .finish()?;
+        let layer = self.bootstrap(&what, variant, &packages)?.finish()?;
         let mut config = config::new(&BASE_ENV);
         config::set_env(&mut config, env);
         self.assemble(
@@ -161,6 +162,22 @@ impl Store {
 }
 
 impl Image {
+    /// Refuses what would be a pattern, an option or a file to apt.
+    pub fn check_packages(packages: &[String]) -> Result<(), Error> {
+        let is_name = |name: &str| {
+            let allowed = |byte: u8| {
+                byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"+-.".contains(&byte)
+            };
+            name.starts_with(char::is_alphanumeric) && name.bytes().all(allowed)
+        };
+        match packages.iter().find(|package| !is_name(package)) {
+            Some(package) => Err(Error::Package {
+                name: package.clone(),
+            }),
+            None => Ok(()),
+        }
+    }
+
     /// Whether a new image may have this name.
     pub fn check_name(name: &str) -> Result<(), Error> {
         if RESERVED.contains(&name)

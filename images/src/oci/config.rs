@@ -1,6 +1,6 @@
-//! What doberman uses of an image's configuration: its platform, its `Env` and its layers.
+//! What doberman uses of an image's configuration: its platform, its `Env`, its command and its layers.
 
-use oci_spec::image::{Arch, Config, ImageConfiguration, Os};
+use oci_spec::image::{Arch, ImageConfiguration, Os};
 
 use super::manifest::{is_supported, wrong_platform};
 use crate::digest::Digest;
@@ -40,6 +40,26 @@ pub(crate) fn env(config: &ImageConfiguration) -> Vec<(String, String)> {
     pairs
 }
 
+/// What a container engine would start.
+#[derive(Clone, Debug, Default)]
+pub struct Entrypoint {
+    /// The image's `Entrypoint`.
+    pub program: Vec<String>,
+    /// Its `Cmd`, which the user's arguments replace.
+    pub default_arguments: Vec<String>,
+    /// Its `WorkingDir`, or empty.
+    pub directory: String,
+}
+
+pub(crate) fn entrypoint(config: &ImageConfiguration) -> Entrypoint {
+    let process = config.config().clone().unwrap_or_default();
+    Entrypoint {
+        program: process.entrypoint().clone().unwrap_or_default(),
+        default_arguments: process.cmd().clone().unwrap_or_default(),
+        directory: process.working_dir().clone().unwrap_or_default(),
+    }
+}
+
 pub(crate) fn set_env(config: &mut ImageConfiguration, changes: &[(String, String)]) {
     let mut pairs = env(config);
     for (changed, value) in changes {
@@ -56,7 +76,7 @@ pub(crate) fn add_layer(config: &mut ImageConfiguration, digest: Digest) {
 }
 
 fn replace_env(config: &mut ImageConfiguration, variables: Vec<String>) {
-    let mut process = Config::default();
+    let mut process = config.config().clone().unwrap_or_default();
     process.set_env(Some(variables));
     config.set_config(Some(process));
 }

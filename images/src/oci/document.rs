@@ -53,10 +53,17 @@ pub(crate) fn parse_manifest(bytes: &[u8]) -> Result<ImageManifest, Error> {
 pub(crate) fn parse_config(bytes: &[u8]) -> Result<ImageConfiguration, Error> {
     const WHAT: &str = "the image's configuration";
     let given = object(bytes, WHAT)?;
+    let process = &given["config"];
+    let if_any = |list| Some(strings(list)).filter(|strings| !strings.is_empty());
     let used = json!({
         "os": given["os"].as_str().unwrap_or("unknown"),
         "architecture": given["architecture"].as_str().unwrap_or("unknown"),
-        "config": { "Env": strings(&given["config"]["Env"]) },
+        "config": {
+            "Env": strings(&process["Env"]),
+            "Entrypoint": if_any(&process["Entrypoint"]),
+            "Cmd": if_any(&process["Cmd"]),
+            "WorkingDir": process["WorkingDir"].as_str().filter(|path| !path.is_empty()),
+        },
         "rootfs": { "type": "layers", "diff_ids": strings(&given["rootfs"]["diff_ids"]) },
     });
     typed(used, WHAT)

@@ -1,10 +1,11 @@
 //! Pulls an image from a registry. Every byte is checked against its digest before it is stored.
+//!
+//! A busy registry is asked again, and a download that is cut goes on where it ended.
 
-use std::io;
 use std::net::IpAddr;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use oci_client::client::{ClientConfig, ClientProtocol};
+use oci_client::client::{BlobResponse, ClientConfig, ClientProtocol};
 use oci_client::errors::{DigestError, OciDistributionError as Failure, OciErrorCode};
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
@@ -16,12 +17,13 @@ use oci_spec::image::{Descriptor, ImageManifest};
 
 use super::login::stored_login;
 use super::manifest::{self, MAX_INDEX_DEPTH, Target};
+use super::retry::{Setback, patiently};
 use super::{Fetched, config, document};
 use crate::digest::Digest;
 use crate::error::{Cause, Error};
 use crate::network;
 use crate::progress::Progress;
-use crate::store::{BLOB, BLOBS, Lease, Store};
+use crate::store::{BLOB, BLOBS, BlobWriter, Lease, Store};
 
 const ACCEPTED: [&str; 4] = [
     OCI_IMAGE_MEDIA_TYPE,
@@ -31,6 +33,8 @@ const ACCEPTED: [&str; 4] = [
 ];
 const PARALLEL_LAYERS: usize = 3;
 const NOT_FOUND: u16 = 404;
+/// A timeout, too many requests, and a server's or a gateway's failures.
+const PASSING_STATUSES: [u16; 6] = [408, 429, 500, 502, 503, 504];
 
 pub(crate) fn pull(store: &Store, reference: &Reference) -> Result<Fetched, Error> {
     let login = stored_login(reference, store.programs());
@@ -82,11 +86,22 @@ impl<'a> Registry<'a> {
 
     async fn log_in(&self) -> Result<(), Error> {
         tracing::debug!(registry = ?self.reference.registry(), "logging in");
-        let token = self
-            .client
-            .auth(self.reference, self.login, RegistryOperation::Pull)
-            .await;
-        token.map(drop).map_err(|failure| self.explain(failure))
+        patiently(self.store.notices(), async || {
+            let operation = RegistryOperation::Pull;
+            match self
+                .client
+                .auth(self.reference, self.login, operation)
+                .await
+            {
+                Ok(_) => Ok(()),
+                // A wrong name or a machine that is offline must not take long to be told.
+                Err(Failure::RequestError(error)) if error.is_connect() => {
+                    Err(self.failed(error.without_url()).into())
+                }
+                Err(failure) => Err(self.setback(failure)),
+            }
+        })
+        .await
     }
 
     async fn image(&self) -> Result<Fetched, Error> {
@@ -112,10 +127,13 @@ impl<'a> Registry<'a> {
 
     async fn document(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
         tracing::debug!(reference = ?reference.whole(), "fetching a manifest");
-        let pull = self
-            .client
-            .pull_manifest_raw(reference, self.login, &ACCEPTED);
-        let (bytes, _) = pull.await.map_err(|failure| self.explain(failure))?;
+        let pull = patiently(self.store.notices(), async || {
+            let pull = self
+                .client
+                .pull_manifest_raw(reference, self.login, &ACCEPTED);
+            pull.await.map_err(|failure| self.setback(failure))
+        });
+        let (bytes, _) = pull.await?;
         document::check_size(bytes.len() as u64)?;
         if let Some(expected) = reference.digest() {
             Error::check_digest("the manifest", expected.parse()?, Digest::of(&bytes))?;
@@ -145,30 +163,72 @@ impl<'a> Registry<'a> {
             return Ok(stored);
         }
         tracing::debug!(%digest, bytes = blob.size(), "fetching a blob");
-        let what = format!("blob {digest}");
         let mut writer = self.store.blob_writer()?;
         writer.limit(blob.size())?;
-        let name = digest.to_string();
-        let pull = self.client.pull_blob_stream(self.reference, name.as_str());
-        let mut chunks = pull.await.map_err(|failure| self.explain(failure))?.stream;
-        while let Some(chunk) = chunks.next().await {
-            let chunk = match chunk {
-                Ok(chunk) => chunk,
-                // The check below says the same, with both digests.
-                Err(error) if is_wrong_digest(&error) => break,
-                // A redirect's URL may be signed, so the library's own error is not shown.
-                Err(_) => {
-                    let size = writer.size();
-                    let why = format!("the download of {what} was cut after {size} bytes");
-                    return Err(self.failed(why));
-                }
-            };
-            writer.write(&chunk)?;
-            progress.advance(chunk.len() as u64);
-        }
-        writer.expect(digest, &what)?;
+        patiently(self.store.notices(), async || {
+            self.download_rest(blob, &mut writer, progress).await
+        })
+        .await?;
+        writer.expect(digest, &format!("blob {digest}"))?;
         tracing::debug!(%digest, "fetched a blob");
         writer.finish()
+    }
+
+    /// Asks for what `writer` lacks. A registry that knows no ranges sends all again.
+    async fn download_rest(
+        &self,
+        blob: &Descriptor,
+        writer: &mut BlobWriter,
+        progress: &Progress<'_>,
+    ) -> Result<(), Setback> {
+        let name = blob.digest().to_string();
+        let had = writer.size();
+        let response = if had == 0 {
+            let pull = self.client.pull_blob_stream(self.reference, name.as_str());
+            pull.await.map(BlobResponse::Full)
+        } else {
+            self.client
+                .pull_blob_stream_partial(self.reference, name.as_str(), had, None)
+                .await
+        };
+        let mut chunks = match response.map_err(|failure| self.setback(failure))? {
+            BlobResponse::Partial(rest) => rest.stream,
+            BlobResponse::Full(whole) => {
+                progress.take_back(had);
+                writer.start_again()?;
+                whole.stream
+            }
+        };
+        let is_resumed = writer.size() == had;
+        while let Some(chunk) = chunks.next().await {
+            match chunk {
+                Ok(chunk) => {
+                    writer.write(&chunk)?;
+                    progress.advance(chunk.len() as u64);
+                }
+                // Whether the bytes are whole and right is checked next, with both digests at hand.
+                Err(_) => break,
+            }
+        }
+        let size = writer.size();
+        if size == blob.size() {
+            return Ok(());
+        }
+        // A redirect's URL may be signed, so the library's own error is not shown.
+        let cut = self.failed(format!(
+            "the download of blob {name} was cut after {size} bytes"
+        ));
+        if is_resumed && size > had {
+            return Err(Setback::Advanced(cut));
+        }
+        Err(Setback::Passing(cut))
+    }
+
+    fn setback(&self, failure: Failure) -> Setback {
+        if may_pass(&failure) {
+            return Setback::Passing(self.explain(failure));
+        }
+        Setback::Final(self.explain(failure))
     }
 
     fn explain(&self, failure: Failure) -> Error {
@@ -237,9 +297,12 @@ fn is_refused_login(failure: &Failure) -> bool {
     }
 }
 
-fn is_wrong_digest(error: &io::Error) -> bool {
-    let cause = error.get_ref();
-    cause.is_some_and(<dyn std::error::Error + Send + Sync>::is::<DigestError>)
+fn may_pass(failure: &Failure) -> bool {
+    match failure {
+        Failure::RequestError(error) => !error.is_builder() && !error.is_redirect(),
+        Failure::ServerError { code, .. } => PASSING_STATUSES.contains(code),
+        other => matches!(error_code(other), Some(OciErrorCode::Toomanyrequests)),
+    }
 }
 
 fn is_loopback(registry: &str) -> bool {

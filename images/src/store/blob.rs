@@ -95,6 +95,15 @@ impl BlobWriter {
         }
     }
 
+    /// Forgets all that was written.
+    pub fn start_again(&mut self) -> Result<(), Error> {
+        let failed = Error::file("write in", self.draft.directory());
+        self.file = File::create(self.draft.file(BLOB)).map_err(failed)?;
+        self.hasher = Sha256::new();
+        self.size = 0;
+        Ok(())
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }

@@ -1,4 +1,4 @@
-//! Keyed directories of files that can always be made again, such as snapshots and workspace disks.
+//! Keyed directories of files that can always be made again, such as snapshots and set-up layers.
 
 use std::path::PathBuf;
 

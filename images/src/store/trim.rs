@@ -44,11 +44,7 @@ pub struct Trimmed {
 
 impl Store {
     pub fn trim(&self, trim: Trim) -> Result<Trimmed, Error> {
-        let mut trimmed = Trimmed::default();
-        for draft in list(&self.root.join("drafts"))? {
-            self.delete(&draft, &mut trimmed, || Ok(true))?;
-        }
-
+        let mut trimmed = self.remove_abandoned_drafts()?;
         let kept = self.kept()?;
         for entry in self
             .entries("pinned")?
@@ -78,6 +74,15 @@ impl Store {
             if (old || total > trim.max_bytes) && self.delete(&entry, &mut trimmed, || Ok(true))? {
                 total -= bytes;
             }
+        }
+        Ok(trimmed)
+    }
+
+    /// Removes what a process that has died was writing.
+    pub fn remove_abandoned_drafts(&self) -> Result<Trimmed, Error> {
+        let mut trimmed = Trimmed::default();
+        for draft in list(&self.root.join("drafts"))? {
+            self.delete(&draft, &mut trimmed, || Ok(true))?;
         }
         Ok(trimmed)
     }

@@ -9,6 +9,8 @@ use doberman_protocol::{JobCommand, JobEvent, StartFailure, Stream};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::sync::mpsc;
 
+use crate::missing::how_to_get;
+
 /// How long a job that was told to end may take to do so, and to flush its output.
 pub const GRACE: Duration = Duration::from_secs(1);
 /// A guest that takes no commands, or sends events without end, fills no more than this.
@@ -17,7 +19,7 @@ const QUEUED_MESSAGES: usize = 64;
 const MAX_EXPLANATION: usize = 200;
 // As a shell has them.
 const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
+pub const NOT_FOUND: u8 = 127;
 
 /// The four streams that carry a job.
 pub struct JobStreams {
@@ -136,7 +138,7 @@ impl JobEnd {
         Some(match failure {
             StartFailure::NotFound => Failure::new(
                 format!("{program}: command not found in the image"),
-                "add it with `doberman image build`, or pick another image with `--image`",
+                &how_to_get(&program),
             ),
             StartFailure::NotListed => Failure::new(
                 format!("{program} is not among the profile's `commands`"),

@@ -14,11 +14,13 @@
 
 mod client;
 mod job;
+mod missing;
 mod outcome;
 pub mod protocol;
 pub mod running;
 
 pub use client::{Client, Error, Events};
-pub use job::{GRACE, Job, JobControl, JobEnd, JobStreams, Output};
-pub use outcome::{EndReason, FAILURE, Outcome, Saved};
+pub use job::{GRACE, Job, JobControl, JobEnd, JobStreams, NOT_FOUND, Output};
+pub use missing::how_to_get;
+pub use outcome::{EndReason, FAILURE, Outcome, Saved, SetupLayer};
 pub use protocol::{Backlog, Copied, Event, Exec, State, Synced};

@@ -30,6 +30,8 @@ pub struct Outcome {
     pub ignored: Vec<String>,
     #[serde(default)]
     pub saved: Saved,
+    #[serde(default)]
+    pub setup: Option<SetupLayer>,
     pub errors: Vec<Failure>,
     pub cleanup_errors: Vec<String>,
 }
@@ -43,9 +45,32 @@ pub struct Saved {
     pub is_cut_off: bool,
 }
 
+/// The set-up layer that a session had.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetupLayer {
+    /// The digest of its key.
+    pub layer: String,
+    pub is_reused: bool,
+    /// The session that made it, which has a log and a receipt of its own.
+    pub session: String,
+    /// Each `HOST:PORT` that the gate refused to that session.
+    pub refused: Vec<String>,
+}
+
 impl Outcome {
+    /// Those of set-up count, even if it ran earlier: the answer must not depend on what is cached.
     pub fn has_refusals(&self) -> bool {
-        self.summary.count(Verdict::Auth) + self.summary.count(Verdict::Block) > 0
+        let own = self.summary.count(Verdict::Auth) + self.summary.count(Verdict::Block);
+        own > 0 || self.setup.as_ref().is_some_and(|it| !it.refused.is_empty())
+    }
+
+    /// Each `HOST:PORT` to which a request was blocked or held.
+    pub fn refused(&self) -> Vec<String> {
+        let destinations = self.summary.destinations.iter();
+        destinations
+            .filter(|destination| destination.auth + destination.block > 0)
+            .map(|destination| format!("{}:{}", destination.host, destination.port))
+            .collect()
     }
 }
 

@@ -9,6 +9,8 @@ pub enum Notice {
     Note(String),
     /// Something went wrong, and the work goes on.
     Warning(String),
+    /// A line from a command that doberman runs for itself in a guest. It is the guest's text.
+    Output(String),
     /// How far slow work has come. It replaces the last such notice.
     Progress {
         label: &'static str,

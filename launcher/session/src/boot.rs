@@ -30,6 +30,8 @@ use crate::{effective, environment};
 /// A restore that takes longer than this share of the boot timeout has gone wrong, and a boot will be quicker.
 const RESTORE_SHARE: u64 = 3;
 const SCRATCH_MODE: u32 = 0o755;
+/// One more directory gives a layer another UUID than a later scratch disk has, as their overlay demands.
+const LAYER_MARK: &str = "layer";
 
 pub struct Booted {
     pub vm: Vm,
@@ -52,7 +54,7 @@ struct Connected {
 /// What each attempt at a guest is given.
 struct Attempt<'a> {
     prepared: &'a Prepared,
-    workspace: &'a Capture,
+    inputs: &'a Inputs,
     run_directory: &'a Path,
     services: Arc<Services>,
     files: Vec<File>,
@@ -66,7 +68,9 @@ pub async fn boot(
 ) -> Result<Booted, StartError> {
     let plan = &prepared.plan;
     let image_env = &prepared.machine.image.env;
-    let gate = unless_signalled(signals, start_gate(prepared, inputs, host)).await??;
+    let gate = signals
+        .unless_caught(start_gate(prepared, inputs, host))
+        .await??;
 
     let clients = inputs.registries.guest_settings(&gate.placeholders());
     let mut files = environment::trust_files(&gate.ca_pem(), image_env);
@@ -74,7 +78,9 @@ pub async fn boot(
     let mut granted = clients.env;
     granted.extend(plan.granted_variables());
     granted.extend(gate.placeholders());
-    let env = environment::variables(image_env, plan.identity, granted);
+    let has_virtualenv = inputs.layer.as_ref().is_some_and(|it| it.has_virtualenv);
+    let virtualenv = has_virtualenv.then_some(environment::VIRTUALENV);
+    let env = environment::variables(image_env, plan.identity, virtualenv, granted);
 
     let services = Services {
         gate: gate.clone(),
@@ -85,7 +91,7 @@ pub async fn boot(
     };
     let attempt = Attempt {
         prepared,
-        workspace: &inputs.workspace,
+        inputs,
         run_directory: &host.run.journal.path,
         services: Arc::new(services),
         files,
@@ -131,11 +137,7 @@ async fn start_gate(
     }
     credentials.extend(inputs.registries.logins());
 
-    let mut secrets = Vec::new();
-    for file in &inputs.workspace.sealed {
-        secrets.extend_from_slice(&file.secrets);
-    }
-    secrets.extend_from_slice(&inputs.workspace.secrets);
+    let mut secrets = inputs.workspace.known_secrets();
     let mut secret_variables = Vec::new();
     for (name, value) in plan.granted_variables() {
         let found = Secret::detect(&name, value.as_bytes());
@@ -162,7 +164,7 @@ async fn start_gate(
         profile: plan.profile.name.clone(),
         workspace: inputs.workspace.directory.to_string_lossy().into_owned(),
         backend: prepared.machine.vmm.kind.name().to_owned(),
-        argv: plan.command(),
+        argv: plan.command_line(),
     });
     for name in secret_variables {
         gate.secret_in_env(&name)?;
@@ -227,11 +229,9 @@ impl Attempt<'_> {
         }
         tracing::debug!("finding the snapshot");
         let directory = self.run_directory.join("template");
-        match unless_signalled(
-            signals,
-            vm::snapshot(machine, store, &directory, *boot_timeout),
-        )
-        .await?
+        match signals
+            .unless_caught(vm::snapshot(machine, store, &directory, *boot_timeout))
+            .await?
         {
             Ok(snapshot) => Ok(Some(snapshot)),
             // A second boot would fail in the same way.
@@ -260,7 +260,7 @@ impl Attempt<'_> {
         };
         let mut vm = self.spawn(origin, &self.run_directory.join(name))?;
         let connecting = vm::within(limit, self.connect(&mut vm, origin));
-        match unless_signalled(signals, connecting).await {
+        match signals.unless_caught(connecting).await {
             Ok(Ok((guest, effective))) => Ok(Connected {
                 vm,
                 guest,
@@ -276,16 +276,19 @@ impl Attempt<'_> {
 
     fn spawn(&self, origin: Origin<'_>, directory: &Path) -> Result<Vm, StartError> {
         tracing::debug!("making the scratch disk");
-        let scratch = directory.with_extension("scratch");
+        let kept = self.inputs.kept_scratch.clone();
         let owned_by_workload = Meta::new(SCRATCH_MODE, WORKLOAD_ID, WORKLOAD_ID);
-        let directories = SCRATCH_DIRECTORIES.map(|name| (name, owned_by_workload));
+        let names = SCRATCH_DIRECTORIES.into_iter();
+        let names = names.chain(kept.is_some().then_some(LAYER_MARK));
+        let directories: Vec<_> = names.map(|name| (name, owned_by_workload)).collect();
+        let scratch = kept.unwrap_or_else(|| directory.with_extension("scratch"));
         disk::scratch(
             &scratch,
             self.prepared.plan.profile.limits.disk.bytes(),
             &directories,
         )?;
 
-        let layers = &self.workspace.disks;
+        let layers = &self.inputs.workspace.disks;
         let (Some(base), Some(delta)) = (layers.first(), layers.last()) else {
             return Err(io::Error::other("the workspace has no disk").into());
         };
@@ -293,6 +296,7 @@ impl Attempt<'_> {
             base,
             delta,
             scratch: &scratch,
+            setup: self.inputs.layer.as_ref().map_or(base, |layer| &layer.disk),
         };
         Ok(Vm::spawn(
             &self.prepared.machine,
@@ -324,15 +328,17 @@ impl Attempt<'_> {
                 pids: profile.limits.pids.into(),
                 tmp: profile.limits.tmp.bytes(),
             },
-            layers: self.workspace.disks.len(),
+            layers: self.inputs.workspace.disks.len(),
+            has_setup_layer: self.inputs.layer.is_some(),
             writable: profile.workspace.writable,
-            shows_original: self.workspace.has_lfs_objects,
+            shows_original: self.inputs.workspace.has_lfs_objects,
             mounts: profile
                 .mounts
                 .iter()
                 .map(|mount| mount.target.to_string())
                 .collect(),
             sealed: self
+                .inputs
                 .workspace
                 .sealed
                 .iter()
@@ -341,16 +347,5 @@ impl Attempt<'_> {
             files: self.files.clone(),
             commands: profile.commands.clone(),
         })
-    }
-}
-
-async fn unless_signalled<T>(
-    signals: &mut Signals,
-    step: impl Future<Output = T>,
-) -> Result<T, StartError> {
-    tokio::select! {
-        biased;
-        signal = signals.next() => Err(StartError::Interrupted(signal)),
-        done = step => Ok(done),
     }
 }

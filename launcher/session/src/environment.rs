@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use doberman_protocol::{BUNDLE, CERTIFICATE, File, HOME, Identity, Placement};
+use doberman_protocol::{BUNDLE, CERTIFICATE, File, HOME, Identity, PATH_COPY, Placement};
 use sha1::{Digest, Sha1};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -29,46 +29,92 @@ const CERTIFICATE_VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE",
 ];
 const JAVA_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];
-/// Images point these at their own root, which is read-only here.
-const CACHES: [(&str, &str); 2] = [("CARGO_HOME", ".cargo"), ("GOPATH", "go")];
+/// The image is read-only, so each client installs in the home, whatever the image says.
+const INSTALL_PLACES: [(&str, &str); 5] = [
+    ("CARGO_HOME", ".cargo"),
+    ("GEM_HOME", ".gem"),
+    ("GOPATH", "go"),
+    ("NPM_CONFIG_PREFIX", ".local"),
+    ("PNPM_HOME", ".local/share/pnpm"),
+];
+/// Where the programs go that they, pip and uv install.
+const PROGRAM_PLACES: [&str; 5] = [
+    ".local/bin",
+    ".cargo/bin",
+    "go/bin",
+    ".gem/bin",
+    ".local/share/pnpm",
+];
+/// The one that detected set-up makes.
+pub const VIRTUALENV: &str = "/workspace/source/.venv";
 
 /// The image's variables, then doberman's, then the `granted` ones.
 pub fn variables(
     image: &[(String, String)],
     identity: Identity,
+    virtualenv: Option<&str>,
     granted: impl IntoIterator<Item = (String, String)>,
 ) -> BTreeMap<String, String> {
-    let mut variables = BTreeMap::new();
-    let mut set =
-        |name: &str, value: &str| drop(variables.insert(name.to_owned(), value.to_owned()));
-    set("PATH", DEFAULT_PATH);
-    set("LANG", "C.UTF-8");
-    for (name, value) in image {
-        let cache = CACHES
-            .iter()
-            .find(|(cache, _)| cache == name && identity == Identity::Unprivileged);
-        set(
-            name,
-            &cache.map_or_else(
-                || value.clone(),
-                |(_, directory)| format!("{HOME}/{directory}"),
-            ),
-        );
+    let mut variables = Variables::default();
+    variables.set("PATH", DEFAULT_PATH);
+    variables.set("LANG", "C.UTF-8");
+    variables.0.extend(image.iter().cloned());
+    match identity {
+        Identity::Root => {
+            variables.set("HOME", "/root");
+            variables.set("USER", "root");
+        }
+        Identity::Unprivileged => variables.move_into_home(),
     }
-    if identity == Identity::Root {
-        set("HOME", "/root");
-        set("USER", "root");
-    } else {
-        set("HOME", HOME);
-        set("USER", "sandbox");
-        // Builds unpack and run programs in their temporary directory; /tmp is small and noexec.
-        set("TMPDIR", &format!("{HOME}/.tmp"));
+    if let Some(virtualenv) = virtualenv {
+        variables.set("VIRTUAL_ENV", virtualenv);
+        variables.put_first_on_path(&format!("{virtualenv}/bin"));
     }
     for name in CERTIFICATE_VARIABLES {
-        set(name, CERTIFICATE);
+        variables.set(name, CERTIFICATE);
     }
-    variables.extend(granted);
-    variables
+    variables.0.extend(granted);
+    variables.set(PATH_COPY, variables.get("PATH"));
+    variables.0
+}
+
+#[derive(Default)]
+struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    fn get(&self, name: &str) -> String {
+        self.0.get(name).cloned().unwrap_or_default()
+    }
+
+    fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.0.insert(name.to_owned(), value.into());
+    }
+
+    fn put_first_on_path(&mut self, directory: &str) {
+        self.set("PATH", format!("{directory}:{}", self.get("PATH")));
+    }
+
+    fn move_into_home(&mut self) {
+        self.set("HOME", HOME);
+        self.set("USER", "sandbox");
+        // Builds unpack and run programs in their temporary directory; /tmp is small and noexec.
+        self.set("TMPDIR", format!("{HOME}/.tmp"));
+        if self.0.contains_key("GEM_HOME") {
+            // The image's own gems are still found. A final colon stands for Ruby's usual places.
+            let gems = format!("{}:{}", self.get("GEM_HOME"), self.get("GEM_PATH"));
+            self.set("GEM_PATH", gems);
+        }
+        for (name, directory) in INSTALL_PLACES {
+            self.set(name, format!("{HOME}/{directory}"));
+        }
+        for directory in PROGRAM_PLACES.iter().rev() {
+            self.put_first_on_path(&format!("{HOME}/{directory}"));
+        }
+        // Debian's pip would refuse to install in the home, to protect a system that it cannot harm here.
+        self.set("PIP_BREAK_SYSTEM_PACKAGES", "1");
+        // No hard link leads from the home's caches to the workspace.
+        self.set("UV_LINK_MODE", "copy");
+    }
 }
 
 /// The files that put the session's certificate where clients look for authorities.

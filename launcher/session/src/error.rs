@@ -3,7 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use doberman_host::{PathError, dirs};
+use doberman_client::{EndReason, Outcome};
+use doberman_host::{Failure, PathError, dirs, one_line};
 use doberman_log::{KeyError, LogError};
 use doberman_workspace::capture;
 use nix::sys::signal::Signal;
@@ -35,6 +36,13 @@ pub enum StartError {
     #[error("the guest does not enforce what the profile says: {}", .0.join(", "))]
     #[diagnostic(help("nothing was run; if `doberman doctor` finds no fault, please report this"))]
     Mismatch(Vec<&'static str>),
+    #[error("the image {0} has neither an `Entrypoint` nor a `Cmd`")]
+    #[diagnostic(help("leave `--entrypoint` out, and put the command after `--`"))]
+    NoEntrypoint(String),
+    /// A session that had to come first has failed.
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Errand(Failure),
     #[error("stopped by {0}")]
     Interrupted(Signal),
     #[error(transparent)]
@@ -73,6 +81,29 @@ pub enum StartError {
 }
 
 impl StartError {
+    /// For a session of doberman's own that did not end well. `what` names its work.
+    pub(crate) fn errand(what: &str, mut outcome: Outcome) -> Self {
+        let log = format!("`doberman log {}` shows what it did", outcome.session);
+        let refused = one_line(outcome.refused().join(", "));
+        let (end, hint) = match (outcome.errors.pop(), outcome.reason) {
+            (Some(failure), _) => (format!("failed: {failure}"), failure.hint.unwrap_or(log)),
+            (None, EndReason::Timeout) => ("timed out".into(), "raise `--timeout`".into()),
+            (None, EndReason::Stopped) => ("was stopped".into(), log),
+            (None, _) => {
+                let hint = match outcome.out_of_memory_kills {
+                    1.. => "it ran out of memory: raise `limits.memory`".into(),
+                    0 if refused.is_empty() => format!("its output is above, and {log}"),
+                    0 => format!("the gate refused {refused}; `--allow HOST[:PORT]` opens a host"),
+                };
+                (format!("ended with status {}", outcome.status), hint)
+            }
+        };
+        Self::Errand(Failure::new(
+            format!("{what} {end}; nothing of it is kept"),
+            &hint,
+        ))
+    }
+
     /// For a path that the user named for this purpose.
     pub(crate) fn place(
         path: &std::path::Path,

@@ -5,8 +5,11 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `dev_image`, `launch`, `prepare` | From a plan to all that enters the session |
+//! | `registries`, `setup` | What its package clients may reach, and what is installed for it |
+//! | `errand` | The sessions that those two need first |
 //! | `owner` | The task that owns the state, the deadline and the jobs |
-//! | `prepare`, `boot` | From a plan to a guest whose settings have been checked |
+//! | `boot` | From those inputs to a guest whose settings have been checked |
 //! | `session` | What the work and the clients may do while it runs |
 //! | `control` | The socket through which other processes reach it |
 //! | `guest` | The host's end of the channel to the guest |
@@ -21,15 +24,18 @@ mod boot;
 mod control;
 mod credentials;
 mod deadline;
+mod dev_image;
 mod effective;
 mod ending;
 mod environment;
+mod errand;
 mod error;
 mod export;
 mod folder;
 pub mod guest;
 mod jobs;
 mod journal;
+mod launch;
 mod mask;
 mod owner;
 mod plan;
@@ -43,12 +49,26 @@ mod runtime;
 mod save_orders;
 mod saving;
 mod session;
+mod setup;
 mod signals;
 
+pub use dev_image::provide_dev_image;
 pub use ending::{WorkError, signal_status};
 pub use error::StartError;
-pub use owner::run;
-pub use plan::{Lifetime, Plan, Results, Start};
+pub use plan::{Command, Lifetime, Plan, Results, Start, Workspace};
 pub use runtime::block_on;
 pub use session::{Captured, Pause, Session};
 pub use signals::Signals;
+
+/// Runs a session from its plan to its receipt. Poll it through [`block_on`].
+///
+/// `work` is started once the guest is ready. The session ends when it returns, or sooner: on the
+/// timeout, a signal, a stop or the loss of the guest. It is then dropped where it stands.
+pub async fn run(
+    plan: Plan,
+    notices: &doberman_host::Notices,
+    work: impl AsyncFnOnce(&Session) -> Result<doberman_client::JobEnd, WorkError>,
+) -> Result<doberman_client::Outcome, StartError> {
+    let signals = Box::pin(dev_image::provide_for(&plan, notices)).await?;
+    Box::pin(launch::run(plan, notices, signals, work)).await
+}

@@ -11,6 +11,7 @@
 //! Every path ends in [`Resources::release`]. Should the launcher die on the way,
 //! [`recovery`](crate::recovery) has another process do that.
 
+use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
@@ -33,26 +34,23 @@ use crate::export::Export;
 use crate::folder::Folder;
 use crate::jobs::Jobs;
 use crate::journal::RunDirectory;
-use crate::plan::{Lifetime, Plan, Results, Start};
+use crate::plan::{Lifetime, Results, Start};
 use crate::prepare::{Inputs, Prepared};
 use crate::receipt::{self, Beginning};
 use crate::resources::{HostResources, Released, Resources};
+use crate::results;
 use crate::save_orders::SaveOrders;
 use crate::saving::SavingThread;
 use crate::session::{Order, Pause, Session};
 use crate::signals::Signals;
-use crate::{recovery, results};
 
-/// Runs a session from its plan to its receipt. Poll it through [`block_on`](crate::block_on).
-///
-/// `work` is started once the guest is ready. The session ends when it returns, or sooner: on the
-/// timeout, a signal, a stop or the loss of the guest. It is then dropped where it stands.
+/// Runs a session whose inputs `gather` brings together in its run directory. See [`crate::run`].
 pub async fn run(
-    plan: Plan,
-    notices: &Notices,
+    prepared: Prepared,
+    gather: impl AsyncFnOnce(&Prepared, &Path) -> Result<(Inputs, Signals), StartError>,
     work: impl AsyncFnOnce(&Session) -> Result<JobEnd, WorkError>,
 ) -> Result<Outcome, StartError> {
-    let mut owner = Box::pin(start(plan, notices)).await?;
+    let mut owner = Box::pin(start(prepared, gather)).await?;
     let session = Arc::clone(&owner.session);
     let ending = owner.supervise(pin!(work(&session))).await;
     Ok(Box::pin(owner.finish(&ending)).await)
@@ -91,11 +89,11 @@ struct Ready {
     log: Log,
 }
 
-async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
+async fn start(
+    prepared: Prepared,
+    gather: impl AsyncFnOnce(&Prepared, &Path) -> Result<(Inputs, Signals), StartError>,
+) -> Result<Owner, StartError> {
     let progress = watch::Sender::new(Progress::In(State::Preparing));
-    enter(&progress, State::Preparing);
-    let prepared = Prepared::new(plan, notices)?;
-    recovery::recover_without_waiting(&prepared.dirs, notices);
     let plan = &prepared.plan;
     let run = RunDirectory::create(
         &prepared.dirs,
@@ -103,13 +101,14 @@ async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
         &plan.profile.name,
         &plan.directory,
     )?;
+    let gathered = gather(&prepared, &run.journal.path).await;
     let Ready {
         inputs,
         mut signals,
         listener,
         folder,
         log,
-    } = match get_ready(&prepared, &run) {
+    } = match gathered.and_then(|gathered| get_ready(&prepared, &run, gathered)) {
         Ok(ready) => ready,
         Err(error) => return Err(abandon(Resources::Preparing(run), &prepared, error).await),
     };
@@ -136,13 +135,15 @@ async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
         dirs,
         untrusted,
         machine,
+        store,
+        working_directory,
         ..
     } = prepared;
     let secrets = booted.gate.secrets();
     let beginning = Beginning {
         time: began,
         command: plan
-            .command()
+            .command_line()
             .iter()
             .map(|argument| secrets.scrub(argument))
             .collect(),
@@ -154,12 +155,15 @@ async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
         },
         effective: booted.effective,
         jail: booted.vm.jail.clone(),
+        layer: inputs.layer,
         _snapshot: booted.snapshot,
     };
     let (owner, orders) = mpsc::unbounded_channel();
     let (save_orders, inbox) = SaveOrders::new();
     let session = Arc::new(Session {
         id,
+        argv: plan.argv.clone(),
+        working_directory,
         profile: inputs.registries.widen(&plan.profile),
         workspace: inputs.workspace,
         untrusted,
@@ -177,7 +181,7 @@ async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
         .then(|| SavingThread::start(Arc::clone(&session), dirs, inbox));
     Ok(Owner {
         saving,
-        notices: notices.clone(),
+        notices: store.notices().clone(),
         session,
         host,
         vm: booted.vm,
@@ -190,9 +194,11 @@ async fn start(plan: Plan, notices: &Notices) -> Result<Owner, StartError> {
     })
 }
 
-fn get_ready(prepared: &Prepared, run: &RunDirectory) -> Result<Ready, StartError> {
-    let inputs = prepared.gather_inputs(&run.journal.path)?;
-    let signals = Signals::catch()?;
+fn get_ready(
+    prepared: &Prepared,
+    run: &RunDirectory,
+    (inputs, signals): (Inputs, Signals),
+) -> Result<Ready, StartError> {
     let listener = Listener::bind(&run.journal.path)?;
     let key = Key::load_or_create(&prepared.dirs.key())?;
     let folder = Folder::create(
@@ -379,6 +385,7 @@ impl Owner {
             warnings: Vec::new(),
             ignored: Vec::new(),
             saved: Saved::default(),
+            setup: self.beginning.layer.as_ref().map(|it| it.account.clone()),
             errors: failure.into_iter().collect(),
             cleanup_errors: Vec::new(),
         }

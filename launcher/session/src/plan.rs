@@ -12,6 +12,7 @@ pub struct Plan {
     /// An image that the user typed. Unlike a profile's own, it may be a tag.
     pub image: Option<String>,
     pub directory: PathBuf,
+    pub workspace: Workspace,
     pub commit: Option<String>,
     pub backend: Backend,
     pub start: Start,
@@ -24,6 +25,22 @@ pub struct Plan {
     pub log: Option<PathBuf>,
     /// For the log and the receipt; the caller's work starts it.
     pub argv: Vec<OsString>,
+    pub command: Command,
+}
+
+/// What the guest gets of a plan's `directory`. Either way, the host takes no program or setting from there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workspace {
+    Directory,
+    Empty,
+}
+
+/// What a plan's `argv` is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Whole,
+    /// The arguments of the image's `Entrypoint`. With none, it gets the image's `Cmd`.
+    OfEntrypoint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -56,6 +73,7 @@ impl Plan {
             profile,
             directory,
             image: None,
+            workspace: Workspace::Directory,
             commit: None,
             backend: Backend::Auto,
             start: Start::Snapshot,
@@ -66,6 +84,7 @@ impl Plan {
             output: None,
             log: None,
             argv: Vec::new(),
+            command: Command::Whole,
         }
     }
 
@@ -80,7 +99,7 @@ impl Plan {
     }
 
     /// The command as text. It may hold secrets.
-    pub(crate) fn command(&self) -> Vec<String> {
+    pub(crate) fn command_line(&self) -> Vec<String> {
         self.argv
             .iter()
             .map(|argument| argument.to_string_lossy().into_owned())

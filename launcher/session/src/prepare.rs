@@ -1,21 +1,22 @@
 //! All that a session needs before anything secret or running exists: a machine, and a copy of the workspace.
 //!
-//! Each step here blocks, on a first run for minutes. A signal simply kills the launcher, and the
-//! watchdog cleans up.
+//! Each step here blocks, on a first run for minutes.
 
+use std::ffi::OsString;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use doberman_client::SetupLayer;
 use doberman_host::{Dirs, Notices, Programs, Untrusted, dirs};
-use doberman_images::Store;
+use doberman_images::{Image, Lease, Store};
 use doberman_profiles::Rule;
-use doberman_vm::{Kind, Machine, Size, Vmm};
+use doberman_vm::{Machine, Size, Vmm};
 use doberman_workspace::capture::{self, Capture};
 
 use crate::error::StartError;
 use crate::folder::Folder;
-use crate::plan::Plan;
+use crate::plan::{Command, Plan, Workspace};
 use crate::registries::Registries;
 
 /// A plan that has been checked against this host. Nothing of the session's own exists yet.
@@ -28,17 +29,29 @@ pub struct Prepared {
     pub store: Store,
     pub machine: Machine,
     pub boot_timeout: Duration,
+    /// That of the plan's command; empty for the workspace.
+    pub working_directory: OsString,
 }
 
 /// What enters the session.
 pub struct Inputs {
     pub workspace: Capture,
     pub registries: Registries,
+    pub layer: Option<Layer>,
+    /// Where the scratch disk goes, if it is to become a layer.
+    pub kept_scratch: Option<PathBuf>,
+}
+
+/// A set-up layer, which stays in the store for as long as this value does.
+pub struct Layer {
+    pub disk: PathBuf,
+    pub account: SetupLayer,
+    pub has_virtualenv: bool,
+    pub _lease: Lease,
 }
 
 impl Prepared {
-    pub fn new(plan: Plan, notices: &Notices) -> Result<Self, StartError> {
-        let began = SystemTime::now();
+    pub fn new(mut plan: Plan, notices: &Notices, began: SystemTime) -> Result<Self, StartError> {
         let dirs = Dirs::from_env()?;
         let boot_timeout = doberman_vm::boot_timeout()?;
         // A typing error must not wait for a first run's image build.
@@ -47,8 +60,10 @@ impl Prepared {
         let store = Store::open(&dirs.store(), notices.clone())?
             .with_programs(Programs::outside(&untrusted));
         let machine = choose_machine(&plan, &store)?;
-        if machine.vmm.kind == Kind::Qemu {
-            notices.note("using QEMU in software emulation: slower, and not a boundary that its makers vouch for");
+        let mut working_directory = OsString::new();
+        if plan.command == Command::OfEntrypoint {
+            working_directory.push(&machine.image.entrypoint.directory);
+            plan.argv = with_entrypoint(&machine.image, plan.argv)?;
         }
         dirs::create_private(&dirs.runs())?;
         let id = new_id(began)?;
@@ -61,10 +76,17 @@ impl Prepared {
             store,
             machine,
             boot_timeout,
+            working_directory,
         })
     }
 
-    pub fn gather_inputs(&self, run_directory: &Path) -> Result<Inputs, StartError> {
+    pub fn capture(&self, run_directory: &Path) -> Result<Capture, StartError> {
+        if self.plan.workspace == Workspace::Empty {
+            let Plan {
+                profile, directory, ..
+            } = &self.plan;
+            return Ok(Capture::empty(profile, directory, run_directory)?);
+        }
         tracing::debug!("capturing the workspace");
         let workspace = Capture::take(&capture::Request {
             directory: &self.plan.directory,
@@ -77,18 +99,25 @@ impl Prepared {
         for warning in &workspace.warnings {
             self.store.notices().warn(warning);
         }
-        tracing::debug!("learning the host's registries");
-        let registries =
-            Registries::learn(&self.plan.profile.registries, &self.untrusted, &self.store)?;
-        Ok(Inputs {
-            workspace,
-            registries,
-        })
+        Ok(workspace)
     }
 }
 
+fn with_entrypoint(image: &Image, arguments: Vec<OsString>) -> Result<Vec<OsString>, StartError> {
+    let entrypoint = &image.entrypoint;
+    let mut argv: Vec<_> = entrypoint.program.iter().map(OsString::from).collect();
+    if arguments.is_empty() {
+        argv.extend(entrypoint.default_arguments.iter().map(OsString::from));
+    }
+    argv.extend(arguments);
+    if argv.is_empty() {
+        return Err(StartError::NoEntrypoint(image.name.clone()));
+    }
+    Ok(argv)
+}
+
 /// Checks that the workspace redirects none of the paths which the session will use.
-fn check_paths(plan: &Plan, dirs: &Dirs) -> Result<Untrusted, StartError> {
+pub fn check_paths(plan: &Plan, dirs: &Dirs) -> Result<Untrusted, StartError> {
     let workspace = &plan.directory;
     std::fs::read_dir(workspace).map_err(|source| StartError::Workspace {
         path: workspace.clone(),
@@ -102,7 +131,7 @@ fn check_paths(plan: &Plan, dirs: &Dirs) -> Result<Untrusted, StartError> {
             .map_err(StartError::place(&own, "doberman's own files"))?;
     }
     Folder::check(plan, &untrusted)?;
-    for rule in &plan.profile.allow {
+    for rule in plan.profile.allow.iter().chain(&plan.profile.setup.allow) {
         check_certificates(rule, &untrusted)?;
     }
     Ok(untrusted)

@@ -18,6 +18,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::folder::LogCursor;
 use crate::plan::Start;
+use crate::prepare::Layer;
 use crate::session::Session;
 
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -42,6 +43,7 @@ pub struct Beginning {
     pub start: Start,
     pub effective: Effective,
     pub jail: jail::Effective,
+    pub layer: Option<Layer>,
     /// Keeps the snapshot in the store.
     pub _snapshot: Option<doberman_images::Lease>,
 }
@@ -153,6 +155,7 @@ fn predicate(
         "profile": { "name": session.profile.name, "digest": sha256(&profile_digest.hex()) },
         "isolation": vmm.kind.isolation(),
         "start": beginning.start,
+        "setup": outcome.setup,
         "effective": { "guest": beginning.effective, "jail": beginning.jail },
         "command": outcome.command,
         "commands": outcome.summary.commands,

@@ -11,6 +11,7 @@ use std::io;
 use std::process::Stdio;
 
 use doberman_host::{Dirs, Notices, causes, dirs};
+use doberman_images::Store;
 use doberman_log::{Event, Key, KeyError, Log, LogError};
 
 use crate::credentials::REVOKE_PATIENCE;
@@ -125,6 +126,8 @@ fn recover(dirs: &Dirs, id: &str) -> Vec<String> {
     let journal = Journal::of(dirs, id);
     // The results need the room, and must not wait for a revocation. What fails here, `clear` reports.
     journal.remove_disks();
+    // Set-up's disk is among these. What stays, `gc` takes.
+    let _ = Store::open(&dirs.store(), Notices::to(drop)).map(|it| it.remove_abandoned_drafts());
     let finished = results::finish_for_dead_launcher(&dirs.sessions().join(id));
     let mut errors = journal.clear(REVOKE_PATIENCE);
     if let Err(error) = close_log(dirs, id, &errors) {

@@ -6,27 +6,33 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use doberman_client::{Exec, Job, JobEnd};
+use doberman_client::{Exec, Job, JobEnd, Output};
 use doberman_gate::Gate;
-use doberman_host::Untrusted;
+use doberman_host::{Failure, Notice, Notices, Untrusted, one_line};
 use doberman_log::{Egress, Summary};
 use doberman_profiles::Profile;
 use doberman_protocol::{Launch, Task, Wiring};
 use doberman_secrets::Secret;
 use doberman_workspace::capture::Capture;
 use nix::unistd::Pid;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::sync::{broadcast, mpsc, oneshot};
 
+use crate::ending::WorkError;
 use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::jobs::Jobs;
 use crate::save_orders::SaveOrders;
 
 const SAVING_BEFORE_PAUSE: Duration = Duration::from_secs(5);
+/// A longer line is shown in pieces.
+const MAX_SHOWN_LINE: u64 = 4096;
 
 pub struct Session {
     pub(crate) id: String,
+    /// The plan's command.
+    pub(crate) argv: Vec<OsString>,
+    pub(crate) working_directory: OsString,
     /// With the registries' rules: all that is enforced.
     pub(crate) profile: Profile,
     pub(crate) workspace: Capture,
@@ -81,17 +87,12 @@ impl Session {
         self.gate.refusals()
     }
 
-    /// Starts the session's own command, which gets a signal and a moment when the session must end.
-    /// An empty `argv` is the image's shell.
-    pub async fn start_foreground(
-        &self,
-        argv: Vec<OsString>,
-        wiring: Wiring,
-    ) -> Result<Job, guest::Error> {
-        let job = self
-            .jobs
-            .start(&self.guest, Exec::new(argv, wiring))
-            .await?;
+    /// Starts the plan's command, which gets a signal and a moment when the session must end.
+    /// An empty one is the image's shell.
+    pub async fn start_foreground(&self, wiring: Wiring) -> Result<Job, guest::Error> {
+        let mut exec = Exec::new(self.argv.clone(), wiring);
+        exec.directory.clone_from(&self.working_directory);
+        let job = self.jobs.start(&self.guest, exec).await?;
         self.jobs.set_foreground(&job);
         Ok(job)
     }
@@ -108,6 +109,28 @@ impl Session {
             }
         }
         self.jobs.start(&self.guest, exec).await
+    }
+
+    /// Runs a command of doberman's own to its end, and passes each line of its output to `notices`.
+    pub(crate) async fn run_shown(
+        &self,
+        exec: Exec,
+        notices: &Notices,
+    ) -> Result<JobEnd, guest::Error> {
+        let mut job = self.jobs.start(&self.guest, exec).await?;
+        tokio::join!(show(job.stdout, notices), show(job.stderr, notices));
+        let end = job.events.recv().await.and_then(JobEnd::of);
+        end.ok_or(guest::Error::Closed)
+    }
+
+    /// Has the guest write its scratch disk out, and leave it as it then is.
+    pub(crate) async fn freeze_scratch(&self) -> Result<(), WorkError> {
+        let mut stream = self.guest.task(Task::Freeze).await?;
+        let answer = doberman_protocol::receive::<Result<(), String>>(&mut stream).await;
+        answer.map_err(|_| guest::Error::Closed)?.map_err(|why| {
+            let hint = "check that the disk which holds doberman's store has room";
+            WorkError::Host(Failure::new(one_line(why), hint))
+        })
     }
 
     /// Runs a command with no input, and keeps at most `limit` bytes of its stdout, unmasked.
@@ -165,5 +188,19 @@ impl Session {
         // Headers add to what the guest's disk can hold; an honest guest never sends twice that.
         let limit = 2 * self.profile.limits.disk.bytes();
         Ok(self.guest.task(Task::Layer).await?.take(limit))
+    }
+}
+
+async fn show(output: Output, notices: &Notices) {
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    while let Ok(1..) = (&mut output)
+        .take(MAX_SHOWN_LINE)
+        .read_until(b'\n', &mut line)
+        .await
+    {
+        let text = String::from_utf8_lossy(&line);
+        notices.send(Notice::Output(text.trim_end().to_owned()));
+        line.clear();
     }
 }

@@ -6,6 +6,8 @@ use std::task::Poll;
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
+use crate::error::StartError;
+
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
@@ -31,6 +33,18 @@ impl Signals {
             Poll::Pending
         })
         .await
+    }
+
+    /// Gives a step of a start up for a signal, be it one that came earlier.
+    pub(crate) async fn unless_caught<T>(
+        &mut self,
+        step: impl Future<Output = T>,
+    ) -> Result<T, StartError> {
+        tokio::select! {
+            biased;
+            signal = self.next() => Err(StartError::Interrupted(signal)),
+            done = step => Ok(done),
+        }
     }
 
     /// A terminal that closes sends SIGHUP more than once, and nobody means "hurry" by that.

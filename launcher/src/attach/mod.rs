@@ -3,7 +3,6 @@
 mod stdio;
 mod terminal;
 
-use std::ffi::OsString;
 use std::io;
 
 use doberman_client::{Job, JobControl, JobEnd};
@@ -29,12 +28,8 @@ pub enum Error {
 }
 
 /// Runs a session's own command on this process's streams. Ctrl-Z suspends the whole session.
-pub async fn run_in_foreground(
-    session: &Session,
-    argv: Vec<OsString>,
-    wiring: Wiring,
-) -> Result<JobEnd, WorkError> {
-    let job = session.start_foreground(argv, wiring).await?;
+pub async fn run_in_foreground(session: &Session, wiring: Wiring) -> Result<JobEnd, WorkError> {
+    let job = session.start_foreground(wiring).await?;
     attach(job, wiring, Some(session))
         .await
         .map_err(|error| match error {

@@ -1,6 +1,6 @@
 //! The few lines that tell the user how a session ended.
 
-use doberman_client::{EndReason, Outcome, Saved};
+use doberman_client::{EndReason, NOT_FOUND, Outcome, Saved, how_to_get};
 use doberman_host::one_line;
 use doberman_log::{Summary, Verdict};
 use doberman_workspace::export::RECEIPT;
@@ -22,8 +22,15 @@ pub fn print(outcome: &Outcome) {
         printer::error(failure);
     }
     printer::note(end(outcome));
+    if outcome.status == NOT_FOUND && outcome.reason == EndReason::Exited {
+        printer::note(format_args!("a command was not found? {}", how_to_get("")));
+    }
     printer::note(secrets(&outcome.summary));
-    printer::note(egress(&outcome.summary));
+    printer::note(egress(outcome));
+    if let Some(setup) = outcome.setup.as_ref().filter(|it| !it.refused.is_empty()) {
+        let refused = list(&setup.refused);
+        printer::note(format_args!("refused to set-up: {refused}"));
+    }
     printer::note(format_args!("log: {}", one_line(&outcome.log)));
     let mut files: Vec<_> = outcome.files.keys().cloned().collect();
     files.push(RECEIPT.to_owned());
@@ -106,16 +113,12 @@ fn secrets(summary: &Summary) -> String {
     parts.join("; ")
 }
 
-fn egress(summary: &Summary) -> String {
+fn egress(outcome: &Outcome) -> String {
+    let summary = &outcome.summary;
     let [pass, auth, block] =
         [Verdict::Pass, Verdict::Auth, Verdict::Block].map(|verdict| summary.count(verdict));
     let counts = format!("egress: {pass} PASS, {auth} AUTH, {block} BLOCK");
-    let refused: Vec<_> = summary
-        .destinations
-        .iter()
-        .filter(|destination| destination.auth + destination.block > 0)
-        .map(|destination| format!("{}:{}", destination.host, destination.port))
-        .collect();
+    let refused = outcome.refused();
     if refused.is_empty() {
         counts
     } else {

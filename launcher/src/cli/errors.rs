@@ -61,9 +61,10 @@ fn kind(error: &miette::Report) -> ErrorKind {
         | StartError::Place { .. }
         | StartError::ResultIsDirectory(_)
         | StartError::Capture(_) => ErrorKind::Path,
-        StartError::Image(_) => ErrorKind::Image,
+        StartError::Image(_) | StartError::NoEntrypoint(_) => ErrorKind::Image,
         StartError::Vm(_) | StartError::Mismatch(_) => ErrorKind::Vm,
         StartError::Credential(_) => ErrorKind::Credential,
+        StartError::Errand(_) => ErrorKind::Setup,
         StartError::Interrupted(_) => ErrorKind::Interrupted,
         StartError::Files(_)
         | StartError::Record(_)

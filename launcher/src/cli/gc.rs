@@ -14,7 +14,7 @@ use crate::{notices, printer};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Remove every snapshot and cached disk that no running session uses, however recent
+    /// Remove every snapshot, cached disk and set-up layer that no running session uses, however recent
     #[arg(long)]
     all: bool,
     /// Also remove ended sessions that are older than this, with their logs and artifacts

@@ -5,11 +5,14 @@ mod build;
 use std::path::PathBuf;
 
 use doberman_host::{Dirs, PathError, Programs, Untrusted, one_line};
-use doberman_images::{BASE, Error, Listed, Origin, Store, Trim};
+use doberman_images::{BASE, DEV, Error, Listed, Origin, Renewal, Store, Trim};
+use doberman_session::{block_on, provide_dev_image};
+use doberman_vm::Backend;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use super::Exit;
+use super::errors::SetUp;
 use crate::printer;
 
 /// The version of the JSON that these commands print.
@@ -28,7 +31,7 @@ pub struct Args {
 enum Command {
     /// Fetch an image and pin it; a tag that is already pinned stays where it is
     Pull {
-        /// [REGISTRY/]NAME[:TAG][@sha256:...], `base`, `kernel` or `firecracker`
+        /// [REGISTRY/]NAME[:TAG][@sha256:...], `base`, `dev`, `kernel` or `firecracker`
         reference: String,
     },
     /// Pin an image from an OCI layout or a `docker save` archive
@@ -48,7 +51,7 @@ enum Command {
     List,
     /// Move pins to what their sources have now
     Update {
-        /// Pulled images, `base` or `kernel`
+        /// Pulled images, `base`, `dev` or `kernel`
         #[arg(default_values = [BASE, "kernel"])]
         names: Vec<String>,
     },
@@ -98,7 +101,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         Command::List => store.list()?,
         Command::Update { names } => {
             let updated = names.iter().map(|name| update(&store, name));
-            let updated = updated.collect::<Result<_, _>>()?;
+            let updated = updated.collect::<miette::Result<_>>()?;
             store.trim(Trim::NONE)?;
             updated
         }
@@ -127,10 +130,18 @@ pub fn run(args: Args) -> miette::Result<Exit> {
     Ok(Exit::SUCCESS)
 }
 
-fn pull(store: &Store, reference: &str) -> Result<Listed, Error> {
+fn provide_dev(store: &Store, backend: Backend, renewal: Renewal) -> miette::Result<()> {
+    let empty = tempfile::tempdir().map_err(SetUp)?;
+    let distrusted = super::work::current_repository();
+    let beside = distrusted.as_deref().unwrap_or(empty.path());
+    block_on(async { Ok(provide_dev_image(store, backend, renewal, beside).await?) })
+}
+
+fn pull(store: &Store, reference: &str) -> miette::Result<Listed> {
     match reference {
-        "kernel" => return store.kernel().and_then(|_| store.listed(reference)),
-        "firecracker" => return store.firecracker().and_then(|_| store.listed(reference)),
+        "kernel" => return Ok(store.kernel().and_then(|_| store.listed(reference))?),
+        "firecracker" => return Ok(store.firecracker().and_then(|_| store.listed(reference))?),
+        DEV => provide_dev(store, Backend::Auto, Renewal::IfMissing)?,
         _ => {}
     }
     if store
@@ -142,12 +153,17 @@ fn pull(store: &Store, reference: &str) -> Result<Listed, Error> {
             "{reference} is already pinned; `doberman image update {reference}` follows the tag"
         ));
     }
-    store.listed(&store.image(reference)?.name)
+    Ok(store.listed(&store.image(reference)?.name)?)
 }
 
-fn update(store: &Store, name: &str) -> Result<Listed, Error> {
+fn update(store: &Store, name: &str) -> miette::Result<Listed> {
     let before = store.listed(name).ok().map(|pinned| pinned.digest);
-    let after = store.update(name)?;
+    let after = if name == DEV {
+        provide_dev(store, Backend::Auto, Renewal::Always)?;
+        store.listed(name)?
+    } else {
+        store.update(name)?
+    };
     match before {
         Some(before) if before == after.digest => {
             printer::note(format_args!("{name} has not changed"))

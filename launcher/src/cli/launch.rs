@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
 use doberman_client::{EndReason, JobEnd, Outcome};
 use doberman_host::{Dirs, Failure};
-use doberman_profiles::{Loader, Rule, TimeLimit, VariableName};
+use doberman_profiles::{FilePattern, Loader, Rule, Setup, TimeLimit, VariableName};
 use doberman_session::{Plan, Results, Session, Start, WorkError, guest};
 
 use super::backend::BackendFlag;
@@ -34,6 +35,15 @@ pub struct Options {
     /// End the session after this long, in place of the profile's limit
     #[arg(long, value_name = "30m")]
     timeout: Option<String>,
+    /// Run this shell command first, in place of the profile's set-up; what it makes is reused until an input changes
+    #[arg(long, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
+    setup: Option<String>,
+    /// Files that set-up sees; it sees no others
+    #[arg(long, value_name = "PATTERN")]
+    setup_input: Vec<String>,
+    /// Run without the profile's set-up
+    #[arg(long, conflicts_with_all = ["setup", "setup_input"])]
+    no_setup: bool,
     /// Where the results go [default: the session's own folder]
     #[arg(long, short, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -60,6 +70,7 @@ impl Options {
         if let Some(timeout) = &self.timeout {
             profile.limits.timeout = timeout.parse::<TimeLimit>()?;
         }
+        self.change_setup(&mut profile.setup)?;
         profile.image = self.image.clone().unwrap_or(profile.image);
         let mut env = Vec::new();
         for text in &self.env {
@@ -83,6 +94,23 @@ impl Options {
             log: self.log,
             ..Plan::new(profile, self.directory)
         })
+    }
+
+    fn change_setup(&self, setup: &mut Setup) -> miette::Result<()> {
+        if self.setup.is_some() || self.no_setup {
+            setup.replace(self.setup.clone());
+        }
+        for pattern in &self.setup_input {
+            setup.inputs.push(pattern.parse::<FilePattern>()?);
+        }
+        if !self.setup_input.is_empty() && !setup.is_wanted() {
+            return Err(Failure::new(
+                "`--setup-input` is given, but there is no set-up",
+                "add `--setup COMMAND`, or use a profile that has one, such as `dev`",
+            )
+            .into());
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use doberman_host::one_line;
 use doberman_log::{Egress, Verdict};
-use doberman_session::Plan;
+use doberman_session::{Command, Plan};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
@@ -21,6 +21,9 @@ pub struct Args {
     /// Exit with 123 if any request was blocked or held
     #[arg(long)]
     fail_on_block: bool,
+    /// Run the image's Entrypoint, with COMMAND or else the image's Cmd as its arguments
+    #[arg(long)]
+    entrypoint: bool,
     /// The command [default: a shell on a terminal, otherwise a script from stdin]
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -28,7 +31,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> miette::Result<Exit> {
     let plan = Plan {
-        argv: args.command.clone(),
+        argv: args.command,
+        command: if args.entrypoint {
+            Command::OfEntrypoint
+        } else {
+            Command::Whole
+        },
         ..args.options.plan()?
     };
     let outcome = doberman_session::block_on(launch::session(plan, async |session| {
@@ -37,7 +45,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         if !wiring.is_terminal() {
             tokio::spawn(show_refusals(session.refusals()));
         }
-        attach::run_in_foreground(session, args.command, wiring).await
+        attach::run_in_foreground(session, wiring).await
     }))?;
     closing::print(&outcome);
     Ok(Exit::of(outcome.status, &outcome, args.fail_on_block))

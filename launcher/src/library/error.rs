@@ -42,6 +42,8 @@ pub enum ErrorKind {
     Export,
     /// The session ended, but left something behind.
     Cleanup,
+    /// The profile's set-up failed, or a step that the image needed first.
+    Setup,
     /// Anything else that this machine refused.
     #[serde(other)]
     Host,

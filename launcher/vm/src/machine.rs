@@ -14,11 +14,12 @@ pub const INITRD: &str = "initrd";
 pub const MEMORY: &str = "memory";
 pub const STATE: &str = "state";
 /// In the order in which the guest names them, from `vda`.
-pub const DISKS: [(&str, Access); 4] = [
+pub const DISKS: [(&str, Access); 5] = [
     ("image", Access::Read),
     ("base", Access::Read),
     ("delta", Access::Read),
     ("scratch", Access::Write),
+    ("setup", Access::Read),
 ];
 
 /// A guest whose kernel fails resets at once, which ends its VMM.
@@ -67,6 +68,8 @@ pub struct Disks<'a> {
     /// With one layer, the base again: the machine always has the same devices.
     pub delta: &'a Path,
     pub scratch: &'a Path,
+    /// The set-up layer, or else the base again.
+    pub setup: &'a Path,
 }
 
 /// How a VM comes to life.

@@ -148,7 +148,13 @@ fn resource_limits(
 }
 
 fn grant_disks(jail: &mut Jail, machine: &Machine, disks: &Disks<'_>) -> Result<(), Error> {
-    let paths = [&machine.image.disk, disks.base, disks.delta, disks.scratch];
+    let paths = [
+        &machine.image.disk,
+        disks.base,
+        disks.delta,
+        disks.scratch,
+        disks.setup,
+    ];
     for ((name, access), path) in DISKS.into_iter().zip(paths) {
         jail.grant(name, path, access)?;
     }

@@ -165,3 +165,24 @@ fn files_from_windows_read_the_same_and_endless_ones_are_refused() {
         Err(Error::Read { .. })
     ));
 }
+
+#[test]
+fn an_own_set_up_replaces_the_inherited_one_and_keeps_its_registries() {
+    let setup = |table: &str| parse(&format!("extends = 'dev'\n[setup]\n{table}")).setup;
+    let inherited = setup("inputs = ['schema']");
+    assert!(inherited.detect && inherited.inputs.len() == 1);
+    let own = setup("run = 'make deps'");
+    assert_eq!((own.run.as_deref(), own.detect), (Some("make deps"), false));
+    assert_eq!(own.registries, inherited.registries);
+    assert!(!setup("detect = false").is_wanted());
+
+    for (table, problem) in [
+        ("run = 'make'\ndetect = true", "both `run` and `detect`"),
+        ("run = ' '", "no command"),
+        ("inputs = ['../up']", "inside the directory"),
+    ] {
+        let text = format!("[setup]\n{table}");
+        let error = doberman_profiles::Profile::parse(&text, "/".as_ref()).unwrap_err();
+        assert!(error.to_string().contains(problem), "{error}");
+    }
+}

@@ -54,6 +54,12 @@ impl Response {
         self
     }
 
+    /// As the answer to `HEAD`.
+    pub fn without_body(mut self) -> Self {
+        self.body.clear();
+        self
+    }
+
     /// Promises the whole body and sends half.
     pub fn cut(mut self) -> Self {
         self.body.truncate(self.length / 2);

@@ -134,6 +134,40 @@ fn commands_run_as_root_behind_the_gate_and_their_changes_become_an_image() {
 }
 
 #[test]
+fn an_images_entrypoint_runs_only_when_asked_for_and_outlasts_a_build() {
+    let user = User::new();
+    let (image, built) = (Named::new(&user), Named::new(&user));
+    let script = "umoci init --layout app; umoci new --image app:1; mkdir -p root/bin root/srv
+        cp $(command -v busybox) root/bin/sh; umoci insert --rootless --image app:1 root /
+        umoci config --image app:1 --config.workingdir /srv --config.cmd usual \\
+            --config.entrypoint sh --config.entrypoint -c --config.entrypoint 'echo $PWD $0'";
+    Ran::of(user.program("bash").args(["-ec", script])).success();
+    user.doberman(&["image", "import", "app", &image.1])
+        .success();
+    let flags = ["--from", &image.1, "--profile", "test", "--run", ">/made"];
+    build(&user, &built.1, &flags).success();
+
+    let run = |image: &str, rest: &[&str]| {
+        let start = ["run", "--backend", &backend(), "--image", image, "repo"];
+        user.doberman(&[&start, rest].concat())
+    };
+    assert_eq!(
+        run(&built.1, &["--entrypoint"]).success().stdout,
+        "/srv usual\n"
+    );
+    assert_eq!(user.events("start")[0]["argv"][3], "usual");
+    let given = run(&built.1, &["--entrypoint", "--", "given"]);
+    assert_eq!(given.success().stdout, "/srv given\n");
+    let own = run(&built.1, &["--", "sh", "-c", "echo $PWD"]);
+    assert_eq!(own.success().stdout, "/workspace/source\n");
+    run("base", &["--entrypoint"]).refuses("neither an `Entrypoint` nor a `Cmd`");
+
+    build(&user, &built.1, &["--from", &image.1, "--package", "jq"])
+        .refuses("no image was pinned")
+        .says("the image has no apt-get");
+}
+
+#[test]
 fn a_bad_build_or_profile_is_refused_before_any_work() {
     let user = User::new();
     build(&user, "base", &["--run", "true"]).refuses("cannot name a new image");

@@ -47,6 +47,7 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
             tmp: 1,
         },
         layers: 1,
+        has_setup_layer: false,
         writable: false,
         shows_original: false,
         mounts: Vec::new(),

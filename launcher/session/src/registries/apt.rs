@@ -1,14 +1,14 @@
-//! apt: the host's own sources, and those that `base` was built from, which differ on Ubuntu.
+//! apt: the host's own sources, and the image's, which are those that the guest uses.
 
 use std::fmt::Write as _;
-use std::path::Path;
 
-use doberman_images::disk::Reader;
+use doberman_profiles::Registry;
+use doberman_protocol::Placement;
 
-use super::GuestSettings;
 use super::host::Host;
 use super::probe::Probe;
-use super::source::{Login, Seen, Source};
+use super::source::{Seen, Source};
+use super::{GuestSettings, image};
 
 const GUEST_FILE: &str = "/etc/apt/auth.conf.d/doberman.conf";
 
@@ -24,7 +24,18 @@ pub fn sources(host: &Host) -> Vec<Source> {
             _ => {}
         }
     }
-    listed.extend(one_line_style(&sources_of_base(host).unwrap_or_default()));
+
+    let mut named = Vec::new();
+    for (uri, suite) in listed {
+        // Cloud images keep their mirrors in a file of their own.
+        let uris = uri
+            .strip_prefix("mirror+file:")
+            .map_or(uri.clone(), |list| host.read(list));
+        let uris = uris.split_whitespace();
+        named.extend(uris.filter_map(|uri| Source::parse(uri, &suite).ok()?));
+    }
+    let of_image = host.image.lines(Registry::Apt);
+    named.extend(of_image.filter_map(|(suite, uri)| image::source(uri, suite)));
 
     let logins = [host.etc.join("apt/auth.conf")]
         .into_iter()
@@ -34,32 +45,13 @@ pub fn sources(host: &Host) -> Vec<Source> {
         .collect::<Vec<_>>()
         .join("\n");
     let mut sources: Vec<Source> = Vec::new();
-    for (uri, suite) in listed {
-        // Cloud images keep their mirrors in a file of their own.
-        let uris = uri
-            .strip_prefix("mirror+file:")
-            .map_or(uri.clone(), |list| host.read(list));
-        for mut source in uris
-            .split_whitespace()
-            .filter_map(|uri| Source::parse(uri, &suite).ok()?)
-        {
-            let stored = Host::netrc_login(&logins, source.host())
-                .map(|(user, password)| Login::basic(&user, &password));
-            source.login = source.login.or(stored);
-            if sources.iter().all(|known| known.url != source.url) {
-                sources.push(source);
-            }
+    for mut source in named {
+        source.add_netrc_login(&logins);
+        if sources.iter().all(|known| known.url != source.url) {
+            sources.push(source);
         }
     }
     sources
-}
-
-fn sources_of_base(host: &Host) -> Option<String> {
-    // Checking the image is the session's job: only the first to open a corrupt one learns of it.
-    let list = Reader::open(&host.store.unchecked_base_disk()?)
-        .ok()?
-        .read(Path::new("etc/apt/sources.list"));
-    String::from_utf8(list.ok()??).ok()
 }
 
 /// The URI and suite of each `deb [options] URI SUITE ...`.
@@ -104,23 +96,15 @@ fn stanza_style(text: &str) -> Vec<(String, String)> {
 }
 
 pub async fn sample(probe: &mut Probe<'_>) {
-    if let Ok(release) = probe
-        .source
-        .url
-        .join(&format!("dists/{}/InRelease", probe.source.label))
-    {
-        probe.download(release).await;
-    }
+    let release = format!("dists/{}/InRelease", probe.source.label);
+    probe.download_each(&[&release]).await;
 }
 
 /// The image's own sources stay as they are, since they must match its release.
 pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
     let mut file = String::new();
     for source in sources {
-        if let Some((user, password)) = source
-            .login
-            .and_then(|(form, placeholder)| form.pair(placeholder))
-        {
+        if let Some((user, password)) = source.basic_login() {
             let _ = writeln!(
                 file,
                 "machine {} login {user} password {password}",
@@ -129,6 +113,6 @@ pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
         }
     }
     if !file.is_empty() {
-        guest.add_file(GUEST_FILE, file);
+        guest.add_file(Placement::Always, GUEST_FILE, file);
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
+use doberman_profiles::Registry;
+use doberman_protocol::Placement;
 use serde_json::Value;
 use toml::Table;
 use url::Url;
@@ -62,11 +64,12 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
         settings.get(&["source", name, "replace-with"])
     });
     let last = chain.take(MAX_REPLACEMENTS).last().unwrap_or_default();
+    let mut sources = Vec::new();
     if last == DEFAULT {
-        indexes.extend(
-            host.default_of("cargo", default_index)
-                .map(|index| ("", "", index)),
-        );
+        match host.default_of("cargo", default_index) {
+            Some(index) => indexes.push(("", "", index)),
+            None => sources = host.image.sources(Registry::Cargo, "index", ""),
+        }
     } else {
         let index = settings
             .get(&["source", &last, "registry"])
@@ -74,7 +77,6 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
         indexes.extend(index.map(|index| (MIRROR, last.as_str(), index)));
     }
 
-    let mut sources = Vec::new();
     for (label, name, index) in indexes {
         let Some(url) = index.strip_prefix("sparse+") else {
             host.store.notices().note(format_args!(
@@ -208,6 +210,6 @@ pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
         }
     }
     if file.len() > 1 {
-        guest.add_file(GUEST_FILE, file.join("\n") + "\n");
+        guest.add_file(Placement::Always, GUEST_FILE, file.join("\n") + "\n");
     }
 }

@@ -5,21 +5,26 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use doberman_host::{Programs, Untrusted};
 use doberman_images::Store;
 
+use super::image::ImageClients;
 use super::memory;
+use super::source::Source;
 
 pub struct Host {
     pub store: Store,
     pub variables: BTreeMap<String, String>,
     pub etc: PathBuf,
     pub untrusted: Untrusted,
+    /// For what the host has no setting or program for.
+    pub image: Arc<ImageClients>,
 }
 
 impl Host {
-    pub fn this(untrusted: &Untrusted, store: &Store) -> Self {
+    pub fn this(untrusted: &Untrusted, store: &Store, image: ImageClients) -> Self {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
@@ -28,6 +33,7 @@ impl Host {
             variables: std::env::vars_os().filter_map(text).collect(),
             etc: "/etc".into(),
             untrusted: untrusted.clone(),
+            image: Arc::new(image),
         }
     }
 
@@ -46,6 +52,30 @@ impl Host {
 
     pub fn home(&self, path: &str) -> PathBuf {
         Path::new(self.variable("HOME").unwrap_or_default()).join(path)
+    }
+
+    /// A path under the user's configuration directory.
+    pub fn config(&self, path: &str) -> PathBuf {
+        self.path("XDG_CONFIG_HOME", ".config").join(path)
+    }
+
+    /// Replaces each `${NAME}`.
+    pub fn expand(&self, mut text: &str) -> String {
+        let mut expanded = String::new();
+        while let Some((before, (name, after))) = text
+            .split_once("${")
+            .and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        {
+            let value = self.variable(name.trim_end_matches('?'));
+            expanded.extend([before, value.unwrap_or_default()]);
+            text = after;
+        }
+        expanded + text
+    }
+
+    /// Gives a source without a login the one in the user's `.netrc`.
+    pub(super) fn add_netrc_login(&self, source: &mut Source) {
+        source.add_netrc_login(&self.read(self.path("NETRC", ".netrc")));
     }
 
     /// The real path of something that exists outside the workspace.

@@ -1,34 +1,40 @@
-//! Package registries, learnt from the host's own clients.
+//! Package registries, learnt from the host's own clients, or else from the image's.
 //!
-//! A profile's `registries` become read-only `fetch` rules for whichever registry the host's npm,
-//! pip, cargo or apt is set to, and for the hosts that this registry sends downloads to. The guest's
-//! clients are pointed at the same place, and a login stays on the host as a credential.
+//! A profile's `registries` become read-only `fetch` rules for whichever registry a client is set to, and for the
+//! hosts that this registry sends downloads to. The guest's clients are pointed at the same place, and a login stays
+//! on the host as a credential. No registry's name is written here.
 //!
 //! Settings are read afresh on every start, and never from the workspace. What takes a program or
 //! the network to find out is remembered in the store, without any login.
 
 mod apt;
+mod bundler;
 mod cargo;
+mod go;
+mod gradle;
 mod host;
+mod image;
+mod maven;
 mod memory;
 mod npm;
+mod npm_guest;
 mod pip;
 mod probe;
 mod source;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use doberman_gate::CredentialValue;
-use doberman_host::Untrusted;
-use doberman_images::Store;
-use doberman_profiles::{
-    Credential, CredentialSource, HostPattern, Profile, Registry, Rule, VariableName,
-};
+use doberman_profiles::{Credential, CredentialSource, Profile, Registry, Rule, VariableName};
+use doberman_protocol::{File, Placement};
 use doberman_secrets::Secret;
 use secrecy::ExposeSecret;
 
-use self::host::Host;
-use self::source::{Reached, Source};
+pub use self::host::Host;
+pub use self::image::{ASKING_SCRIPT, ImageClients};
+use self::source::{Reached, Seen};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
@@ -40,59 +46,101 @@ pub enum Error {
     },
 }
 
-/// What a session may use.
+/// What a session's clients are set to, and what of that it may use.
+///
+/// The command's clients are set as those of its set-up were, even where it may not reach their registries.
+/// Otherwise they would not find what set-up has left in their caches.
 #[derive(Default)]
 pub struct Registries {
-    rules: Vec<Rule>,
-    logins: Vec<Login>,
-    clients: Vec<(Registry, Vec<Source>)>,
+    clients: Arc<Vec<Client>>,
+    image: Arc<ImageClients>,
+    open: Vec<Registry>,
 }
 
-/// A login of the host's, which becomes a credential.
-struct Login {
-    variable: VariableName,
-    secret: Secret,
-    host: HostPattern,
+struct Client {
+    kind: Registry,
+    sources: Vec<Reached>,
 }
 
 /// What points the guest's clients at the registries.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, serde::Serialize)]
 pub struct GuestSettings {
     pub env: Vec<(String, String)>,
-    pub files: Vec<doberman_protocol::File>,
+    pub files: Vec<File>,
 }
 
 impl GuestSettings {
-    fn add_file(&mut self, path: &str, text: String) {
-        let placement = doberman_protocol::Placement::Always;
-        self.files.push(doberman_protocol::File {
+    fn add_file(&mut self, placement: Placement, path: &str, text: impl Into<Vec<u8>>) {
+        self.files.push(File {
             path: path.into(),
             content: text.into(),
             placement,
         });
     }
+
+    /// An empty value sets nothing.
+    fn set(&mut self, name: &str, value: impl Into<String>) {
+        let value = value.into();
+        if !value.is_empty() {
+            self.env.push((name.to_owned(), value));
+        }
+    }
 }
 
 impl Registries {
-    /// Blocks, on a first start for some seconds.
-    pub fn learn(wanted: &[Registry], untrusted: &Untrusted, store: &Store) -> Result<Self, Error> {
-        if wanted.is_empty() {
-            return Ok(Self::default());
+    /// Blocks, on a first start for some seconds. All that is wanted is open.
+    pub fn learn(wanted: &[Registry], host: &Host) -> Result<Self, Error> {
+        let found: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = wanted
+                .iter()
+                .map(|kind| scope.spawn(|| Client::reach(host, *kind)))
+                .collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("learning a registry does not panic"))
+                .collect()
+        });
+        let mut clients = found.into_iter().collect::<Result<Vec<_>, _>>()?;
+        clients.retain(|client| !client.sources.is_empty());
+        if clients.is_empty() && !wanted.is_empty() {
+            let names: Vec<_> = wanted.iter().map(|kind| kind.name()).collect();
+            host.store.notices().note(format_args!(
+                "no registry for {}: neither this machine nor the image has such a client",
+                names.join(", ")
+            ));
         }
-        Self::learn_on(&Host::this(untrusted, store), wanted)
+        Ok(Self {
+            clients: Arc::new(clients),
+            image: Arc::clone(&host.image),
+            open: wanted.to_vec(),
+        })
+    }
+
+    /// The same settings, with only these registries in reach.
+    pub fn opening(&self, open: &[Registry]) -> Self {
+        Self {
+            clients: Arc::clone(&self.clients),
+            image: Arc::clone(&self.image),
+            open: open.to_vec(),
+        }
     }
 
     /// The profile as it is enforced: with the registries' rules and logins after its own, which therefore win.
     pub fn widen(&self, profile: &Profile) -> Profile {
         let mut profile = profile.clone();
-        profile.allow.extend_from_slice(&self.rules);
-        for login in &self.logins {
+        profile.allow.extend(self.rules());
+        for login in self.logins() {
+            let variable: VariableName = login
+                .secret
+                .name()
+                .parse()
+                .expect("it is made of capitals, digits and underscores");
             profile.credentials.push(Credential {
-                env: login.variable.clone(),
+                env: variable.clone(),
                 // Only a label: the value comes from `logins`.
-                from: CredentialSource::Env(login.variable.clone()),
+                from: CredentialSource::Env(variable),
                 revoke: None,
-                hosts: vec![login.host.clone()],
+                hosts: login.hosts,
                 headers: Vec::new(),
                 parameters: Vec::new(),
                 ttl: None,
@@ -103,114 +151,90 @@ impl Registries {
 
     /// The logins' values, for the gate.
     pub fn logins(&self) -> impl Iterator<Item = CredentialValue> {
-        self.logins.iter().map(|login| CredentialValue {
-            secret: login.secret.clone(),
-            hosts: vec![login.host.clone()],
-            headers: Vec::new(),
-            parameters: Vec::new(),
-            expires: None,
+        self.open_sources().filter_map(|reached| {
+            let login = reached.source.login.as_ref()?;
+            let value = login.secret.expose_secret().as_bytes();
+            Some(CredentialValue {
+                secret: Secret::new(&login.variable, value),
+                hosts: vec![reached.own.host.clone()],
+                headers: Vec::new(),
+                parameters: Vec::new(),
+                expires: None,
+            })
         })
+    }
+
+    /// Those that are open. Their download hosts follow from them.
+    pub fn urls(&self) -> Vec<&str> {
+        let sources = self.open_sources();
+        sources.map(|reached| reached.source.url.as_str()).collect()
     }
 
     /// `placeholders` are the gate's, by variable.
     pub fn guest_settings(&self, placeholders: &[(String, String)]) -> GuestSettings {
-        let mut settings = GuestSettings::default();
-        for (client, sources) in &self.clients {
-            let seen: Vec<_> = sources
-                .iter()
-                .map(|source| source.seen(placeholders))
-                .collect();
-            match client {
-                Registry::Npm => npm::configure(&seen, &mut settings),
-                Registry::Pip => pip::configure(&seen, &mut settings),
-                Registry::Cargo => cargo::configure(&seen, &mut settings),
-                Registry::Apt => apt::configure(&seen, &mut settings),
+        let mut guest = GuestSettings::default();
+        for client in self.clients.iter() {
+            let sources = client.sources.iter().map(|reached| &reached.source);
+            let seen: Vec<Seen> = sources.map(|source| source.seen(placeholders)).collect();
+            match client.kind {
+                Registry::Npm => npm_guest::configure(&seen, &self.image, &mut guest),
+                Registry::Pip => pip::configure(&seen, &mut guest),
+                Registry::Cargo => cargo::configure(&seen, &mut guest),
+                Registry::Apt => apt::configure(&seen, &mut guest),
+                Registry::Go => go::configure(&seen, &mut guest),
+                Registry::Maven => maven::configure(&seen, &mut guest),
+                Registry::Gradle => gradle::configure(&seen, &mut guest),
+                Registry::Bundler => bundler::configure(&seen, &mut guest),
             }
         }
-        settings
+        guest
     }
 
-    fn learn_on(host: &Host, wanted: &[Registry]) -> Result<Self, Error> {
-        let found: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> = wanted
-                .iter()
-                .map(|client| scope.spawn(|| reach(host, *client)))
-                .collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("learning a registry does not panic"))
-                .collect()
-        });
-        let mut registries = Self::default();
-        let mut lacking = Vec::new();
-        for (client, reached) in wanted.iter().zip(found) {
-            match reached? {
-                reached if reached.is_empty() => lacking.push(name(*client)),
-                reached => registries.add(*client, reached),
-            }
-        }
-        if !lacking.is_empty() {
-            let lacking = lacking.join(", ");
-            host.store.notices().note(format_args!(
-                "no registry for {lacking}: not installed or not set up on this machine"
-            ));
-        }
-        Ok(registries)
-    }
-
-    fn add(&mut self, client: Registry, reached: Vec<Reached>) {
-        let mut sources = Vec::new();
-        for Reached {
-            mut source,
-            own,
-            downloads,
-        } in reached
-        {
-            if let Some(login) = &mut source.login {
-                login.variable = format!("DOBERMAN_REGISTRY_LOGIN_{}", self.logins.len() + 1);
-                let value = login.secret.expose_secret().as_bytes();
-                self.logins.push(Login {
-                    variable: login
-                        .variable
-                        .parse()
-                        .expect("it is made of capitals, digits and underscores"),
-                    secret: Secret::new(&login.variable, value),
-                    host: own.host.clone(),
-                });
-            }
-            for rule in [own].into_iter().chain(downloads) {
-                if !self.rules.contains(&rule) {
-                    self.rules.push(rule);
+    fn rules(&self) -> Vec<Rule> {
+        let mut rules = Vec::new();
+        for reached in self.open_sources() {
+            for rule in [&reached.own].into_iter().chain(&reached.downloads) {
+                if !rules.contains(rule) {
+                    rules.push(rule.clone());
                 }
             }
-            sources.push(source);
         }
-        self.clients.push((client, sources));
+        rules
+    }
+
+    fn open_sources(&self) -> impl Iterator<Item = &Reached> {
+        let open = self.clients.iter();
+        let open = open.filter(|client| self.open.contains(&client.kind));
+        open.flat_map(|client| &client.sources)
     }
 }
 
-fn reach(host: &Host, client: Registry) -> Result<Vec<Reached>, Error> {
-    let sources = match client {
-        Registry::Npm => npm::sources(host),
-        Registry::Pip => pip::sources(host),
-        Registry::Cargo => cargo::sources(host),
-        Registry::Apt => Ok(apt::sources(host)),
-    };
-    let sources = sources.map_err(|problem| Error::Setting {
-        client: name(client),
-        problem,
-    })?;
-    Ok(sources
-        .into_iter()
-        .filter_map(|source| source.reach(host, client))
-        .collect())
-}
-
-fn name(client: Registry) -> &'static str {
-    match client {
-        Registry::Npm => "npm",
-        Registry::Pip => "pip",
-        Registry::Cargo => "cargo",
-        Registry::Apt => "apt",
+impl Client {
+    fn reach(host: &Host, kind: Registry) -> Result<Self, Error> {
+        let sources = match kind {
+            Registry::Npm => npm::sources(host),
+            Registry::Pip => pip::sources(host),
+            Registry::Cargo => cargo::sources(host),
+            Registry::Apt => Ok(apt::sources(host)),
+            // Nothing can install these languages in a session, so their registries would be open for nothing.
+            _ if !host.image.has_language_of(kind) => Ok(Vec::new()),
+            Registry::Go => go::sources(host),
+            Registry::Maven => maven::sources(host),
+            Registry::Gradle => gradle::sources(host),
+            Registry::Bundler => bundler::sources(host),
+        };
+        let client = kind.name();
+        let mut sources = sources.map_err(|problem| Error::Setting { client, problem })?;
+        let logins = sources
+            .iter_mut()
+            .filter_map(|source| source.login.as_mut());
+        for (number, login) in (1..).zip(logins) {
+            login.variable = format!("DOBERMAN_REGISTRY_LOGIN_{}_{number}", client.to_uppercase());
+        }
+        let reached = sources.into_iter().map(|source| source.reach(host, kind));
+        Ok(Self {
+            kind,
+            sources: reached.flatten().collect(),
+        })
     }
 }

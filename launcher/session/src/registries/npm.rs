@@ -1,19 +1,19 @@
-//! npm: the default and scoped registries of the user's and the global `npmrc`.
+//! npm: the default and scoped registries of the user's and the global `npmrc`, and that of Yarn 1.
 
 use std::collections::BTreeMap;
-use std::fmt::Write as _;
 use std::path::PathBuf;
 
 use data_encoding::BASE64;
+use doberman_profiles::Registry;
 use serde_json::Value;
 use url::Url;
 
-use super::GuestSettings;
 use super::host::Host;
 use super::probe::Probe;
-use super::source::{Form, Login, Seen, Source};
+use super::source::{Form, Login, Source};
 
-const GUEST_FILE: &str = "/etc/doberman/npmrc";
+/// The label of Yarn 1's own registry.
+pub const YARN: &str = "yarn";
 
 type Settings = BTreeMap<String, String>;
 
@@ -40,6 +40,17 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
         source.login = source.login.or_else(|| login(&settings, &source.url));
         source.ca_file = settings.get("cafile").and_then(|path| host.trusted(path));
         sources.push(source);
+    }
+
+    let of_image = host.image.sources(Registry::Npm, "registry", "");
+    let own = sources.iter().find(|source| source.label.is_empty());
+    let has_mirror = own.is_some_and(|own| of_image.iter().all(|usual| usual.url != own.url));
+    if own.is_none() {
+        sources.extend(of_image);
+    }
+    // Whoever has set a mirror does not mean to open another registry beside it.
+    if !has_mirror {
+        sources.extend(host.image.sources(Registry::Npm, YARN, YARN));
     }
     Ok(sources)
 }
@@ -107,29 +118,12 @@ fn settings(host: &Host) -> Settings {
                 .unwrap_or_default()
                 .trim()
                 .trim_matches(['"', '\'']);
-            settings.insert(expand(host, key.trim()), expand(host, value));
+            settings.insert(host.expand(key.trim()), host.expand(value));
         }
     }
     settings.extend(variables);
     settings.retain(|_, value| !value.is_empty());
     settings
-}
-
-/// Replaces each `${NAME}`.
-fn expand(host: &Host, mut text: &str) -> String {
-    let mut expanded = String::new();
-    while let Some((before, (name, after))) = text
-        .split_once("${")
-        .and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
-    {
-        expanded.extend([
-            before,
-            host.variable(name.trim_end_matches('?'))
-                .unwrap_or_default(),
-        ]);
-        text = after;
-    }
-    expanded + text
 }
 
 /// The login for the longest prefix of the URL that has one.
@@ -154,7 +148,7 @@ fn login(settings: &Settings, url: &Url) -> Option<Login> {
         })
 }
 
-fn without_scheme(url: &Url) -> &str {
+pub fn without_scheme(url: &Url) -> &str {
     &url.as_str()[url.scheme().len() + 1..]
 }
 
@@ -173,32 +167,4 @@ pub async fn sample(probe: &mut Probe<'_>) {
             probe.download(tarball).await;
         }
     }
-}
-
-pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
-    // An audit is a POST, which a read-only rule would refuse on every install.
-    let mut file = "audit=false\nupdate-notifier=false\n".to_owned();
-    for Seen { url, label, login } in sources {
-        let _ = writeln!(
-            file,
-            "{label}{}registry={url}",
-            if label.is_empty() { "" } else { ":" }
-        );
-        if let Some((form, placeholder)) = login {
-            let setting = match form.pair(placeholder) {
-                Some((user, password)) => {
-                    format!(
-                        "_auth={}",
-                        BASE64.encode(format!("{user}:{password}").as_bytes())
-                    )
-                }
-                None => format!("_authToken={placeholder}"),
-            };
-            let _ = writeln!(file, "{}:{setting}", without_scheme(url));
-        }
-    }
-    guest.add_file(GUEST_FILE, file);
-    guest
-        .env
-        .push(("NPM_CONFIG_GLOBALCONFIG".into(), GUEST_FILE.into()));
 }

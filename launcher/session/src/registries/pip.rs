@@ -1,13 +1,15 @@
-//! pip: the index and extra indexes of `pip.conf` and the `PIP_` variables.
+//! pip, uv and Poetry: the index and extra indexes of `pip.conf` and the `PIP_` variables, or else uv's index.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
+use doberman_profiles::Registry;
+
 use super::GuestSettings;
 use super::host::Host;
 use super::probe::Probe;
-use super::source::{Login, Seen, Source};
+use super::source::{Seen, Source};
 
 /// The label of an index that is searched beside the main one.
 const EXTRA: &str = "extra";
@@ -31,13 +33,16 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
             .iter()
             .find_map(|program| host.default_of(program, default_index))
     };
-    let index = get("index-url").map(str::to_owned).or_else(default);
+    let index = get("index-url").map(str::to_owned);
+    let index = index.or_else(|| index_of_uv(host)).or_else(default);
     let extra = get("extra-index-url")
         .unwrap_or_default()
         .split_whitespace()
         .map(|url| (url, EXTRA));
-    let netrc = host.read(host.path("NETRC", ".netrc"));
     let mut sources = Vec::new();
+    if index.is_none() {
+        sources = host.image.sources(Registry::Pip, "index", "");
+    }
     for (url, label) in index
         .as_deref()
         .map(|url| (url, ""))
@@ -47,15 +52,26 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
         let Some(mut source) = Source::parse(url, label)? else {
             continue;
         };
-        let stored = Host::netrc_login(&netrc, source.host())
-            .map(|(user, password)| Login::basic(&user, &password));
-        source.login = source.login.or(stored);
+        host.add_netrc_login(&mut source);
         source.ca_file = get("cert")
             .and_then(|path| host.trusted(path))
             .filter(|path| path.is_file());
         sources.push(source);
     }
     Ok(sources)
+}
+
+fn index_of_uv(host: &Host) -> Option<String> {
+    let variables = ["UV_DEFAULT_INDEX", "UV_INDEX_URL"];
+    if let Some(index) = variables.iter().find_map(|name| host.variable(name)) {
+        return Some(index.to_owned());
+    }
+    let file: toml::Table = host.read(host.config("uv/uv.toml")).parse().ok()?;
+    let indexes = file.get("index").and_then(toml::Value::as_array);
+    let is_default = |index: &&toml::Value| index.get("default") == Some(&true.into());
+    let default = indexes.into_iter().flatten().find(is_default);
+    let url = default.map_or(file.get("index-url"), |index| index.get("url"));
+    Some(url?.as_str()?.to_owned())
 }
 
 /// pip tells its default nowhere but in its help.
@@ -89,10 +105,7 @@ fn settings(host: &Host) -> BTreeMap<(String, String), String> {
     match chosen {
         Some(chosen) if chosen.as_os_str() == "/dev/null" => files.clear(),
         Some(chosen) if chosen.exists() => files.push(chosen),
-        _ => files.extend([
-            host.home(".pip/pip.conf"),
-            host.path("XDG_CONFIG_HOME", ".config").join("pip/pip.conf"),
-        ]),
+        _ => files.extend([host.home(".pip/pip.conf"), host.config("pip/pip.conf")]),
     }
     let mut settings = BTreeMap::<_, String>::new();
     for file in files {
@@ -131,21 +144,11 @@ pub async fn sample(probe: &mut Probe<'_>) {
 }
 
 pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
-    let with_login = |source: &Seen| {
-        let mut url = source.url.clone();
-        if let Some((user, password)) = source
-            .login
-            .and_then(|(form, placeholder)| form.pair(placeholder))
-        {
-            let _ = (url.set_username(user), url.set_password(Some(password)));
-        }
-        url.to_string()
-    };
     let list = |label| {
         sources
             .iter()
             .filter(|source| source.label == label)
-            .map(with_login)
+            .map(Seen::url_with_login)
             .collect::<Vec<_>>()
             .join(" ")
     };
@@ -161,10 +164,7 @@ pub fn configure(sources: &[Seen], guest: &mut GuestSettings) {
         ("UV_INDEX_URL", list("")),
         ("UV_EXTRA_INDEX_URL", list(EXTRA)),
     ];
-    guest.env.extend(
-        variables
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| (name.into(), value)),
-    );
+    for (name, value) in variables {
+        guest.set(name, value);
+    }
 }

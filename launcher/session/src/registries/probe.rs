@@ -16,8 +16,8 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::source::{Form, Source, is_loopback, may_hold_a_mirror};
-use super::{apt, cargo, npm, pip};
+use super::source::{Form, Source, is_loopback, is_this_machine, may_hold_a_mirror};
+use super::{apt, bundler, cargo, go, gradle, maven, npm, pip};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const MAX_REDIRECTS: usize = 5;
@@ -61,6 +61,10 @@ pub fn survey(source: &Source, client: Registry, notices: &Notices) -> Option<Le
             Registry::Pip => pip::sample(&mut probe).await,
             Registry::Cargo => cargo::sample(&mut probe).await,
             Registry::Apt => apt::sample(&mut probe).await,
+            Registry::Go => go::sample(&mut probe).await,
+            Registry::Maven => maven::sample(&mut probe).await,
+            Registry::Gradle => gradle::sample(&mut probe).await,
+            Registry::Bundler => bundler::sample(&mut probe).await,
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -107,6 +111,15 @@ impl Probe<'_> {
     /// Follows a download as far as its first bytes.
     pub async fn download(&mut self, url: Url) {
         self.follow(url, "*/*").await;
+    }
+
+    /// The same, for paths in the registry.
+    pub async fn download_each(&mut self, paths: &[&str]) {
+        for path in paths {
+            if let Ok(url) = self.source.url.join(path) {
+                self.download(url).await;
+            }
+        }
     }
 
     async fn follow(&mut self, mut url: Url, accept: &str) -> Option<reqwest::Response> {
@@ -174,7 +187,7 @@ impl Probe<'_> {
 }
 
 /// Empty behind a proxy that alone can resolve names.
-fn addresses(url: &Url) -> Vec<SocketAddr> {
+pub fn addresses(url: &Url) -> Vec<SocketAddr> {
     url.socket_addrs(|| None).unwrap_or_default()
 }
 
@@ -182,9 +195,8 @@ fn addresses(url: &Url) -> Vec<SocketAddr> {
 pub fn may_lead_to(registry: &Url, is_private: bool, url: &Url, addresses: &[SocketAddr]) -> bool {
     let is_fit = |address: &SocketAddr| {
         let address = address.ip().to_canonical();
-        let is_this_machine = address.is_loopback() || address.is_unspecified();
         let is_allowed_here =
-            !is_this_machine || is_loopback(registry) || url.origin() == registry.origin();
+            !is_this_machine(address) || is_loopback(registry) || url.origin() == registry.origin();
         is_public(address) || is_private && may_hold_a_mirror(address) && is_allowed_here
     };
     ["http", "https"].contains(&url.scheme()) && addresses.iter().all(is_fit)

@@ -1,4 +1,4 @@
-//! One registry: as the host's settings give it, as rules, and as the guest sees it.
+//! One registry: as a client's settings give it, as rules, and as the guest sees it.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -21,6 +21,18 @@ pub struct Source {
     pub label: String,
     pub login: Option<Login>,
     pub ca_file: Option<PathBuf>,
+    pub origin: Origin,
+    /// Whether the user wrote the final slash. A lock file may record that.
+    pub has_final_slash: bool,
+    /// Settings that belong to it, and hold no login.
+    pub variables: Vec<(&'static str, String)>,
+}
+
+/// Whose client named a source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Host,
+    Image,
 }
 
 pub struct Login {
@@ -57,6 +69,29 @@ pub struct Seen<'a> {
     pub url: Url,
     pub label: &'a str,
     pub login: Option<(&'a Form, &'a str)>,
+    has_final_slash: bool,
+    pub variables: &'a [(&'static str, String)],
+}
+
+impl Seen<'_> {
+    /// The user and the password, if the login has that form.
+    pub fn basic_login(&self) -> Option<(&str, &str)> {
+        let (form, placeholder) = self.login?;
+        form.pair(placeholder)
+    }
+
+    /// As the user wrote it.
+    pub fn url_with_login(&self) -> String {
+        let mut url = self.url.clone();
+        if let Some((user, password)) = self.basic_login() {
+            let _ = (url.set_username(user), url.set_password(Some(password)));
+        }
+        let mut text = String::from(url);
+        if !self.has_final_slash {
+            text.pop();
+        }
+        text
+    }
 }
 
 impl Login {
@@ -117,13 +152,25 @@ impl Source {
         let _ = (url.set_username(""), url.set_password(None));
         url.set_query(None);
         url.set_fragment(None);
+        let has_final_slash = text.trim_end().ends_with('/');
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
         Ok(Some(Self {
             url,
             label: label.into(),
             login,
             ca_file: None,
+            origin: Origin::Host,
+            has_final_slash,
+            variables: Vec::new(),
         }))
+    }
+
+    /// Takes a login from text of the `.netrc` format, unless the URL had one.
+    pub fn add_netrc_login(&mut self, text: &str) {
+        if let (None, Some((user, password))) = (&self.login, Host::netrc_login(text, self.host()))
+        {
+            self.login = Some(Login::basic(&user, &password));
+        }
     }
 
     pub fn host(&self) -> &str {
@@ -139,9 +186,16 @@ impl Source {
             ));
             return None;
         }
+        if self.origin == Origin::Image && leads_to_this_machine(&self.url) {
+            host.store.notices().warn(format_args!(
+                "{} is left out: an image cannot open the host's loopback",
+                self.url
+            ));
+            return None;
+        }
         let key = format!(
             "{} {} {} {}",
-            super::name(client),
+            client.name(),
             self.url,
             self.label,
             self.login.is_some()
@@ -152,7 +206,9 @@ impl Source {
         // An address can change, so only the need for one is remembered.
         let is_private = learnt.as_ref().is_none_or(|learnt| learnt.is_private);
         let rule = |url: &Url, paths: Option<&str>| {
-            let address = is_private.then(|| private_address(url)).flatten();
+            let mut address = is_private.then(|| private_address(url)).flatten();
+            // A name can change its address between two lookups.
+            address.take_if(|it| self.origin == Origin::Image && is_this_machine(it.ip()));
             let mut rule = read_only(&guest_url(url), paths)?;
             (rule.address, rule.ca_file) = (address, self.ca_file.clone());
             Some(rule)
@@ -187,8 +243,20 @@ impl Source {
             url: guest_url(&self.url),
             label: &self.label,
             login,
+            has_final_slash: self.has_final_slash,
+            variables: &self.variables,
         }
     }
+}
+
+fn leads_to_this_machine(url: &Url) -> bool {
+    let addresses = probe::addresses(url);
+    is_loopback(url) || addresses.iter().any(|it| is_this_machine(it.ip()))
+}
+
+pub fn is_this_machine(address: IpAddr) -> bool {
+    let address = address.to_canonical();
+    address.is_loopback() || address.is_unspecified()
 }
 
 /// A `fetch` rule for the URL's host, and under `directory` if that is given.

@@ -7,10 +7,11 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::{Arc, Mutex};
 
 use data_encoding::BASE64;
+use doberman_images::Store;
 use tempfile::TempDir;
 use url::Url;
 
-use super::source::Form;
+use super::source::{Form, Source};
 use super::*;
 
 fn host(files: &[(&str, &str)], variables: &[(&str, &str)]) -> (TempDir, Host) {
@@ -30,6 +31,7 @@ fn host(files: &[(&str, &str)], variables: &[(&str, &str)]) -> (TempDir, Host) {
             .collect(),
         etc: root.path().join("etc"),
         untrusted: doberman_host::Untrusted::around(&root.path().join("repo")).unwrap(),
+        image: Arc::default(),
     };
     (root, host)
 }
@@ -191,12 +193,12 @@ fn a_broken_setting_is_an_error_that_does_not_quote_it() {
         &[("PIP_INDEX_URL", "https://me:hidden@")],
     );
     for client in [Registry::Pip, Registry::Cargo] {
-        let error = Registries::learn_on(&host, &[client])
+        let error = Registries::learn(&[client], &host)
             .err()
             .unwrap()
             .to_string();
         assert!(
-            error.contains(name(client)) && !error.contains("hidden"),
+            error.contains(client.name()) && !error.contains("hidden"),
             "{error}"
         );
     }
@@ -219,9 +221,9 @@ fn no_setting_or_program_comes_from_the_workspace() {
     );
     symlink("../elsewhere", root.path().join("repo/link")).unwrap();
     assert!(
-        Registries::learn_on(&host, &[Registry::Npm])
+        Registries::learn(&[Registry::Npm], &host)
             .unwrap()
-            .rules
+            .rules()
             .is_empty()
     );
 }
@@ -260,10 +262,10 @@ fn download_hosts_are_learnt_once_and_never_see_the_login() {
             &format!("http://me:{password}@127.0.0.1:{index}/simple"),
         )],
     );
-    let learnt = Registries::learn_on(&host, &[Registry::Pip]).unwrap();
+    let learnt = Registries::learn(&[Registry::Pip], &host).unwrap();
 
-    let [own, download] = &learnt.rules[..] else {
-        panic!("{:?}", learnt.rules)
+    let [own, download] = &learnt.rules()[..] else {
+        panic!("{:?}", learnt.rules())
     };
     assert_eq!(
         (
@@ -289,20 +291,20 @@ fn download_hosts_are_learnt_once_and_never_see_the_login() {
             .all(|head| !head.contains("authorization"))
     );
 
-    let [login] = &learnt.logins[..] else {
+    let [login] = &learnt.logins().collect::<Vec<_>>()[..] else {
         panic!("one login")
     };
     assert_eq!(login.secret.expose(), password.as_bytes());
     let guest = learnt.guest_settings(&[(login.secret.name().to_owned(), "stand-in".into())]);
     assert_eq!(
         guest.env[0].1,
-        format!("http://me:stand-in@host.doberman.internal:{index}/simple/")
+        format!("http://me:stand-in@host.doberman.internal:{index}/simple")
     );
 
     let asked = index_heads.lock().unwrap().len();
     assert_eq!(
-        Registries::learn_on(&host, &[Registry::Pip]).unwrap().rules,
-        learnt.rules
+        Registries::learn(&[Registry::Pip], &host).unwrap().rules(),
+        learnt.rules()
     );
     assert_eq!(index_heads.lock().unwrap().len(), asked);
 }
@@ -332,4 +334,191 @@ fn a_registry_leads_to_no_address_more_private_than_its_own() {
     ] {
         assert!(!may(true, address), "{address}");
     }
+}
+
+fn with_image(mut host: Host, answers: &[(Registry, &str)]) -> Host {
+    let mut image = ImageClients::default();
+    for (kind, answer) in answers {
+        image.add(*kind, answer);
+    }
+    host.image = Arc::new(image);
+    host
+}
+
+#[test]
+fn the_images_clients_count_only_where_the_host_has_no_setting() {
+    let answers = [
+        (
+            Registry::Npm,
+            "registry https://usual.test/\nyarn https://yarn.test\n",
+        ),
+        (
+            Registry::Pip,
+            "index https://usual.test/simple\nindex not a URL\n",
+        ),
+        (Registry::Cargo, "index https://usual.test/index/\n"),
+        (
+            Registry::Apt,
+            "stable http://usual.test/debian/\nlocal file:/srv\n",
+        ),
+    ];
+    let all = |host: &Host| {
+        let lists = [npm::sources(host), pip::sources(host), cargo::sources(host)];
+        let sources = lists.into_iter().flat_map(Result::unwrap);
+        described(&sources.chain(apt::sources(host)).collect::<Vec<_>>())
+    };
+    let (_root, bare) = host(&[], &[]);
+    let expected = [
+        "https://usual.test/",
+        "yarn https://yarn.test/",
+        "https://usual.test/simple/",
+        "https://usual.test/index/",
+        "stable http://usual.test/debian/",
+    ];
+    assert_eq!(all(&with_image(bare, &answers)), expected);
+
+    let files = [
+        ("home/.npmrc", "registry=https://a.test"),
+        (
+            "home/.config/uv/uv.toml",
+            "[[index]]\nurl = 'https://b.test'\ndefault = true",
+        ),
+        (
+            "home/.cargo/config.toml",
+            "source.crates-io.replace-with = 'c'\nsource.c.registry = 'sparse+https://c.test'",
+        ),
+    ];
+    let (_root, mirrored) = host(&files, &[]);
+    let expected = [
+        "https://a.test/",
+        "https://b.test/",
+        "doberman-mirror https://c.test/",
+        "stable http://usual.test/debian/",
+    ];
+    assert_eq!(all(&with_image(mirrored, &answers)), expected);
+}
+
+#[test]
+fn an_image_cannot_open_the_hosts_loopback() {
+    let (port, heads) = serve(|_| "200 OK\r\n\r\n".into());
+    let answer = format!("index http://127.0.0.1:{port}/\nindex http://localhost:{port}/");
+    let (_root, host) = host(&[], &[]);
+    let host = with_image(host, &[(Registry::Pip, &answer)]);
+    assert!(
+        Registries::learn(&[Registry::Pip], &host)
+            .unwrap()
+            .rules()
+            .is_empty()
+    );
+    assert!(heads.lock().unwrap().is_empty());
+}
+
+#[test]
+fn a_registry_is_opened_only_for_a_language_that_the_image_has_and_only_to_whom_it_is_granted() {
+    let (port, _) = serve(|_| "404 Not Found\r\n\r\n".into());
+    let proxy = format!("http://me:word@127.0.0.1:{port}");
+    let (_root, host) = host(&[], &[("GOPROXY", &proxy)]);
+    assert!(
+        Registries::learn(&[Registry::Go], &host)
+            .unwrap()
+            .rules()
+            .is_empty()
+    );
+
+    let host = with_image(host, &[(Registry::Go, "language go")]);
+    let open = Registries::learn(&[Registry::Go], &host).unwrap();
+    assert_eq!((open.rules().len(), open.logins().count()), (1, 1));
+    let closed = open.opening(&[]);
+    assert_eq!((closed.rules().len(), closed.logins().count()), (0, 0));
+    let proxy = format!("http://host.doberman.internal:{port}");
+    assert_eq!(
+        closed.guest_settings(&[]).env,
+        [("GOPROXY".to_owned(), proxy)]
+    );
+}
+
+#[test]
+fn go_settings_give_each_proxy_and_the_checksum_database() {
+    let answer = [(
+        Registry::Go,
+        "GOPROXY https://usual.test,direct\nGOSUMDB sums.test",
+    )];
+    let sources = |files: &[(&str, &str)]| {
+        let (_root, host) = host(files, &[]);
+        described(&go::sources(&with_image(host, &answer)).unwrap())
+    };
+    assert_eq!(
+        sources(&[]),
+        ["https://usual.test/", "checksums https://sums.test/"]
+    );
+    let settings =
+        "GOPROXY=https://a.test/go|b.test,off\r\nGOSUMDB=own.test+0123+a/key https://c.test\r\n";
+    let netrc = "machine b.test login me password word";
+    assert_eq!(
+        sources(&[("home/.config/go/env", settings), ("home/.netrc", netrc)]),
+        [
+            "https://a.test/go/",
+            "https://b.test/ <me:word>",
+            "checksums https://c.test/"
+        ]
+    );
+    assert_eq!(sources(&[("home/.config/go/env", "GOPROXY=off")]), [""; 0]);
+}
+
+#[test]
+fn maven_settings_give_mirrors_and_active_repositories_and_gradle_takes_the_central_mirror() {
+    let settings = "\u{feff}<?xml version='1.0'?>\r\n<settings xmlns='urn:settings'><!-- <mirror/> -->
+        <mirrors><mirror><id>work</id><mirrorOf>*,!other</mirrorOf><url> https://a.test/m </url></mirror></mirrors>
+        <servers><server><id>work</id><username>me</username><password>${env.WORD}&amp;</password></server></servers>
+        <profiles>
+        <profile><id>on</id><repositories><repository><id>other</id><url>https://b.test</url></repository></repositories></profile>
+        <profile><id>off</id><repositories><repository><id>x</id><url>https://c.test</url></repository></repositories></profile>
+        </profiles><activeProfiles><activeProfile>on</activeProfile></activeProfiles></settings>";
+    let answers = [
+        (Registry::Maven, "central https://usual.test"),
+        (
+            Registry::Gradle,
+            "central https://usual.test\nplugins https://plugins.test",
+        ),
+    ];
+    let both = |settings| {
+        let (_root, host) = host(&[("home/.m2/settings.xml", settings)], &[("WORD", "word")]);
+        let host = with_image(host, &answers);
+        [maven::sources(&host), gradle::sources(&host)].map(|it| it.map(|it| described(&it)))
+    };
+    let mirror = "mirror *,!other https://a.test/m/ <me:word&>";
+    let [maven, gradle] = both(settings).map(Result::unwrap);
+    assert_eq!(maven, [mirror, "repository other https://b.test/"]);
+    assert_eq!(gradle, [mirror, "plugins https://plugins.test/"]);
+    let [maven, gradle] = both("").map(Result::unwrap);
+    assert_eq!(maven, ["https://usual.test/"]);
+    assert_eq!(
+        gradle,
+        ["https://usual.test/", "plugins https://plugins.test/"]
+    );
+    let [broken, _] = both("<settings><password>hidden</settings>");
+    assert!(!broken.unwrap_err().contains("hidden"));
+}
+
+#[test]
+fn bundler_settings_give_a_mirror_in_place_of_the_default_and_each_source_with_a_login() {
+    let answer = [(
+        Registry::Bundler,
+        "source https://usual.test/\nindex https://index.usual.test/",
+    )];
+    let sources = |config| {
+        let (_root, host) = host(&[("home/.bundle/config", config)], &[]);
+        described(&bundler::sources(&with_image(host, &answer)).unwrap())
+    };
+    assert_eq!(
+        sources(""),
+        ["https://usual.test/", "https://index.usual.test/"]
+    );
+    let config = "---\nBUNDLE_MIRROR__HTTPS://USUAL__TEST/: \"https://a.test\"\nBUNDLE_MIRROR__ALL__FALLBACK_TIMEOUT: \"3\"\n\
+        BUNDLE_OUR___GEMS__TEST: \"me:word\"\nBUNDLE_BUILD__PG: \"--with-pg\"\nBUNDLE_GEM__TEST: \"rspec\"\nBUNDLE_JOBS: \"4\"\n";
+    let expected = [
+        "BUNDLE_MIRROR__HTTPS://USUAL__TEST/ https://a.test/",
+        "BUNDLE_OUR___GEMS__TEST https://our-gems.test/ <me:word>",
+    ];
+    assert_eq!(sources(config), expected);
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use doberman_client::{JobEnd, Outcome};
 use doberman_host::{Dirs, Programs, Untrusted};
-use doberman_images::{BASE, Image, Store};
+use doberman_images::{BASE, DEV, Image, Renewal, Store};
 use doberman_profiles::{Loader, Profile, Rule, VariableName};
 use doberman_protocol::Identity;
 use doberman_secrets::Secret;
@@ -26,18 +26,13 @@ const RUNNER: &str =
 pub struct Args {
     /// What to call the new image
     name: String,
-    /// A Debian package to install beside base's, without a VM; repeat it or use commas
-    #[arg(
-        long,
-        value_name = "NAME",
-        value_delimiter = ',',
-        conflicts_with = "from"
-    )]
+    /// A Debian package to install; repeat it or use commas
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     package: Vec<String>,
     /// A shell command to run as root in a microVM behind the gate; repeat it for several
     #[arg(long, value_name = "COMMAND")]
     run: Vec<String>,
-    /// The image that the commands start from [default: base]
+    /// The image to start from [default: base]
     #[arg(long, value_name = "REF")]
     from: Option<String>,
     /// A variable for the commands and for the new image's Env
@@ -50,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME|FILE", default_value = "build")]
     profile: String,
     /// One more host for the commands
-    #[arg(long, value_name = "HOST[:PORT]", requires = "run")]
+    #[arg(long, value_name = "HOST[:PORT]")]
     allow: Vec<Rule>,
     /// The VMM
     #[arg(long, value_enum, default_value = "auto")]
@@ -83,16 +78,21 @@ enum Error {
 /// The name under which the image is pinned.
 pub fn run(store: &Store, args: &Args) -> miette::Result<String> {
     Image::check_name(&args.name)?;
+    Image::check_packages(&args.package)?;
     refuse_secret_variables(&args.env)?;
     let store = &without_programs_of_context(store, args)?;
-    if args.run.is_empty() {
+    if args.run.is_empty() && args.from.is_none() {
         return Ok(store
             .build_debian_image(&args.name, &args.package, &args.env)?
             .name);
     }
     let mut profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
     profile.allow.extend(args.allow.iter().cloned());
-    if args.package.is_empty() {
+    profile.setup.replace(None);
+    if args.from.as_deref() == Some(DEV) {
+        super::provide_dev(store, args.backend.into(), Renewal::IfMissing)?;
+    }
+    if args.package.is_empty() || args.from.is_some() {
         let from = store.image(args.from.as_deref().unwrap_or(BASE))?;
         return run_commands(store, args, profile, &from);
     }
@@ -134,6 +134,9 @@ fn run_commands(
     let context = args.context.clone().unwrap_or_else(|| empty.path().into());
     profile.image = from.digest.to_string();
     let mut command: Vec<OsString> = ["sh", "-c", RUNNER, "sh"].map(Into::into).into();
+    if args.from.is_some() && !args.package.is_empty() {
+        command.extend(apt_steps(&args.package).map(Into::into));
+    }
     command.extend(args.run.iter().map(Into::into));
     let mut env = vec![("DEBIAN_FRONTEND".to_owned(), "noninteractive".to_owned())];
     env.extend_from_slice(&args.env);
@@ -142,19 +145,32 @@ fn run_commands(
         identity: Identity::Root,
         results: Results::Dropped,
         env,
-        argv: command.clone(),
+        argv: command,
         ..Plan::new(profile, context)
     };
 
     let mut pinned = None;
     let outcome = block_on(launch::session(plan, async |session| {
-        let end = attach::run_in_foreground(session, command, attach::unattended()).await?;
+        let end = attach::run_in_foreground(session, attach::unattended()).await?;
         if let JobEnd::Exited(0) = end {
             pinned = Some(pin_changes(store, args, session, from).await);
         }
         Ok(end)
     }))?;
     conclude(outcome, pinned)
+}
+
+/// Installs packages, whose names have been checked, with the image's own apt.
+fn apt_steps(packages: &[String]) -> [String; 4] {
+    [
+        "command -v apt-get >/dev/null || { echo 'the image has no apt-get; use --run with its own installer'; false; }".into(),
+        "apt-get update --quiet".into(),
+        format!(
+            "apt-get install --quiet --yes --no-install-recommends {}",
+            packages.join(" ")
+        ),
+        "apt-get clean; rm -rf /var/lib/apt/lists/*".into(),
+    ]
 }
 
 /// `pinned` is none if the commands did not come to a good end.

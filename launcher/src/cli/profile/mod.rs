@@ -100,9 +100,7 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         }
         Command::Init { profile, extends } => {
             let text = template(&loader, &extends)?;
-            let path = profile
-                .map(|name| init(&loader, &dirs, &name, &text))
-                .transpose()?;
+            let path = profile.map(|name| init(&dirs, &name, &text)).transpose()?;
             match path {
                 _ if json => printer::json(
                     &json!({ "path": path.as_deref().map(Path::to_string_lossy), "text": text }),
@@ -145,6 +143,7 @@ fn check(profile: &Profile) -> Result<Vec<String>, Error> {
     let authorities = profile
         .allow
         .iter()
+        .chain(&profile.setup.allow)
         .filter_map(|rule| Some(("ca_file", rule.ca_file.as_ref()?)));
     let credentials = profile
         .credentials
@@ -164,10 +163,11 @@ fn check(profile: &Profile) -> Result<Vec<String>, Error> {
     }
     let mut warnings = Vec::new();
     for credential in &profile.credentials {
+        let rules = || profile.allow.iter().chain(&profile.setup.allow);
         let unreachable = credential
             .hosts
             .iter()
-            .filter(|host| !profile.allow.iter().any(|rule| rule.host.overlaps(host)));
+            .filter(|host| !rules().any(|rule| rule.host.overlaps(host)));
         warnings.extend(unreachable.map(|host| {
             format!(
                 "{} is for {host}, which no [[allow]] rule names",
@@ -198,13 +198,13 @@ fn template(loader: &Loader, extends: &str) -> miette::Result<String> {
     ))
 }
 
-fn init(loader: &Loader, dirs: &Dirs, name: &str, text: &str) -> Result<PathBuf, Error> {
+fn init(dirs: &Dirs, name: &str, text: &str) -> Result<PathBuf, Error> {
     let path = if Loader::is_path(name) {
         name.into()
     } else {
         dirs.profiles().join(format!("{name}.toml"))
     };
-    if path.symlink_metadata().is_ok() || loader.list().iter().any(|profile| profile.name == name) {
+    if path.symlink_metadata().is_ok() || Loader::is_reserved(name) {
         return Err(Error::Exists(name.to_owned()));
     }
     let write = || {

@@ -49,12 +49,14 @@ async fn ends_cleanly(
     status: u8,
     fixture: &Fixture,
 ) -> miette::Result<bool> {
+    let plan = Plan {
+        argv: STUBBORN.map(Into::into).into(),
+        ..plan
+    };
     let mut vmm = None;
     let outcome = launch::session(plan, async |session| {
         vmm = session.vmm();
-        let _job = session
-            .start_foreground(STUBBORN.map(Into::into).into(), Wiring::NoInput)
-            .await?;
+        let _job = session.start_foreground(Wiring::NoInput).await?;
         if let Some(signal) = signal {
             let _ = kill(Pid::this(), signal);
         }

@@ -51,6 +51,7 @@ impl<'a> Bases<'a> {
             "include": profile.workspace.include,
             "exclude": profile.workspace.exclude,
             "history": profile.workspace.history,
+            "has_setup": profile.setup.is_wanted(),
             "is_commit": request.commit.is_some(),
             "mounts": mounts.collect::<Vec<_>>(),
             "lenders": lenders.collect::<Vec<_>>(),

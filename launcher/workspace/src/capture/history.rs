@@ -9,7 +9,9 @@ use doberman_protocol::ORIGINAL;
 use super::git::lfs::Pointer;
 use super::inspect::clear_file_list;
 use super::listing::Listing;
-use super::place::{SOURCE, bytes_of, display_path, is_excluded, parent_of, quoted};
+use super::place::{
+    DEPENDENCY_DIRECTORIES, SOURCE, bytes_of, display_path, is_excluded, parent_of, quoted,
+};
 use super::record::{Kind, Outcome, Record, Role};
 
 /// How many files a warning names.
@@ -45,10 +47,15 @@ pub fn file_lists(profile: &Profile, listing: &Listing, now: i64) -> Vec<Record>
         is_excluded(profile, path) || unreadable.any(|above| path.starts_with(above))
     };
 
+    let mut rules = String::new();
+    if profile.setup.is_wanted() {
+        rules.extend(DEPENDENCY_DIRECTORIES.map(|name| format!("{name}/\n")));
+    }
+
     let mut lists = Vec::new();
     for checkout in listing.with_history(profile) {
         lists.push(checkout.guest_index(&by_path, is_left_out, now));
-        lists.push(checkout.guest_excludes(&ignored));
+        lists.push(checkout.guest_excludes(&rules, &ignored));
     }
     lists.into_iter().map(clear_file_list).collect()
 }

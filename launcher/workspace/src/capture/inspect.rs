@@ -6,6 +6,7 @@
 //! | [`Inspector::judge`] | The scanner's own copy of a file, without its secrets |
 //! | [`copy_object`] | A git object, which is compressed and not scanned |
 //! | [`clear_file_list`] | Git's index and `info/exclude`, which list names and hold no file's content |
+//! | [`clear_excerpt`] | What is on a session's disks already, or an outline of that |
 
 use std::borrow::Cow;
 use std::fmt;
@@ -223,6 +224,11 @@ pub fn clear_file_list(mut list: Record) -> Record {
         list.outcome = Outcome::Clean(Arc::new(cleared));
     }
     list
+}
+
+/// Lets in a file of an [`Excerpt`](super::Excerpt).
+pub fn clear_excerpt(bytes: &[u8]) -> Cleared<'_> {
+    Cleared(bytes.into())
 }
 
 /// None if the file is too large to be scanned whole.

@@ -22,6 +22,7 @@ mod delta;
 mod digest;
 mod edits;
 mod error;
+mod excerpt;
 mod fresh;
 pub mod git;
 mod history;
@@ -55,12 +56,14 @@ use self::boundary::Boundary;
 use self::cache::{Base, Bases};
 pub use self::edits::{Edit, Edits, Entering, Incoming};
 pub use self::error::Error;
+pub use self::excerpt::Excerpt;
 use self::fresh::Reader;
 pub use self::ignores::Ignores;
 use self::inspect::Inspector;
 use self::listing::Listing;
 pub use self::original::{Look, Original, Was};
 use self::place::guest_path;
+pub(crate) use self::place::is_left_to_setup;
 pub use self::place::quoted;
 use self::record::{Outcome, Record};
 use self::sources::Lister;
@@ -119,6 +122,12 @@ impl Capture {
     pub fn take(request: &Request) -> Result<Self, Error> {
         let boundary = Boundary::around(request.directory, request.run_directory)?;
         Self::take_within(request, &Arc::new(boundary))
+    }
+
+    /// Every value that was found, in sealed files or elsewhere.
+    pub fn known_secrets(&self) -> Vec<Secret> {
+        let in_sealed = self.sealed.iter().flat_map(|file| &file.secrets);
+        in_sealed.chain(&self.secrets).cloned().collect()
     }
 
     fn take_within(request: &Request, boundary: &Arc<Boundary>) -> Result<Self, Error> {

@@ -40,6 +40,9 @@ struct Entered {
     role: Role,
     mode: u32,
     size: u64,
+    /// None for a file with secrets.
+    sha256: Option<[u8; 32]>,
+    is_masked_or_sealed: bool,
 }
 
 /// What stood under a name.
@@ -76,8 +79,14 @@ impl Look {
 
 impl Entered {
     fn was(&self) -> Was<'_> {
+        if self.role == Role::Included {
+            return Was::Included;
+        }
+        self.kind()
+    }
+
+    fn kind(&self) -> Was<'_> {
         match &self.kind {
-            _ if self.role == Role::Included => Was::Included,
             Kind::Directory => Was::Directory,
             Kind::Symlink(target) => Was::Symlink(target),
             Kind::File(_) => Was::File {
@@ -110,6 +119,11 @@ impl Original {
                 altered.insert(record.path.clone());
             }
             names.push(Entered {
+                sha256: record.summary.and_then(|summary| summary.sha256),
+                is_masked_or_sealed: matches!(
+                    record.outcome,
+                    Outcome::Masked(_) | Outcome::Sealed(_)
+                ),
                 path: record.path,
                 kind: record.kind,
                 role: record.role,
@@ -145,6 +159,21 @@ impl Original {
         let positions = self.positions_in(parent_of(bytes_of(&path)));
         let found = positions.binary_search_by_key(&name, |position| self.name_at(*position));
         Some(&self.names[positions[found.ok()?]])
+    }
+
+    pub(super) fn sha256(&self, path: &Path) -> Option<[u8; 32]> {
+        self.entered(path)?.sha256
+    }
+
+    /// Tool configuration does not count, since it has entered without its credentials.
+    pub fn holds_secrets(&self, path: &Path) -> bool {
+        self.entered(path)
+            .is_some_and(|name| name.is_masked_or_sealed)
+    }
+
+    /// A name as it is, even if `workspace.include` brought it along.
+    pub fn kind(&self, path: &Path) -> Option<Was<'_>> {
+        self.entered(path).map(Entered::kind)
     }
 
     /// How a file or link looked on the host when it entered.

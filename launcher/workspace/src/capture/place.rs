@@ -14,6 +14,9 @@ pub const SOURCE: &str = "source";
 /// The folder of `/tree` that holds each mount under its number.
 pub const MOUNTS: &str = "mounts";
 
+/// The host's own would be merged with what set-up makes. So under set-up they count as ignored by git.
+pub const DEPENDENCY_DIRECTORIES: [&str; 2] = ["node_modules", ".venv"];
+
 /// Where a path relative to `/tree` belongs, and the rest of it.
 pub enum Place<'profile, 'path> {
     Source(&'path Path),
@@ -91,6 +94,12 @@ pub fn is_excluded(profile: &Profile, path: &Path) -> bool {
 /// Whether `workspace.include` does.
 pub fn is_included(profile: &Profile, path: &Path) -> bool {
     matches_in_workspace(&profile.workspace.include, path)
+}
+
+/// Whether a directory of the workspace is one of the [`DEPENDENCY_DIRECTORIES`], under set-up.
+pub fn is_left_to_setup(profile: &Profile, directory: &Path) -> bool {
+    let mut names = DEPENDENCY_DIRECTORIES.iter();
+    profile.setup.is_wanted() && names.any(|name| directory.ends_with(name))
 }
 
 fn matches_in_workspace(patterns: &[FilePattern], path: &Path) -> bool {

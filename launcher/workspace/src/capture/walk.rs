@@ -19,7 +19,7 @@ use super::git::{Checkout, Repository};
 use super::host_path::{HostPath, Status};
 use super::ignores::Ignores;
 use super::listing::Listing;
-use super::place::{SOURCE, display_path, is_excluded, is_included, matches_any};
+use super::place::{SOURCE, display_path, is_excluded, is_included, is_left_to_setup, matches_any};
 use super::record::{Record, Role};
 
 /// Larger ignored files are build products, not `.env` files, and are not read to find out.
@@ -231,7 +231,10 @@ impl<'a> Walker<'a> {
         {
             return Some(not_ignored(role));
         }
-        if !parent.ignores(path, status) {
+        let holds_dependencies = status.is_directory()
+            && is_left_to_setup(self.profile, path)
+            && path.starts_with(SOURCE);
+        if !holds_dependencies && !parent.ignores(path, status) {
             return Some(not_ignored(Role::Untracked));
         }
         Some(Admission {

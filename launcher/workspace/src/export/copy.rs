@@ -20,7 +20,9 @@ use super::error::Error;
 use super::exported::{Exported, Reason, area_path, scrub};
 use super::names;
 use super::patch::Mode;
-use super::stream::{Duplex, ExportStream, Items, MAX_ITEMS, Received, child_path, next_batch};
+use super::stream::{
+    Duplex, ExportStream, Items, MAX_ITEMS, Received, Sighting, child_path, next_batch,
+};
 use super::surroundings::Tracked;
 use crate::capture::Capture;
 
@@ -145,7 +147,7 @@ impl Copier<'_> {
                     destination.withhold(area, directory, &Reason::Unlisted);
                     continue;
                 };
-                for (name, kind) in items {
+                for (name, Sighting { kind, .. }) in items {
                     let path = child_path(directory, &name);
                     let is_named = artifacts::is_named(self.profile, &path, &kind);
                     if kind == Kind::Gone || (area == Area::Output && !is_named) {

@@ -35,7 +35,30 @@ const MAX_SILENCE: Duration = Duration::from_mins(1);
 pub const MAX_DURATION: Duration = Duration::from_mins(30);
 
 /// What a directory holds.
-pub type Items = BTreeMap<OsString, Kind>;
+pub type Items = BTreeMap<OsString, Sighting>;
+
+/// What the guest says of a name.
+pub struct Sighting {
+    pub kind: Kind,
+    /// Whether the set-up layer has the name.
+    pub is_from_setup: bool,
+}
+
+impl Sighting {
+    pub const GONE: Self = Self {
+        kind: Kind::Gone,
+        is_from_setup: false,
+    };
+}
+
+impl From<Found> for Sighting {
+    fn from(found: Found) -> Self {
+        Self {
+            kind: found.kind,
+            is_from_setup: found.is_from_setup,
+        }
+    }
+}
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<Stream: AsyncRead + AsyncWrite + Unpin + Send> Duplex for Stream {}
@@ -138,7 +161,11 @@ impl ExportStream {
             }
             self.path_bytes_left = self.path_bytes_left.saturating_sub(bytes);
             if self.path_bytes_left > 0 {
-                kept.insert(item.name, compact(item.kind));
+                let sighting = Sighting {
+                    kind: compact(item.kind),
+                    is_from_setup: item.is_from_setup,
+                };
+                kept.insert(item.name, sighting);
             }
         }
         Ok(())

@@ -105,8 +105,9 @@ impl Checkout {
     }
 
     /// The guest's `info/exclude`: the host's rules, and the ignored paths that came along.
-    pub(in crate::capture) fn guest_excludes(&self, ignored: &[&Path]) -> Record {
+    pub(in crate::capture) fn guest_excludes(&self, rules: &str, ignored: &[&Path]) -> Record {
         let mut text = self.portable_ignores.clone();
+        text.extend_from_slice(rules.as_bytes());
         for path in ignored
             .iter()
             .filter_map(|path| path.strip_prefix(&self.root).ok())

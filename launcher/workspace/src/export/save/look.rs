@@ -13,7 +13,7 @@ use super::{Saver, room};
 use crate::capture::{Original, Was};
 use crate::export::error::Error;
 use crate::export::exported::Reason;
-use crate::export::stream::{ExportStream, Items, MAX_ITEMS, Received};
+use crate::export::stream::{ExportStream, Items, MAX_ITEMS, Received, Sighting};
 
 const IGNORE_FILE: &str = ".gitignore";
 /// A batch is small enough to be answered in a fraction of a second, even under emulation.
@@ -168,7 +168,7 @@ impl Saver<'_> {
             let found = stream.inspect(Area::Source, &[&ignore_file]).await?;
             let items = found
                 .into_iter()
-                .map(|found| (IGNORE_FILE.into(), found.kind));
+                .map(|found| (IGNORE_FILE.into(), found.into()));
             self.read_rules(id, &items.collect(), stream).await?;
         }
         let names = self.known_and_original(id);
@@ -207,7 +207,8 @@ impl Saver<'_> {
         let path = directory.path.join(IGNORE_FILE);
         let others = self.tree.ignore_bytes - directory.ignore_bytes;
         let mut cost = 0;
-        match (items.get(OsStr::new(IGNORE_FILE)), self.base.was(&path)) {
+        let ignore_file = items.get(OsStr::new(IGNORE_FILE));
+        match (ignore_file.map(|file| &file.kind), self.base.was(&path)) {
             (Some(&Kind::File { size, .. }), _) => {
                 let wanted = size.saturating_add(path.as_os_str().len() as u64);
                 if size <= ignore_rules::MAX_FILE_BYTES
@@ -234,7 +235,7 @@ impl Saver<'_> {
         match self.tree[id].scope {
             Scope::All => {
                 for name in self.known_and_original(id).into_iter().filter(is_unlisted) {
-                    self.see(&name, Kind::Gone, Cue::Listing);
+                    self.see(&name, Sighting::GONE, Cue::Listing);
                 }
             }
             // Such a name is gone, or is again as it was at first.
@@ -243,9 +244,9 @@ impl Saver<'_> {
                 self.tree.uninspected.extend(known);
             }
         }
-        for (name, kind) in items {
+        for (name, sighting) in items {
             let directory = id;
-            self.see(&Name { directory, name }, kind, Cue::Listing);
+            self.see(&Name { directory, name }, sighting, Cue::Listing);
         }
     }
 
@@ -268,7 +269,7 @@ impl Saver<'_> {
             for ((name, path), found) in names.iter().zip(paths).zip(answers) {
                 // An earlier answer may have removed its directory.
                 if self.tree.uninspected.remove(name) && self.tree.path_of(name) == path {
-                    self.see(name, found.kind, Cue::Change);
+                    self.see(name, found.into(), Cue::Change);
                 }
             }
         }

@@ -6,12 +6,12 @@ use doberman_protocol::export::{Kind, Scope};
 
 use super::Saver;
 use super::tree::{File, Id, Listing, Name, Removal, Role, Standing};
-use crate::capture::{Original, Was};
+use crate::capture::{Original, Was, is_left_to_setup};
 use crate::export::artifacts;
 use crate::export::exported::Reason;
 use crate::export::names::is_dot_git;
 use crate::export::patch::MAX_FILE_BYTES;
-use crate::export::stream::{MAX_ITEMS, MAX_PATH};
+use crate::export::stream::{MAX_ITEMS, MAX_PATH, Sighting};
 
 const DOT_GIT: &str = ".git";
 const LFS_OBJECTS: &str = ".git/lfs/objects";
@@ -53,14 +53,16 @@ impl Former {
 
 impl Saver<'_> {
     /// Notes what a name is now.
-    pub(super) fn see(&mut self, name: &Name, kind: Kind, cue: Cue) {
+    pub(super) fn see(&mut self, name: &Name, sighting: Sighting, cue: Cue) {
+        let kind = sighting.kind;
         let path = self.tree.path_of(name);
         let was = match self.tree[name.directory].role {
             Role::WorkTree => self.base.was(&path).map(Former::of),
             _ => None,
         };
         let is_directory = matches!(kind, Kind::Directory(_));
-        let is_ignored = self.is_ignored(name.directory, &path, is_directory);
+        let is_setups = sighting.is_from_setup && was.is_none();
+        let is_ignored = is_setups || self.is_ignored(name.directory, &path, is_directory);
         let verdict = self.judge(name, &path, &kind, was, is_ignored);
 
         let is_known = self.tree.file(name).is_some() || self.tree.subdirectory(name).is_some();
@@ -94,7 +96,8 @@ impl Saver<'_> {
             let ignores = self.compiler.compile(rules);
             ignores.ignores(&Original::ignore_path(path), is_directory)
         };
-        directory.is_ignored || directory.rules.as_ref().is_some_and(by_rule)
+        let holds_dependencies = is_directory && is_left_to_setup(self.saving.profile, path);
+        directory.is_ignored || holds_dependencies || directory.rules.as_ref().is_some_and(by_rule)
     }
 
     fn judge(

@@ -55,6 +55,7 @@ impl Claims for Folder {
                 status if status.is_dir() => Kind::Directory(Scope::All),
                 status => file(status.len()),
             },
+            is_from_setup: false,
         };
         children
             .into_iter()
@@ -75,6 +76,7 @@ pub fn item(name: &str, kind: Kind) -> Item {
     Item {
         name: name.into(),
         kind,
+        is_from_setup: false,
     }
 }
 
@@ -111,6 +113,7 @@ pub async fn serve(mut stream: DuplexStream, claims: &impl Claims) {
                     let found = Found {
                         kind: claims.inspect(area, path.as_ref()),
                         is_touched: true,
+                        is_from_setup: false,
                     };
                     send(&mut stream, &found).await.unwrap();
                 }

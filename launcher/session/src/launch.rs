@@ -1,0 +1,126 @@
+//! Gathers all that enters a session, and hands it to the session's owner.
+//!
+//! Until the workspace is captured, a signal simply kills the launcher, and the watchdog cleans up.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use doberman_client::{JobEnd, Outcome};
+use doberman_host::Notices;
+use doberman_profiles::{Profile, Registry};
+use doberman_vm::Kind;
+use doberman_workspace::setup::Recipe;
+
+use crate::ending::WorkError;
+use crate::errand::Errand;
+use crate::error::StartError;
+use crate::plan::Plan;
+use crate::prepare::{Inputs, Prepared};
+use crate::registries::{ASKING_SCRIPT, Host, ImageClients, Registries};
+use crate::session::Session;
+use crate::signals::Signals;
+use crate::{owner, recovery, setup};
+
+const MAX_ANSWER_BYTES: u64 = 64 << 10;
+
+/// `signals` are there if an earlier session of this process has caught them.
+pub async fn run(
+    plan: Plan,
+    notices: &Notices,
+    signals: Option<Signals>,
+    work: impl AsyncFnOnce(&Session) -> Result<JobEnd, WorkError>,
+) -> Result<Outcome, StartError> {
+    tracing::info!(state = ?doberman_client::State::Preparing, "entering");
+    let prepared = Prepared::new(plan, notices, SystemTime::now())?;
+    if prepared.machine.vmm.kind == Kind::Qemu {
+        notices.note("using QEMU in software emulation: slower, and not a boundary that its makers vouch for");
+    }
+    recovery::recover_without_waiting(&prepared.dirs, notices);
+    let gather = async |prepared: &Prepared, run_directory: &Path| {
+        gather(prepared, run_directory, signals).await
+    };
+    owner::run(prepared, gather, work).await
+}
+
+async fn gather(
+    prepared: &Prepared,
+    run_directory: &Path,
+    signals: Option<Signals>,
+) -> Result<(Inputs, Signals), StartError> {
+    let profile = &prepared.plan.profile;
+    let workspace = prepared.capture(run_directory)?;
+    let recipe = Recipe::choose(&profile.setup, &workspace)?;
+    let mut signals = signals.map_or_else(Signals::catch, Ok)?;
+
+    let mut wanted = profile.registries.clone();
+    if recipe.is_some() {
+        wanted.extend(&profile.setup.registries);
+    }
+    wanted.sort();
+    wanted.dedup();
+    let registries = learn_registries(prepared, wanted, &mut signals).await?;
+    let layer = match recipe {
+        Some(recipe) => Some(setup::layer(prepared, &recipe, &registries, &mut signals).await?),
+        None => None,
+    };
+    let inputs = Inputs {
+        workspace,
+        registries: registries.opening(&profile.registries),
+        layer,
+        kept_scratch: None,
+    };
+    Ok((inputs, signals))
+}
+
+async fn learn_registries(
+    prepared: &Prepared,
+    wanted: Vec<Registry>,
+    signals: &mut Signals,
+) -> Result<Registries, StartError> {
+    if wanted.is_empty() {
+        return Ok(Registries::default());
+    }
+    tracing::debug!("learning the registries");
+    let image = Box::pin(ask_image(prepared, &wanted, signals)).await?;
+    let host = Host::this(&prepared.untrusted, &prepared.store, image);
+    let learning = tokio::task::spawn_blocking(move || Registries::learn(&wanted, &host));
+    let learnt = signals.unless_caught(learning).await?;
+    Ok(learnt.expect("learning a registry does not panic")?)
+}
+
+/// Asks only the clients that were never asked in this image.
+async fn ask_image(
+    prepared: &Prepared,
+    wanted: &[Registry],
+    signals: &mut Signals,
+) -> Result<ImageClients, StartError> {
+    let (store, image) = (&prepared.store, &prepared.machine.image);
+    let mut clients = ImageClients::recall(store, image, wanted);
+    let mut unasked = wanted.to_vec();
+    unasked.retain(|kind| !clients.was_asked(*kind));
+    if unasked.is_empty() {
+        return Ok(clients);
+    }
+    let notices = store.notices();
+    notices.note("asking the image's package clients for their registries, once");
+    // It grants nothing. With the same machine size, it shares the session's snapshot.
+    let mut profile = Profile::default();
+    profile.limits.cpus = prepared.plan.profile.limits.cpus;
+    profile.limits.memory = prepared.plan.profile.limits.memory;
+    let errand = Errand::new(prepared, profile, "ask the image's package clients");
+    let asking = errand.run(signals, async |session| {
+        for kind in unasked {
+            let argv = ["sh", "-c", ASKING_SCRIPT, "ask", kind.name()];
+            let answer = session.capture(&argv, MAX_ANSWER_BYTES).await?.stdout;
+            clients.remember(store, image, kind, &String::from_utf8_lossy(&answer));
+        }
+        Ok(JobEnd::Exited(0))
+    });
+    let outcome = asking.await?;
+    if outcome.status != 0 {
+        return Err(StartError::errand("asking the image's clients", outcome));
+    }
+    // Nothing happened in it that the user would look for.
+    let _ = std::fs::remove_dir_all(prepared.dirs.sessions().join(outcome.session));
+    Ok(clients)
+}

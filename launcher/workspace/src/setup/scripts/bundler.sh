@@ -1,0 +1,3 @@
+# shellcheck shell=sh
+need bundle ruby-bundler,ruby-dev
+run bundle install

@@ -1,0 +1,3 @@
+# shellcheck shell=sh
+need go golang-go
+run go mod download
