@@ -299,3 +299,14 @@ fn a_live_session_has_its_layer_and_flags_can_turn_set_up_off() {
     assert_eq!(read.success().stdout, "one\n");
     assert_eq!(stopped["setup"], layer(&user));
 }
+
+#[test]
+fn a_signal_to_start_ends_its_set_up() {
+    let (user, site) = user_with_site(&format!("{INSTALL}; sleep 600"));
+    let mut start =
+        Running::of(&mut user.command(["start", "--backend", "qemu", "-p", "app", "repo"]));
+    eventually("set-up", || !site.requests().is_empty());
+    start.signal(Signal::SIGINT);
+    assert_eq!(start.finish().exits(130).stdout, "");
+    assert_eq!(user.leftovers(), [""; 0].map(PathBuf::from));
+}

@@ -103,10 +103,12 @@ async fn ask_image(
     }
     let notices = store.notices();
     notices.note("asking the image's package clients for their registries, once");
-    // It grants nothing. With the same machine size, it shares the session's snapshot.
+    // It grants nothing. With the session's machine size it shares the snapshot, but a client must not starve.
     let mut profile = Profile::default();
-    profile.limits.cpus = prepared.plan.profile.limits.cpus;
-    profile.limits.memory = prepared.plan.profile.limits.memory;
+    let (limits, own) = (&mut profile.limits, &prepared.plan.profile.limits);
+    limits.cpus = own.cpus;
+    limits.memory = own.memory.max(limits.memory);
+    limits.pids = own.pids.max(limits.pids);
     let errand = Errand::new(prepared, profile, "ask the image's package clients");
     let asking = errand.run(signals, async |session| {
         for kind in unasked {

@@ -2,16 +2,18 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use doberman_client::{Backlog, Client, EndReason, FAILURE, JobEnd};
 use doberman_host::{Dirs, Failure, Notice, one_line};
 use doberman_session::{Lifetime, Plan, Session, Signals, WorkError, block_on, signal_status};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::errors::SetUp;
 use super::{Exit, closing, launch};
@@ -75,18 +77,27 @@ pub fn start(_: &Start) -> miette::Result<Exit> {
     command.stdin(Stdio::null()).stdout(Stdio::piped());
     doberman_host::detach(&mut command);
     let mut server = command.spawn().map_err(SetUp)?;
-    let mut announcement = String::new();
-    if let Some(stdout) = server.stdout.take() {
-        BufReader::new(stdout)
-            .read_line(&mut announcement)
-            .map_err(SetUp)?;
-    }
+    let announcement =
+        block_on(async { Ok(await_announcement(&mut server).await.map_err(SetUp)?) })?;
     if announcement.is_empty() {
         // It has said why on our stderr.
         return Ok(exit_like(server.wait().map_err(SetUp)?));
     }
-    printer::bytes(announcement.as_bytes());
+    printer::bytes(format!("{announcement}\n").as_bytes());
     Ok(Exit::SUCCESS)
+}
+
+/// Passes signals on meanwhile, since the server has no terminal and its set-up may take minutes.
+async fn await_announcement(server: &mut Child) -> io::Result<String> {
+    let mut signals = Signals::catch()?;
+    let stdout = server.stdout.take().ok_or(io::ErrorKind::NotConnected)?;
+    let mut stdout = BufReader::new(tokio::process::ChildStdout::from_std(stdout)?).lines();
+    loop {
+        tokio::select! {
+            line = stdout.next_line() => return Ok(line?.unwrap_or_default()),
+            signal = signals.next() => kill(Pid::from_raw(server.id().cast_signed()), signal)?,
+        }
+    }
 }
 
 fn exit_like(status: ExitStatus) -> Exit {

@@ -6,7 +6,7 @@ use doberman_images::Store;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const FILE: &str = "learnt.json";
 const FRESH: Duration = Duration::from_hours(24);
 /// How long after a failure to go without, or with the old answer.

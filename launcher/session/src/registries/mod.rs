@@ -174,7 +174,7 @@ impl Registries {
     pub fn guest_settings(&self, placeholders: &[(String, String)]) -> GuestSettings {
         let mut guest = GuestSettings::default();
         for client in self.clients.iter() {
-            let sources = client.sources.iter().map(|reached| &reached.source);
+            let sources = client.sources.iter();
             let seen: Vec<Seen> = sources.map(|source| source.seen(placeholders)).collect();
             match client.kind {
                 Registry::Npm => npm_guest::configure(&seen, &self.image, &mut guest),

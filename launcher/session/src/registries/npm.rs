@@ -163,6 +163,7 @@ pub async fn sample(probe: &mut Probe<'_>) {
         let document: Value = serde_json::from_str(&text).unwrap_or_default();
         let latest =
             &document["versions"][document["dist-tags"]["latest"].as_str().unwrap_or_default()];
+        probe.has_signatures |= latest["dist"]["signatures"].is_array();
         if let Some(Ok(tarball)) = latest["dist"]["tarball"].as_str().map(Url::parse) {
             probe.download(tarball).await;
         }

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use data_encoding::BASE64;
 use doberman_profiles::Registry;
-use doberman_protocol::Placement;
+use doberman_protocol::{HOME, Placement};
 use serde_json::{Map, Value, json};
 
 use super::GuestSettings;
@@ -24,6 +24,14 @@ pub fn configure(all: &[Seen], image: &ImageClients, guest: &mut GuestSettings) 
     let always = if has_login { "always-auth=true\n" } else { "" };
     guest.add_file(Placement::Home, ".npmrc", npmrc + always);
     guest.add_file(Placement::Home, ".yarnrc.yml", current_yarnrc(&sources));
+    // No hard link leads from the home to the workspace, so pnpm would move its store into the latter.
+    let store = format!("{HOME}/.local/share/pnpm/store");
+    guest.add_file(
+        Placement::Home,
+        ".config/pnpm/rc",
+        format!("store-dir={store}\n"),
+    );
+    guest.set("pnpm_config_store_dir", store);
 
     let Some(default) = sources.iter().find(|source| source.label.is_empty()) else {
         return;
@@ -90,6 +98,10 @@ fn configure_corepack(registry: &Seen, image: &ImageClients, guest: &mut GuestSe
     guest.set("COREPACK_NPM_REGISTRY", url);
     guest.set("COREPACK_ENABLE_AUTO_PIN", "0");
     guest.set("COREPACK_ENABLE_DOWNLOAD_PROMPT", "0");
+    if registry.is_unsigned {
+        // corepack would refuse every package. A hash in `packageManager` is still checked.
+        guest.set("COREPACK_INTEGRITY_KEYS", "0");
+    }
     // The latest release may need a later Node than the image has.
     guest.set("COREPACK_DEFAULT_TO_LATEST", "0");
     match (registry.basic_login(), registry.login) {

@@ -29,6 +29,8 @@ pub struct Learnt {
     pub is_private: bool,
     /// URLs of directories on other origins.
     pub downloads: Vec<String>,
+    /// Whether npm's samples came with the registry's signatures. Many mirrors drop them.
+    pub has_signatures: bool,
 }
 
 pub struct Probe<'a> {
@@ -37,6 +39,7 @@ pub struct Probe<'a> {
     /// Every URL on another origin that the registry led to.
     visited: Vec<Url>,
     failed: bool,
+    pub has_signatures: bool,
 }
 
 /// None if the registry could not be asked. Call it from a thread without a runtime.
@@ -54,6 +57,7 @@ pub fn survey(source: &Source, client: Registry, notices: &Notices) -> Option<Le
         is_private,
         visited: Vec::new(),
         failed: false,
+        has_signatures: false,
     };
     let samples = async {
         match client {
@@ -84,6 +88,7 @@ pub fn survey(source: &Source, client: Registry, notices: &Notices) -> Option<Le
     Some(Learnt {
         is_private,
         downloads: directories(&probe.visited),
+        has_signatures: probe.has_signatures,
     })
 }
 

@@ -62,6 +62,8 @@ pub struct Reached {
     pub source: Source,
     pub own: Rule,
     pub downloads: Vec<Rule>,
+    /// Whether it was asked, and has no signatures of npm's kind.
+    is_unsigned: bool,
 }
 
 /// A source as the guest sees it, with a placeholder for its secret.
@@ -71,6 +73,7 @@ pub struct Seen<'a> {
     pub login: Option<(&'a Form, &'a str)>,
     has_final_slash: bool,
     pub variables: &'a [(&'static str, String)],
+    pub is_unsigned: bool,
 }
 
 impl Seen<'_> {
@@ -229,22 +232,27 @@ impl Source {
             source: self,
             own,
             downloads,
+            is_unsigned: learnt.is_some_and(|learnt| !learnt.has_signatures),
         })
     }
+}
 
+impl Reached {
     pub fn seen<'a>(&'a self, placeholders: &'a [(String, String)]) -> Seen<'a> {
-        let login = self.login.as_ref().and_then(|login| {
+        let source = &self.source;
+        let login = source.login.as_ref().and_then(|login| {
             let (_, placeholder) = placeholders
                 .iter()
                 .find(|(variable, _)| *variable == login.variable)?;
             Some((&login.form, placeholder.as_str()))
         });
         Seen {
-            url: guest_url(&self.url),
-            label: &self.label,
+            url: guest_url(&source.url),
+            label: &source.label,
             login,
-            has_final_slash: self.has_final_slash,
-            variables: &self.variables,
+            has_final_slash: source.has_final_slash,
+            variables: &source.variables,
+            is_unsigned: self.is_unsigned,
         }
     }
 }

@@ -522,3 +522,23 @@ fn bundler_settings_give_a_mirror_in_place_of_the_default_and_each_source_with_a
     ];
     assert_eq!(sources(config), expected);
 }
+
+#[test]
+fn corepack_checks_signatures_unless_the_registry_has_none() {
+    for (dist, is_checked) in [(r#"{"signatures": []}"#, true), ("{}", false)] {
+        let document = format!(
+            r#"{{"dist-tags": {{"latest": "1"}}, "versions": {{"1": {{"dist": {dist}}}}}}}"#
+        );
+        let (port, _) = serve(move |_| format!("200 OK\r\n\r\n{document}"));
+        let (_root, host) = host(
+            &[],
+            &[("NPM_CONFIG_REGISTRY", &format!("http://127.0.0.1:{port}"))],
+        );
+        let learnt = Registries::learn(&[Registry::Npm], &host).unwrap();
+        let mut variables = learnt.guest_settings(&[]).env.into_iter();
+        assert_eq!(
+            variables.all(|(name, _)| name != "COREPACK_INTEGRITY_KEYS"),
+            is_checked
+        );
+    }
+}

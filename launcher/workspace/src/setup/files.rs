@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
-use crate::capture::{Capture, Error, Was};
+use crate::capture::{Capture, DEPENDENCY_DIRECTORIES, Error, Was};
 
 /// No manifest is as large. Larger files count as empty here, and still enter whole where they are inputs.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 /// Directories whose projects are not the workspace's own.
-const ASIDE: [&str; 22] = [
+const ASIDE: [&str; 21] = [
     "__fixtures__",
     "__tests__",
     "bench",
@@ -24,7 +24,6 @@ const ASIDE: [&str; 22] = [
     "examples",
     "fixtures",
     "fuzz",
-    "node_modules",
     "samples",
     "templates",
     "test",
@@ -43,7 +42,15 @@ pub struct Files<'a> {
 impl<'a> Files<'a> {
     pub fn of(workspace: &'a Capture) -> Self {
         let with_name = |path: &'a Path| Some((path, path.file_name()?.to_str()?));
-        let all = workspace.original.files().filter_map(with_name).collect();
+        let is_installed = |path: &Path| {
+            path.iter()
+                .any(|name| DEPENDENCY_DIRECTORIES.iter().any(|it| name == *it))
+        };
+        let own = workspace
+            .original
+            .files()
+            .filter(|path| !is_installed(path));
+        let all = own.filter_map(with_name).collect();
         Self { workspace, all }
     }
 
@@ -57,7 +64,7 @@ impl<'a> Files<'a> {
     }
 
     /// The files at any depth in `top` whose last name `is_wanted`.
-    pub fn matching(
+    fn matching(
         &self,
         top: &Path,
         is_wanted: impl Fn(&str) -> bool,

@@ -1,6 +1,7 @@
 //! Node: npm, pnpm and Yarn.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
@@ -43,8 +44,12 @@ pub fn add(recipe: &mut Recipe<'_>, files: &Files<'_>, top: &Path) -> Result<(),
             recipe.inputs.add_whole(&path);
         }
     }
+    let mut copied = BTreeSet::new();
     for manifest in files.named(top, &[MANIFEST]) {
-        add_package(recipe, files, manifest)?;
+        copied.extend(add_package(recipe, files, manifest)?);
+    }
+    for file in copied.iter().flat_map(|path| files.beneath(path)) {
+        recipe.inputs.add_whole(&file);
     }
     let [manager, version] = choose_manager(files, top)?;
     let name = format!("{manager} install");
@@ -80,11 +85,17 @@ fn choose_manager(files: &Files<'_>, top: &Path) -> Result<[&'static str; 2], Er
 }
 
 /// The package's own scripts would need its source, so set-up sees the manifest without them.
-fn add_package(recipe: &mut Recipe<'_>, files: &Files<'_>, path: &Path) -> Result<(), Error> {
+///
+/// Returns its `file:` dependencies, which an install may copy rather than link.
+fn add_package(
+    recipe: &mut Recipe<'_>,
+    files: &Files<'_>,
+    path: &Path,
+) -> Result<Vec<PathBuf>, Error> {
     let Some(mut manifest) = parse(&files.text(path)?) else {
         // The package manager will say what is wrong with it, if it matters.
         recipe.inputs.add_whole(path);
-        return Ok(());
+        return Ok(Vec::new());
     };
     let directory = path.parent().unwrap_or(path);
     // A program is linked only if its file is there.
@@ -93,15 +104,11 @@ fn add_package(recipe: &mut Recipe<'_>, files: &Files<'_>, path: &Path) -> Resul
             recipe.inputs.add_outline(&program, "#!/usr/bin/env node\n");
         }
     }
-    // These are copied, not linked.
     let wanted = DEPENDENCY_LISTS.map(|list| strings(manifest.get(list)));
     let local = wanted.iter().flatten();
     let local = local.filter_map(|wanted| follow(directory, wanted.strip_prefix("file:")?));
-    for copied in local.filter(|copied| !directory.starts_with(copied)) {
-        for file in files.beneath(&copied) {
-            recipe.inputs.add_whole(&file);
-        }
-    }
+    let copied = local.filter(|it| !directory.starts_with(it)).collect();
+
     let scripts = manifest.remove("scripts");
     let applies_patches = |script: &&str| script.contains("patch-package");
     if strings(scripts.as_ref()).iter().any(applies_patches) {
@@ -109,7 +116,7 @@ fn add_package(recipe: &mut Recipe<'_>, files: &Files<'_>, path: &Path) -> Resul
     }
     let outline = format!("{:#}\n", Value::Object(manifest));
     recipe.inputs.add_outline(path, outline);
-    Ok(())
+    Ok(copied)
 }
 
 fn parse(text: &str) -> Option<Map<String, Value>> {

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Manifests; modules that hold only a version; the sources of native extensions | All of it |
 //! | A top package's `__init__.py`, and modules that a manifest names | Its version and its like |
-//! | Documents that a manifest names | Nothing but its name |
+//! | Licences, and documents that a manifest names | Nothing but its name |
 //! | Any other file that a manifest names | All of it |
 
 use std::collections::BTreeSet;
@@ -80,9 +80,12 @@ fn add_package(inputs: &mut Excerpt<'_>, files: &Files<'_>, package: &Path) -> R
         inputs.add_whole(&package.join(name));
     }
     if NATIVE_SIGNS.iter().any(|sign| text.contains(sign)) {
-        let sources = files.with_extension(package, &NATIVE_EXTENSIONS);
-        for path in sources.chain(files.named(package, &NATIVE_FILES)) {
-            inputs.add_whole(path);
+        let is_native = |path: &PathBuf| {
+            has_extension(path, &NATIVE_EXTENSIONS)
+                || NATIVE_FILES.iter().any(|it| path.ends_with(it))
+        };
+        for path in files.beneath(package).into_iter().filter(is_native) {
+            inputs.add_whole(&path);
         }
     }
 
@@ -93,9 +96,11 @@ fn add_package(inputs: &mut Excerpt<'_>, files: &Files<'_>, package: &Path) -> R
         if !files.is_file(&path) {
             continue;
         }
+        let is_licence = LICENCES.iter().any(|name| path.ends_with(name));
+        let is_document = has_extension(&path, &["md", "rst"]);
         if has_extension(&path, &["py"]) {
             add_module(inputs, files, &path)?;
-        } else if has_extension(&path, &["md", "rst"]) && !needs_documents {
+        } else if is_licence || (is_document && !needs_documents) {
             inputs.add_outline(&path, "An outline.\n");
         } else {
             inputs.add_whole(&path);

@@ -46,26 +46,32 @@ install() {
 # every `uv run`. So that does not sync while the project's files are as they were, unless it asks for more.
 spare_uv_run() {
     cksum pyproject.toml uv.lock >.venv/doberman-inputs
-    program=$(command -v uv)
-    [ "$program" != "$HOME/.local/bin/uv" ] || program=$(readlink "$program") || return 0
     mkdir -p "$HOME/.local/bin"
-    rm -f "$HOME/.local/bin/uv"
-    cat >"$HOME/.local/bin/uv" <<SCRIPT
+    [ -e "$HOME/.local/bin/uv" ] || ln -s "$(command -v uv)" "$HOME/.local/bin/uv"
+    # A project may have its own among its dependencies.
+    for program in "$HOME/.local/bin/uv" .venv/bin/uv; do
+        if [ -e "$program" ] && [ ! -e "$program.real" ]; then wrap_uv "$program"; fi
+    done
+}
+
+wrap_uv() {
+    mv "$1" "$1.real"
+    cat >"$1" <<'SCRIPT'
 #!/bin/sh
-case " \$* " in
+case " $* " in
 *" --extra"* | *" --group"* | *" --all-"* | *" --only-"* | *" --python"* | *" --project"* | *" --directory"*) ;;
 " run "*)
-    top=\$PWD
-    while [ -n "\$top" ] && [ ! -e "\$top/uv.lock" ]; do top=\${top%/*}; done
-    if (cd "\$top/" && [ "\$(cksum pyproject.toml uv.lock)" = "\$(cat .venv/doberman-inputs)" ]) 2>/dev/null; then
+    top=$PWD
+    while [ -n "$top" ] && [ ! -e "$top/uv.lock" ]; do top=${top%/*}; done
+    if (cd "$top/" && [ "$(cksum pyproject.toml uv.lock 2>&1)" = "$(cat .venv/doberman-inputs)" ]) 2>/dev/null; then
         shift
-        set -- run --no-sync "\$@"
+        set -- run --no-sync "$@"
     fi
     ;;
 esac
-exec "$program" "\$@"
+exec "$0.real" "$@"
 SCRIPT
-    chmod +x "$HOME/.local/bin/uv"
+    chmod +x "$1"
 }
 
 with_uv() {
