@@ -115,7 +115,8 @@ impl Layer<'_> {
                     "write one such as \"npm ci\"; `detect = false` alone turns set-up off",
                 ));
             }
-            (Some(run), _) => setup.replace(Some(run.into_inner())),
+            // The shell would take a carriage return for part of a word.
+            (Some(run), _) => setup.replace(Some(run.get_ref().replace("\r\n", "\n"))),
             (None, Some(true)) if setup.detect => {}
             (None, Some(detect)) => {
                 setup.replace(None);

@@ -114,7 +114,7 @@ fn pip_npm_and_cargo_use_the_hosts_mirror_and_login_even_after_a_secret_is_read(
         npm install --prefix ~/node @rocks/pebble >&2 & npm=$!
         pip install --target ~/python pebble >&2; cargo fetch; wait $npm
         python3 ~/python/pebble.py; node ~/node/node_modules/@rocks/pebble; cat ~/.cargo/registry/src/*/pebble-*/src/lib.rs
-        curl -so /dev/null -w '%{http_code}\\n' -X PUT ${PIP_INDEX_URL}upload
+        curl -so /dev/null -w '%{http_code}\\n' -X PUT $PIP_INDEX_URL/upload
         env >&2; cat /etc/doberman/npmrc /.cargo/config.toml >&2";
     let mut command = user.run_command(&["--profile", "mirrored"], script);
     command

@@ -43,6 +43,11 @@ const WELL_KNOWN: &[&str] = &[
     "pacote-pkg-id",
     "pacote-req-type",
     "pacote-version",
+    // Bundler, to a mirror
+    "x-gemfile-source",
+    // Maven before 3.9
+    "cache-store",
+    "expires",
     // An offer to switch to HTTP/2, which the gate drops.
     "http2-settings",
     "upgrade",

@@ -174,6 +174,7 @@ fn an_own_set_up_replaces_the_inherited_one_and_keeps_its_registries() {
     let own = setup("run = 'make deps'");
     assert_eq!((own.run.as_deref(), own.detect), (Some("make deps"), false));
     assert_eq!(own.registries, inherited.registries);
+    assert_eq!(setup("run = '''\r\na\r\nb'''").run.unwrap(), "a\nb");
     assert!(!setup("detect = false").is_wanted());
 
     for (table, problem) in [

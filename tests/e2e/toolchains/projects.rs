@@ -24,7 +24,7 @@ impl Project<'_> {
         user.write(".env", format!("API_TOKEN={}", random(32)));
         user.write(
             ".gitignore",
-            "__pycache__\ntarget\n.env\n.yarn\n.pnp.*\n*.egg-info\n",
+            "node_modules\n.venv\n__pycache__\ntarget\n.env\n.yarn\n.pnp.*\n*.egg-info\n",
         );
         user.git(&["init", "--quiet"]);
         let without_setup = [&DEV[..], &["--no-setup"]].concat();
@@ -98,7 +98,8 @@ fn slow_pnpm() {
 }
 
 #[test]
-fn yarn_1_comes_through_corepack() {
+#[ignore = "takes minutes; scripts/test-toolchains runs it"]
+fn slow_yarn_1() {
     let commands = ["yarn", "yarn --frozen-lockfile", "yarn --silent test"];
     check_node(&[], "1.0.0", commands);
 }
@@ -139,7 +140,7 @@ fn check_python(own: &[(&str, &str)], [lock, install, test]: [&str; 3]) {
 
 #[test]
 fn uv_installs_a_locked_workspace_as_editable() {
-    let manifest = "[project]\nname = 'app'\nreadme = 'README.md'\ndynamic = ['version']\nrequires-python = '>=3.11'\n\
+    let manifest = "[project]\nname = 'app'\ndescription = 'App'\nreadme = 'README.md'\ndynamic = ['version']\nrequires-python = '>=3.11'\n\
         dependencies = ['six', 'word']\nscripts.app = 'app:main'\n\
         [build-system]\nrequires = ['flit_core<4']\nbuild-backend = 'flit_core.buildapi'\n\
         [tool.uv]\nworkspace.members = ['libs/*']\nsources.word.workspace = true\n";
