@@ -34,7 +34,7 @@ fn a_new_profile_is_listed_shown_and_checked() {
         .iter()
         .map(|profile| &profile["name"])
         .collect();
-    assert_eq!(names, ["review", "test", "build", "agent", "mine"]);
+    assert_eq!(names, ["review", "test", "build", "agent", "dev", "mine"]);
     write(
         &user.path("shown.toml"),
         user.doberman(&["profile", "show", "mine"]).success().stdout,

@@ -54,6 +54,10 @@ fn a_missing_command_comes_with_the_way_to_get_it() {
         .exits(127)
         .says("`--profile dev`");
 
+    user.run(&DEV, "bash -ic go")
+        .exits(127)
+        .says("hint: on the host");
+
     user.write("go.mod", "").write("go.sum", "");
     user.profile("detecting", "[setup]\ndetect = true");
     let nonce = format!("NONCE={}", random(4));

@@ -8,3 +8,12 @@ pip install --quiet --no-cache-dir --only-binary :all: --break-system-packages -
 COREPACK_HOME=/tmp/corepack corepack npm@10.9.2 install --global --prefix /usr/local --cache /tmp/npm \
     --ignore-scripts --no-fund npm@10 corepack@0.34
 /usr/local/bin/corepack enable --install-directory /usr/local/bin
+
+# Debian's interactive bash runs this, with `--` and the name, for a command that it cannot find.
+cat >/usr/lib/command-not-found <<'SCRIPT'
+#!/bin/sh
+echo "$2: command not found in the image" >&2
+echo "hint: on the host, \`doberman image build tools --from dev --package NAME\` adds a Debian package" >&2
+exit 127
+SCRIPT
+chmod +x /usr/lib/command-not-found

@@ -105,7 +105,7 @@ impl Company {
         let company = Self::new("maven", true);
         let (url, password) = (company.url(), &company.password);
         let settings = format!(
-            "<settings xmlns='http://maven.apache.org/SETTINGS/1.0.0'>\
+            "<settings>\
              <mirrors><mirror><id>work</id><mirrorOf>*</mirrorOf><url>{url}</url></mirror></mirrors>\
              <servers><server><id>work</id><username>me</username><password>{password}</password></server></servers>\
              </settings>"
