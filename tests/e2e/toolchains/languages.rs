@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::refusals;
 use crate::clients::site::{Response, Site};
-use crate::harness::{Ran, User, random, write};
+use crate::harness::{Ran, User, in_repository, random, write};
 use crate::setup::{layer, patched_files};
 
 /// Built once into the shared store, and named after the list.
@@ -197,19 +197,18 @@ fn slow_gradle() {
 #[ignore = "takes minutes; scripts/test-toolchains runs it"]
 fn slow_each_client_of_an_image_tells_its_default() {
     let user = User::new();
-    user.run(&["--profile", "dev", "--image", &IMAGE], "true")
-        .success();
-    let store = crate::harness::shared_data().join("doberman/store/v1/cache/image-clients");
-    let answers = crate::harness::entries(&store).into_iter();
-    let answers = answers.map(|entry| fs::read_to_string(entry.join("answer")).unwrap_or_default());
-    let answers: Vec<_> = answers.collect();
-    for keys in [
-        &["language go", "GOPROXY https://", "GOSUMDB "][..],
-        &["language java\ncentral https://"],
-        &["central https://", "plugins https://"],
-        &["language ruby", "source https://", "index https://"],
+    let script = fs::read(in_repository("launcher/session/src/registries/ask.sh"));
+    user.write("ask.sh", script.unwrap());
+    for (client, keys) in [
+        ("go", &["language go", "GOPROXY https://", "GOSUMDB "][..]),
+        ("maven", &["language java", "central https://"]),
+        ("gradle", &["central https://", "plugins https://"]),
+        (
+            "bundler",
+            &["language ruby", "source https://", "index https://"],
+        ),
     ] {
-        let has_all = |answer: &String| keys.iter().all(|key| answer.contains(key));
-        assert!(answers.iter().any(has_all), "{keys:?} in {answers:?}");
+        let ran = user.run(&["--image", &IMAGE], &format!("sh ask.sh {client}"));
+        assert!(keys.iter().all(|key| ran.stdout.contains(key)), "{ran:?}");
     }
 }
