@@ -11,6 +11,12 @@ use crate::harness::{Ran, User, backend, random};
 
 const DEV: [&str; 2] = ["--profile", "dev"];
 
+/// Makes set-up run, although the store is shared with earlier runs of a test.
+fn unused_variable() -> String {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap();
+    format!("BEGUN={}", now.as_millis())
+}
+
 /// The latest session's verdicts other than `PASS`.
 fn refusals(user: &User) -> Vec<serde_json::Value> {
     let mut events = user.events("egress");
@@ -60,7 +66,7 @@ fn a_missing_command_comes_with_the_way_to_get_it() {
 
     user.write("go.mod", "").write("go.sum", "");
     user.profile("detecting", "[setup]\ndetect = true");
-    let nonce = format!("NONCE={}", random(4));
+    let nonce = unused_variable();
     user.run(&["--profile", "detecting", "--env", &nonce], "true")
         .success()
         .says("the image has no go");

@@ -1,6 +1,6 @@
 //! A small monorepo for each package manager, under the profile `dev`.
 
-use super::{DEV, refusals};
+use super::{DEV, refusals, unused_variable};
 use crate::harness::{User, random};
 use crate::setup::{layer, patched_files};
 
@@ -37,8 +37,7 @@ impl Project<'_> {
         assert!(refusals(&user).is_empty(), "{:?}", refusals(&user));
         assert_eq!(patched_files(&user), [""; 0]);
 
-        // The store is shared with earlier runs of this test.
-        let nonce = format!("NONCE={}", random(4));
+        let nonce = unused_variable();
         let flags = [&DEV[..], &["--env", &nonce, "--fail-on-block"]].concat();
         assert_eq!(user.run(&flags, self.test).success().stdout, "first 42\n");
         assert_eq!(layer(&user)["is_reused"], false);
