@@ -9,7 +9,7 @@ use doberman_protocol::Placement;
 use super::GuestSettings;
 use super::host::Host;
 use super::probe::Probe;
-use super::source::{Login, Seen, Source};
+use super::source::{Login, Origin, Seen, Source};
 
 const CONFIG: &str = ".bundle/config";
 /// A mirror's label is its whole key, which goes on with `ALL` or with the source that it stands for.
@@ -37,11 +37,12 @@ pub fn sources(host: &Host) -> Result<Vec<Source>, String> {
         let Some(name) = host_of_login(key) else {
             continue;
         };
-        if sources.iter().all(|source| source.host() != name) {
+        let is_there = |source: &Source| source.origin == Origin::Host && source.host() == name;
+        if !sources.iter().any(is_there) {
             sources.extend(Source::parse(&format!("https://{name}/"), key)?);
         }
         let (user, password) = value.split_once(':').unwrap_or((value, ""));
-        for source in sources.iter_mut().filter(|source| source.host() == name) {
+        for source in sources.iter_mut().filter(|source| is_there(source)) {
             source.login = Some(Login::basic(user, password));
         }
     }

@@ -34,7 +34,7 @@ use secrecy::ExposeSecret;
 
 pub use self::host::Host;
 pub use self::image::{ASKING_SCRIPT, ImageClients};
-use self::source::{Reached, Seen};
+use self::source::{Reached, Seen, Source};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
@@ -211,6 +211,15 @@ impl Registries {
 
 impl Client {
     fn reach(host: &Host, kind: Registry) -> Result<Self, Error> {
+        let sources = Self::sources(host, kind)?.into_iter();
+        let reached = sources.filter_map(|source| source.reach(host, kind));
+        Ok(Self {
+            kind,
+            sources: reached.collect(),
+        })
+    }
+
+    fn sources(host: &Host, kind: Registry) -> Result<Vec<Source>, Error> {
         let sources = match kind {
             Registry::Npm => npm::sources(host),
             Registry::Pip => pip::sources(host),
@@ -225,16 +234,15 @@ impl Client {
         };
         let client = kind.name();
         let mut sources = sources.map_err(|problem| Error::Setting { client, problem })?;
+        for source in &mut sources {
+            source.drop_login_if_of_image();
+        }
         let logins = sources
             .iter_mut()
             .filter_map(|source| source.login.as_mut());
         for (number, login) in (1..).zip(logins) {
             login.variable = format!("DOBERMAN_REGISTRY_LOGIN_{}_{number}", client.to_uppercase());
         }
-        let reached = sources.into_iter().map(|source| source.reach(host, kind));
-        Ok(Self {
-            kind,
-            sources: reached.flatten().collect(),
-        })
+        Ok(sources)
     }
 }

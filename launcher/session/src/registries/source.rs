@@ -176,6 +176,13 @@ impl Source {
         }
     }
 
+    /// Otherwise an image could name any host in the user's `.netrc`, and have its guest read there as the user.
+    pub fn drop_login_if_of_image(&mut self) {
+        if self.origin == Origin::Image {
+            self.login = None;
+        }
+    }
+
     pub fn host(&self) -> &str {
         self.url.host_str().unwrap_or_default()
     }

@@ -11,7 +11,7 @@ use doberman_images::Store;
 use tempfile::TempDir;
 use url::Url;
 
-use super::source::{Form, Source};
+use super::source::Form;
 use super::*;
 
 fn host(files: &[(&str, &str)], variables: &[(&str, &str)]) -> (TempDir, Host) {
@@ -411,6 +411,36 @@ fn an_image_cannot_open_the_hosts_loopback() {
             .is_empty()
     );
     assert!(heads.lock().unwrap().is_empty());
+}
+
+#[test]
+fn only_a_registry_that_the_host_names_gets_a_login() {
+    let logins = "machine a.test login me password word";
+    let files = [
+        ("home/.netrc", logins),
+        ("etc/apt/auth.conf", logins),
+        ("etc/apt/sources.list", "deb https://a.test/own one main"),
+        ("home/.bundle/config", "BUNDLE_A__TEST: \"me:word\""),
+    ];
+    let answers = [
+        (Registry::Go, "language go\nGOPROXY https://a.test"),
+        (Registry::Pip, "index https://you:other@a.test"),
+        (Registry::Apt, "one https://a.test/own\none http://a.test"),
+        (Registry::Bundler, "language ruby\nsource http://a.test"),
+    ];
+    let (_root, host) = host(&files, &[]);
+    let host = with_image(host, &answers);
+    let sources = |kind| described(&Client::sources(&host, kind).unwrap());
+    assert_eq!(sources(Registry::Go), ["https://a.test/"]);
+    assert_eq!(sources(Registry::Pip), ["https://a.test/"]);
+    assert_eq!(
+        sources(Registry::Apt),
+        ["one https://a.test/own/ <me:word>", "one http://a.test/"]
+    );
+    assert_eq!(
+        sources(Registry::Bundler),
+        ["http://a.test/", "BUNDLE_A__TEST https://a.test/ <me:word>"]
+    );
 }
 
 #[test]
