@@ -30,4 +30,4 @@ pub use firecracker::Firecracker;
 pub use image::{BASE, DEV, Image, Listed, Renewal, UnfinishedDev};
 pub use kernel::Kernel;
 pub use oci::config::Entrypoint;
-pub use store::{Cache, Draft, Lease, Origin, Store, Trim, Trimmed};
+pub use store::{Cache, Draft, Lease, Origin, Slot, Store, Trim, Trimmed};

@@ -25,7 +25,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 pub(crate) use blob::{BLOB, BLOBS, BlobWriter};
-pub use cache::Cache;
+pub use cache::{Cache, Slot};
 pub use entry::{Draft, Lease};
 pub use pin::Origin;
 pub(crate) use pin::Pin;

@@ -82,6 +82,13 @@ impl Draft {
         fs::write(&path, bytes).map_err(Error::file("write", &path))
     }
 
+    /// Takes over a file that a VMM wrote as another user, whose id a later VMM may get too.
+    pub fn reclaim(&self, name: &str) -> Result<(), Error> {
+        let path = self.file(name);
+        let user = nix::unistd::geteuid().as_raw();
+        std::os::unix::fs::chown(&path, Some(user), None).map_err(Error::file("own", &path))
+    }
+
     /// Makes the draft its key's entry, in place of any other. Nothing may write to its files again.
     pub fn publish(mut self) -> Result<Lease, Error> {
         let (target, _lock) = self.claim.take().expect("only a cache hands out drafts");

@@ -8,7 +8,6 @@ use doberman_images::{DEV, Renewal, Store, UnfinishedDev};
 use doberman_profiles::{Profile, Registry};
 use doberman_protocol::{Identity, Wiring};
 use doberman_vm::Backend;
-use tokio_util::io::SyncIoBridge;
 
 use crate::ending::WorkError;
 use crate::error::StartError;
@@ -102,9 +101,8 @@ async fn install(
         return Ok(end);
     }
     session.stop_workload().await?;
-    let layer = SyncIoBridge::new(session.root_changes().await?);
-    let storing = tokio::task::spawn_blocking(move || unfinished.finish(layer));
-    let stored = storing.await.expect("storing a layer does not panic");
+    let storing = session.read_root_changes(|layer| unfinished.finish(layer));
+    let stored = storing.await?;
     stored.map_err(|error| WorkError::Host(Failure::of(&error)))?;
     Ok(end)
 }

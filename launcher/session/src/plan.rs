@@ -23,7 +23,7 @@ pub struct Plan {
     pub env: Vec<(String, String)>,
     pub output: Option<PathBuf>,
     pub log: Option<PathBuf>,
-    /// For the log and the receipt; the caller's work starts it.
+    /// What [`crate::Session::start_foreground`] starts. The log and the receipt give it either way.
     pub argv: Vec<OsString>,
     pub command: Command,
 }

@@ -3,6 +3,7 @@
 //! Nothing here changes the session's state or its deadline: that takes an [`Order`] to its owner.
 
 use std::ffi::OsString;
+use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,8 +16,9 @@ use doberman_protocol::{Launch, Task, Wiring};
 use doberman_secrets::Secret;
 use doberman_workspace::capture::Capture;
 use nix::unistd::Pid;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::sync::{broadcast, mpsc, oneshot};
+use tokio_util::io::SyncIoBridge;
 
 use crate::ending::WorkError;
 use crate::folder::Folder;
@@ -181,13 +183,16 @@ impl Session {
         self.guest.stop_workload().await.map(drop)
     }
 
-    /// The changes to the guest's root file system, as an OCI layer.
-    pub async fn root_changes(
+    /// Gives `read`, which may block, the changes to the guest's root file system as an OCI layer.
+    pub async fn read_root_changes<T: Send + 'static>(
         &self,
-    ) -> Result<impl AsyncRead + Send + Unpin + use<>, guest::Error> {
+        read: impl FnOnce(&mut dyn Read) -> T + Send + 'static,
+    ) -> Result<T, guest::Error> {
         // Headers add to what the guest's disk can hold; an honest guest never sends twice that.
         let limit = 2 * self.profile.limits.disk.bytes();
-        Ok(self.guest.task(Task::Layer).await?.take(limit))
+        let mut layer = SyncIoBridge::new(self.guest.task(Task::Layer).await?.take(limit));
+        let reading = tokio::task::spawn_blocking(move || read(&mut layer));
+        Ok(reading.await.expect("storing a layer does not panic"))
     }
 }
 

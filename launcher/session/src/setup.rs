@@ -4,18 +4,16 @@
 //! guest has no secret, and leaves no layer if it comes by one. The layer is its scratch disk, which the host never
 //! parses, and which later guests can only read.
 
-use std::os::unix::fs::chown;
-use std::time::Duration;
+use std::io;
 
 use doberman_client::{Exec, JobEnd, Outcome, SetupLayer};
 use doberman_host::{Failure, Notices, causes, one_line};
-use doberman_images::{Cache, Digest, Draft, Lease, Trim};
+use doberman_images::{Digest, Draft, Lease, Slot, Trim};
 use doberman_profiles::{Profile, Setup};
 use doberman_protocol::{Identity, Wiring};
 use doberman_secrets::Secret;
 use doberman_workspace::capture::quoted;
 use doberman_workspace::setup::Recipe;
-use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -35,7 +33,6 @@ const DISK: &str = "disk";
 const RECORD: &str = "record.json";
 /// Tells a command that it runs as set-up.
 const MARK: (&str, &str) = ("DOBERMAN_SETUP", "1");
-const LOCK_RETRY: Duration = Duration::from_millis(100);
 
 /// How a layer was made.
 #[derive(Serialize, Deserialize)]
@@ -43,12 +40,6 @@ struct Record {
     version: u32,
     session: String,
     refused: Vec<String>,
-}
-
-enum Found {
-    Layer(Lease, Record),
-    /// The sole right to make it.
-    Missing(Draft),
 }
 
 /// The recipe's layer, made now if there is none.
@@ -62,18 +53,20 @@ pub async fn layer(
     let mut errand = errand(prepared, recipe, registries);
     let key = key(prepared, &errand, recipe)?;
     let cache = prepared.store.cache(CACHE);
-    let found = signals.unless_caught(find(&cache, &key, notices)).await??;
-    let is_reused = matches!(found, Found::Layer(..));
-    let (lease, record) = match found {
-        Found::Layer(lease, record) => (lease, record),
-        Found::Missing(draft) => {
+    let tell = || notices.note("waiting for another session, which is running the same set-up");
+    let slot = signals.unless_caught(cache.slot(&key, tell)).await??;
+    let is_reused = matches!(slot, Slot::Filled(_));
+    let lease = match slot {
+        Slot::Filled(lease) => lease,
+        Slot::Vacant(draft) => {
             warn_of_inputs(recipe, notices);
             errand.kept_scratch = Some(draft.file(DISK));
             let running = errand.run(signals, async |session| run(session, recipe, notices).await);
             let record = judge(running.await?, recipe)?;
-            (publish(prepared, draft, &record)?, record)
+            publish(prepared, draft, &record)?
         }
     };
+    let record = read_record(&lease)?;
     Ok(Layer {
         disk: lease.file(DISK),
         account: SetupLayer {
@@ -138,29 +131,9 @@ fn key(prepared: &Prepared, errand: &Errand, recipe: &Recipe) -> Result<Vec<u8>,
     Ok(key.to_string().into_bytes())
 }
 
-/// Waits while another session is making this layer.
-async fn find(cache: &Cache, key: &[u8], notices: &Notices) -> Result<Found, StartError> {
-    let stored = || -> Result<_, StartError> {
-        let Some(lease) = cache.get(key)? else {
-            return Ok(None);
-        };
-        let record = serde_json::from_slice(&std::fs::read(lease.file(RECORD))?);
-        Ok(record.ok().map(|record| Found::Layer(lease, record)))
-    };
-    let mut has_told = false;
-    loop {
-        if let Some(layer) = stored()? {
-            return Ok(layer);
-        }
-        if let Some(draft) = cache.try_draft(key)? {
-            // It may have been finished between those two calls.
-            return Ok(stored()?.unwrap_or(Found::Missing(draft)));
-        }
-        if !std::mem::replace(&mut has_told, true) {
-            notices.note("waiting for another session, which is running the same set-up");
-        }
-        tokio::time::sleep(LOCK_RETRY).await;
-    }
+/// The store has checked its bytes, and its version is in the key.
+fn read_record(layer: &Lease) -> io::Result<Record> {
+    Ok(serde_json::from_slice(&std::fs::read(layer.file(RECORD))?)?)
 }
 
 fn warn_of_inputs(recipe: &Recipe, notices: &Notices) {
@@ -240,8 +213,7 @@ fn failure(outcome: Outcome, recipe: &Recipe) -> StartError {
 }
 
 fn publish(prepared: &Prepared, draft: Draft, record: &Record) -> Result<Lease, StartError> {
-    // It was the VMM's to write, and a later VMM may get the same user id.
-    chown(draft.file(DISK), Some(Uid::effective().as_raw()), None)?;
+    draft.reclaim(DISK)?;
     draft.write(RECORD, json!(record).to_string().as_bytes())?;
     let lease = draft.publish()?;
     // Each change to a lock file leaves a layer behind.

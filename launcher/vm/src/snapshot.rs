@@ -1,12 +1,11 @@
 //! Saved machines: an idle agent, booted with blank disks before any session data existed.
 
 use std::fs::{File, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use doberman_images::{Lease, Store};
-use nix::unistd::Uid;
+use doberman_images::{Lease, Slot, Store};
 
 use crate::agent::AGENT_SHA256;
 use crate::error::Error;
@@ -21,7 +20,6 @@ const FORMAT: u32 = 3;
 const BLANK_DISK: u64 = 1 << 40;
 /// The VMM may run as another user. The session's folder keeps the file private.
 const READABLE_BY_ALL: u32 = 0o644;
-const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 /// The machine's snapshot, made now if there is none. `directory` is for the VM that makes it.
 pub async fn snapshot(
@@ -33,29 +31,19 @@ pub async fn snapshot(
     let cache = store.cache("snapshots");
     let key = key(machine);
     tracing::debug!("looking for a snapshot, or for the right to make it");
-    // Waiting for the lock would block the runtime, and with it the session's signals.
-    let draft = loop {
-        if let Some(entry) = cache.get(key.as_bytes())? {
+    let draft = match cache.slot(key.as_bytes(), || ()).await? {
+        Slot::Filled(entry) => {
             tracing::debug!("found a snapshot");
             return Ok(entry);
         }
-        if let Some(draft) = cache.try_draft(key.as_bytes())? {
-            break draft;
-        }
-        tokio::time::sleep(LOCK_RETRY).await;
+        Slot::Vacant(draft) => draft,
     };
-    // Another launcher may have finished one between those two calls.
-    if let Some(entry) = cache.get(key.as_bytes())? {
-        return Ok(entry);
-    }
 
     let notices = store.notices();
     notices.note("booting once to save a snapshot; later runs start from it");
     boot_and_save(machine, draft.directory(), directory, limit).await?;
-    // They were the VMM's to write; a later VMM may get the same user id.
-    for name in [MEMORY, STATE] {
-        chown(draft.file(name), Some(Uid::effective().as_raw()), None)?;
-    }
+    draft.reclaim(MEMORY)?;
+    draft.reclaim(STATE)?;
     tracing::debug!("storing the snapshot");
     Ok(draft.publish()?)
 }

@@ -173,6 +173,10 @@ fn a_bad_build_or_profile_is_refused_before_any_work() {
     build(&user, "base", &["--run", "true"]).refuses("cannot name a new image");
     build(&user, "Upper", &["--run", "true"]).refuses("not an image reference");
     build(&user, "tools", &["--package", "./local.deb"]).refuses("not a Debian package's name");
+    // No guest would run, so the rule would do nothing.
+    build(&user, "tools", &["--package", "jq", "--allow", "a.test"])
+        .exits(125)
+        .says("--run <COMMAND>|--from <REF>");
     let value = random(32);
     let refused = build(
         &user,

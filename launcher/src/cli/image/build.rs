@@ -11,7 +11,6 @@ use doberman_profiles::{Loader, Profile, Rule, VariableName};
 use doberman_protocol::Identity;
 use doberman_secrets::Secret;
 use doberman_session::{Plan, Results, Session, block_on};
-use tokio_util::io::SyncIoBridge;
 
 use crate::attach;
 use crate::cli::backend::BackendFlag;
@@ -23,6 +22,7 @@ const RUNNER: &str =
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("work").required(true).multiple(true).args(["package", "run"]))]
+#[command(group = clap::ArgGroup::new("guest").multiple(true).args(["run", "from"]))]
 pub struct Args {
     /// What to call the new image
     name: String,
@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME|FILE", default_value = "build")]
     profile: String,
     /// One more host for the commands
-    #[arg(long, value_name = "HOST[:PORT]")]
+    #[arg(long, value_name = "HOST[:PORT]", requires = "guest")]
     allow: Vec<Rule>,
     /// The VMM
     #[arg(long, value_enum, default_value = "auto")]
@@ -204,15 +204,15 @@ async fn pin_changes(
     if !session.summary().secrets_read.is_empty() {
         return Err(Error::Tainted.into());
     }
-    let layer = SyncIoBridge::new(session.root_changes().await?);
     let store = store.clone();
     let name = args.name.clone();
     let env = args.env.clone();
     let from = from.digest.to_string();
-    let extend = move || store.extend_image(&name, &store.image(&from)?, layer, &env);
-    let extended = tokio::task::spawn_blocking(extend)
-        .await
-        .expect("storing a layer does not panic");
+    let extended = session
+        .read_root_changes(move |layer| {
+            store.extend_image(&name, &store.image(&from)?, layer, &env)
+        })
+        .await?;
     Ok(extended?.name)
 }
 
