@@ -25,7 +25,7 @@ pub fn image_with(packages: &str) -> String {
     name
 }
 
-fn user_with_packages() -> User {
+pub fn user_with_packages() -> User {
     let user = User::new();
     Ran::of(
         user.program("bash")

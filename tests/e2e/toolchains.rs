@@ -3,6 +3,7 @@
 //! Tests named `slow_*` run in `scripts/test-toolchains`.
 
 mod languages;
+mod mirror;
 mod projects;
 
 use std::os::unix::fs::symlink;
@@ -48,6 +49,24 @@ fn dev_has_the_common_toolchains_and_global_installs_land_on_the_path() {
         "from c++\nfrom npm\n/home/sandbox/.local/bin/tabulate\n/home/sandbox/.local/bin/yarn\n"
     );
     assert!(refusals(&user).is_empty(), "{:?}", refusals(&user));
+}
+
+#[test]
+#[ignore = "takes minutes; scripts/test-toolchains runs it"]
+fn slow_tools_of_uv_and_cargo_land_on_the_path() {
+    let user = User::new();
+    user.write(
+        "tool/Cargo.toml",
+        "[package]\nname = 'tool'\nedition = '2021'",
+    )
+    .write("tool/src/main.rs", "fn main() { println!(\"from cargo\") }");
+    let script =
+        "set -e; uv tool install --quiet tabulate; cargo install --quiet --debug --path tool
+        tool; bash -lc 'command -v tabulate tool'";
+    assert_eq!(
+        user.run(&DEV, script).success().stdout,
+        "from cargo\n/home/sandbox/.local/bin/tabulate\n/home/sandbox/.cargo/bin/tool\n"
+    );
 }
 
 #[test]

@@ -19,10 +19,8 @@ pub fn configure(all: &[Seen], image: &ImageClients, guest: &mut GuestSettings) 
     let npmrc = npmrc(&sources);
     guest.add_file(Placement::Always, NPMRC, npmrc.clone());
     guest.set("NPM_CONFIG_GLOBALCONFIG", NPMRC);
-    // Yarn 1 reads only this one, and sends a login for a package without a scope only if it is told to.
-    let has_login = sources.iter().any(|source| source.login.is_some());
-    let always = if has_login { "always-auth=true\n" } else { "" };
-    guest.add_file(Placement::Home, ".npmrc", npmrc + always);
+    // Yarn 1 reads only this one.
+    guest.add_file(Placement::Home, ".npmrc", npmrc + &yarn_1_logins(&sources));
     guest.add_file(Placement::Home, ".yarnrc.yml", current_yarnrc(&sources));
     // No hard link leads from the home to the workspace, so pnpm would move its store into the latter.
     let store = format!("{HOME}/.local/share/pnpm/store");
@@ -48,6 +46,7 @@ pub fn configure(all: &[Seen], image: &ImageClients, guest: &mut GuestSettings) 
 fn npmrc(sources: &[&Seen]) -> String {
     // An audit is a POST, which a read-only rule would refuse on every install.
     let mut file = "audit=false\nupdate-notifier=false\n".to_owned();
+    let mut logins = String::new();
     for source in sources {
         let Seen { url, label, .. } = source;
         let separator = if label.is_empty() { "" } else { ":" };
@@ -60,9 +59,23 @@ fn npmrc(sources: &[&Seen]) -> String {
             (None, Some((_, token))) => format!("_authToken={token}"),
             (None, None) => continue,
         };
-        let _ = writeln!(file, "{}:{setting}", without_scheme(url));
+        let _ = writeln!(logins, "{}:{setting}", without_scheme(url));
+        // Tarballs may lie elsewhere on that host. npm sends the login there by itself, but pnpm does not.
+        let _ = writeln!(file, "//{}/:{setting}", url.authority());
     }
-    file
+    // The last line for a place wins, and that must be a registry's own.
+    file + &logins
+}
+
+/// Unless it is told to, Yarn 1 sends no login for a package without a scope, nor outside the registry's own path.
+fn yarn_1_logins(sources: &[&Seen]) -> String {
+    let mut settings = String::new();
+    for Seen { url, .. } in sources.iter().filter(|source| source.login.is_some()) {
+        let (place, host) = (without_scheme(url), url.authority());
+        let _ = writeln!(settings, "{place}:always-auth=true");
+        let _ = writeln!(settings, "{place}:custom-host-suffix={host}");
+    }
+    settings
 }
 
 /// For Yarn 2 and later. JSON is YAML too.
