@@ -1,5 +1,6 @@
 //! Points the guest's npm, pnpm, Yarn and corepack at npm's registries.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 
 use data_encoding::BASE64;
@@ -46,7 +47,7 @@ pub fn configure(all: &[Seen], image: &ImageClients, guest: &mut GuestSettings) 
 fn npmrc(sources: &[&Seen]) -> String {
     // An audit is a POST, which a read-only rule would refuse on every install.
     let mut file = "audit=false\nupdate-notifier=false\n".to_owned();
-    let mut logins = String::new();
+    let mut logins = BTreeMap::new();
     for source in sources {
         let Seen { url, label, .. } = source;
         let separator = if label.is_empty() { "" } else { ":" };
@@ -59,12 +60,15 @@ fn npmrc(sources: &[&Seen]) -> String {
             (None, Some((_, token))) => format!("_authToken={token}"),
             (None, None) => continue,
         };
-        let _ = writeln!(logins, "{}:{setting}", without_scheme(url));
+        logins.insert(without_scheme(url).to_owned(), setting.clone());
         // Tarballs may lie elsewhere on that host. npm sends the login there by itself, but pnpm does not.
-        let _ = writeln!(file, "//{}/:{setting}", url.authority());
+        let whole_host = format!("//{}/", url.authority());
+        logins.entry(whole_host).or_insert(setting);
     }
-    // The last line for a place wins, and that must be a registry's own.
-    file + &logins
+    for (place, setting) in logins {
+        let _ = writeln!(file, "{place}:{setting}");
+    }
+    file
 }
 
 /// Unless it is told to, Yarn 1 sends no login for a package without a scope, nor outside the registry's own path.

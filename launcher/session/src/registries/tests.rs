@@ -572,3 +572,28 @@ fn corepack_checks_signatures_unless_the_registry_has_none() {
         );
     }
 }
+
+#[test]
+fn an_npm_login_covers_its_whole_host_unless_a_registry_there_has_its_own() {
+    let (port, _) = serve(|_| "404 Not Found\r\n\r\n".into());
+    let logins = |settings: &str| {
+        let settings = settings.replace("HOST", &format!("//127.0.0.1:{port}"));
+        let (_root, host) = host(&[("home/.npmrc", &settings)], &[]);
+        let learnt = Registries::learn(&[Registry::Npm], &host).unwrap();
+        let placeholder = |login: CredentialValue| (login.secret.name().to_owned(), "x".to_owned());
+        let placeholders: Vec<_> = learnt.logins().map(placeholder).collect();
+        let npmrc = learnt.guest_settings(&placeholders).files.remove(0).content;
+        let place = format!("//host.doberman.internal:{port}");
+        let npmrc = String::from_utf8(npmrc).unwrap();
+        let lines = npmrc.lines().filter_map(|line| line.strip_prefix(&place));
+        lines.map(str::to_owned).collect::<Vec<_>>()
+    };
+    let scoped = "@a:registry=http:HOST/a/\nHOST/a/:_authToken=one\n";
+    assert_eq!(logins(scoped), ["/:_authToken=x", "/a/:_authToken=x"]);
+
+    let own = format!("/:_auth={}", BASE64.encode(b"me:x"));
+    for key in ["registry", "@b:registry"] {
+        let both = format!("{scoped}{key}=http://me:word@127.0.0.1:{port}/");
+        assert_eq!(logins(&both), [own.as_str(), "/a/:_authToken=x"]);
+    }
+}
