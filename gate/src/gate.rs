@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use doberman_log::{Access, Answer, Egress, Held, Log, LogError, Process, Summary};
-use doberman_profiles::{Remote, Rule};
+use doberman_profiles::{Remote, Rule, TimeLimit, UrlPattern};
 use doberman_secrets::{Index, Secret, Tracker};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::broadcast;
@@ -14,9 +14,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::authority::{Authority, CertificateError};
 use crate::credentials::{Credential, CredentialValue};
-use crate::judge::Judge;
+use crate::judge::{Judge, KeptTaint, TaintKeeper};
 use crate::memory::Budget;
-use crate::policy::AnswerError;
+use crate::policy::{AnswerError, UnknownHosts};
 use crate::proxy::{self, Clearances, Remotes, Services, Slots};
 use crate::upstream::{CaFileError, Upstreams};
 
@@ -43,6 +43,14 @@ pub struct Config {
     pub secrets: Vec<Secret>,
     /// Further values to match, which no rule can name.
     pub past_secrets: Vec<Secret>,
+    /// Whether a human may grant a host that nothing here names, but for what `never_ask` matches.
+    pub asks_for_unknown_hosts: bool,
+    pub never_ask: Vec<UrlPattern>,
+    /// How long a held request waits for an answer, unless its rule has a time of its own.
+    pub wait: Option<TimeLimit>,
+    /// The kept home's values, which are matched too. [`Gate::secret_in_home`] must follow for each.
+    pub kept: Vec<KeptTaint>,
+    pub keeper: Option<TaintKeeper>,
 }
 
 /// One session's gate. Clones share it.
@@ -139,6 +147,11 @@ impl Gate {
         self.services.judge.taint_by_variable(name)
     }
 
+    /// Taints the session because its home is that of a session which had this taint.
+    pub fn secret_in_home(&self, kept: &KeptTaint) -> Result<(), LogError> {
+        self.services.judge.taint_by_home(kept)
+    }
+
     /// What waits for a human, oldest first.
     pub fn held(&self) -> Vec<Held> {
         self.services.judge.held()
@@ -177,11 +190,25 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
         credentials,
         secrets,
         past_secrets,
+        asks_for_unknown_hosts,
+        never_ask,
+        wait,
+        kept,
+        keeper,
     } = config;
     let closing = CancellationToken::new();
     let budget = Budget::new();
     let remotes = Remotes::new(remotes, &mut rules);
-    let routes = remotes.with_storage(&rules);
+    for rule in &mut rules {
+        rule.wait = rule.wait.or(wait);
+    }
+    let mut routes = remotes.with_storage(&rules);
+    let unknown_hosts = if asks_for_unknown_hosts {
+        let with_credential = credentials.iter().flat_map(|value| value.hosts.clone());
+        UnknownHosts::offered(&mut routes, with_credential, never_ask, wait)
+    } else {
+        UnknownHosts::default()
+    };
     let upstreams = Upstreams::new(&routes, Arc::clone(&budget), closing.clone())
         .map_err(|CaFileError { path, source }| StartError::CaFile { path, source })?;
     let authority = Authority::new()?;
@@ -193,8 +220,9 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
     let unnamed = credentials
         .iter()
         .map(|credential| credential.secret.clone());
-    let unnamed: Vec<_> = unnamed.chain(past_secrets).collect();
-    let judge = Arc::new(Judge::new(log.clone()));
+    let kept = kept.iter().flat_map(KeptTaint::values);
+    let unnamed: Vec<_> = unnamed.chain(past_secrets).chain(kept).collect();
+    let judge = Arc::new(Judge::new(log.clone(), keeper));
     judge.learn(&secrets, &unnamed);
     let tracker = Tracker::new(Arc::clone(log.secrets()));
     let clearances = Clearances::new(&tracker);
@@ -202,6 +230,7 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
     Ok(Services {
         rules,
         remotes,
+        unknown_hosts,
         log,
         judge,
         clearances,

@@ -34,6 +34,7 @@ mod upstream;
 
 pub use credentials::{CredentialValue, MAX_VALUE_BYTES};
 pub use gate::{Config, Gate, StartError};
+pub use judge::{KeptTaint, TaintKeeper};
 pub use memory::on_memory_freed;
 pub use policy::AnswerError;
 pub use policy::address::is_public;

@@ -3,7 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::time::Duration;
 
-use doberman_protocol::Limits;
+use doberman_protocol::{Limits, MAX_LISTED_PROCESSES};
 
 use crate::error::{Context, Result};
 use crate::tree::make_directory;
@@ -39,6 +39,12 @@ pub fn out_of_memory_kills() -> Result<u64> {
         .lines()
         .find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
         .unwrap_or(0))
+}
+
+pub fn processes() -> Vec<u32> {
+    let listed = read("cgroup.procs").unwrap_or_default();
+    let ids = listed.lines().filter_map(|id| id.parse().ok());
+    ids.take(MAX_LISTED_PROCESSES).collect()
 }
 
 /// Whether a process is known to be outside the cgroup.

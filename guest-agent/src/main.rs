@@ -17,6 +17,7 @@ mod export;
 mod files;
 mod freeze;
 mod job;
+mod kept_home;
 mod layer;
 mod mounts;
 mod moves;

@@ -2,7 +2,7 @@
 //!
 //! The workspace and the mounts are one overlay: the host's read-only disks below, and the scratch
 //! disk above. The scratch disk also holds the home and output directories, so it bounds them all.
-//! A set-up layer lies beneath both the workspace and the home.
+//! A set-up layer lies beneath both the workspace and the home. A kept home has a disk of its own.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -16,8 +16,8 @@ use doberman_protocol::{
 use crate::error::{Context, Result};
 use crate::mounts::{self, INERT, PLAIN, READ_ONLY, ROOT, bind, bind_read_only, mount};
 use crate::network::{AGENT_ADDRESS, HOSTNAME};
-use crate::setup_layer;
 use crate::tree::{Tree, make_directory};
+use crate::{kept_home, setup_layer};
 
 /// The scratch disk; see [`doberman_protocol::SCRATCH_DIRECTORIES`].
 pub const SCRATCH: &str = "/scratch";
@@ -27,7 +27,7 @@ pub const TREE: &str = "/tree";
 pub const ROOT_CHANGES: &str = "/scratch/root/upper";
 /// The root of such a workload.
 const WRITABLE_ROOT: &str = "/build";
-/// The home, where it has a set-up layer beneath it.
+/// The home, where it is kept or has a set-up layer beneath it.
 const LAYERED_HOME: &str = "/home";
 /// The workspace disks, lowest layer first.
 const LAYERS: [(&str, &str); 2] = [("/dev/vdb", "/base"), ("/dev/vdc", "/delta")];
@@ -172,8 +172,13 @@ fn mount_tree(setup: &Setup, workspace: &[String]) -> Result<()> {
 
 /// Returns where the agent sees it.
 fn mount_home(setup: &Setup) -> Result<String> {
+    let own = format!("{SCRATCH}/home");
+    if setup.has_kept_home {
+        kept_home::attach(setup, &own, LAYERED_HOME)?;
+        return Ok(LAYERED_HOME.to_owned());
+    }
     if !setup.has_setup_layer {
-        return Ok(format!("{SCRATCH}/home"));
+        return Ok(own);
     }
     let writable = ["home", "home-work"];
     overlay(LAYERED_HOME, setup_layer::HOME, writable, "redirect_dir=on")?;
@@ -188,7 +193,12 @@ fn place(file: &File, image: &Tree, identity: Identity) -> Result<()> {
         Placement::Always | Placement::Replace => {
             return image.write(&file.path, &file.content).map(drop);
         }
-        Placement::Home => 0o644,
+        Placement::Program => {
+            let written = image.write(&file.path, &file.content)?;
+            return fs::set_permissions(written, fs::Permissions::from_mode(0o755))
+                .context(format_args!("make {} a program", file.path));
+        }
+        Placement::Home | Placement::HomeDefault => 0o644,
         Placement::HomeProgram => 0o755,
     };
     // Root's home is in the image, where this lies below what is being built.

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use doberman_protocol::{Command, MAX_COMMAND, Open, Opener, Report, Setup, Task, Ticket};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::time::{ClockId, clock_settime};
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncWriteExt};
 
 use crate::changes::Changes;
 use crate::channel::Transport;
@@ -19,7 +19,9 @@ use crate::reports::{self, Outbox, Reports};
 use crate::sandbox::{self, Sandbox};
 use crate::seals::Seals;
 use crate::spawner::Spawner;
-use crate::{cgroup, effective, export, freeze, job, layer, mounts, network, saving, sys, warm};
+use crate::{
+    cgroup, effective, export, freeze, job, kept_home, layer, mounts, network, saving, sys, warm,
+};
 
 /// For the agent and the workload alike.
 const OPEN_FILES: u64 = 1 << 16;
@@ -174,7 +176,7 @@ impl Session {
         ticket: Ticket,
         task: Task,
     ) -> std::result::Result<(), doberman_protocol::Error> {
-        let stream = self.host.open(&Open::Answer(ticket)).await?;
+        let mut stream = self.host.open(&Open::Answer(ticket)).await?;
         match task {
             Task::Job(job) => {
                 job::run(
@@ -196,6 +198,11 @@ impl Session {
             }
             Task::Layer => layer::serve(stream, sandbox::ROOT_CHANGES.as_ref()).await,
             Task::Freeze => freeze::serve(stream).await,
+            Task::SyncHome => kept_home::serve(stream).await,
+            Task::Processes => {
+                doberman_protocol::send(&mut stream, &cgroup::processes()).await?;
+                Ok(stream.shutdown().await?)
+            }
         }
     }
 

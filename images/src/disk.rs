@@ -1,13 +1,14 @@
 //! Trees of files as sparse ext4 disks, made without root, a mount or a staging directory.
 //!
-//! Declare a [`Tree`], then [`Tree::write`] it. The disks have no journal, no checksums and one
-//! inode for every block. In that layout zeros mean "free" everywhere, so only what is in use is
-//! written, and an empty disk of any size costs a few small writes.
+//! Declare a [`Tree`], then [`Tree::write`] it. The disks have no checksums and one inode for
+//! every block, and only a [`lasting`] one has a journal. In that layout zeros mean "free" everywhere,
+//! so only what is in use is written, and an empty disk of any size costs a few small writes.
 //!
 //! [`Reader`] is for disks that this module wrote and no guest could change.
 
 mod directory;
 mod inode;
+mod journal;
 mod layout;
 mod reader;
 #[cfg(test)]
@@ -51,11 +52,23 @@ pub enum Error {
 
 /// Writes an empty writable disk with `free_bytes` of room and the given directories.
 pub fn scratch(path: &Path, free_bytes: u64, directories: &[(&str, Meta)]) -> Result<(), Error> {
+    let tree = tree_of(directories)?;
+    tree.write_with_room(path, free_bytes).map(drop)
+}
+
+/// The same with a journal, for a disk that must stay whole when its guest is killed.
+pub fn lasting(path: &Path, free_bytes: u64, directories: &[(&str, Meta)]) -> Result<(), Error> {
+    let tree = tree_of(directories)?;
+    let journal = Some(journal::Journal);
+    tree.write_disk(path, free_bytes, journal).map(drop)
+}
+
+fn tree_of(directories: &[(&str, Meta)]) -> Result<Tree, Error> {
     let mut tree = Tree::new();
     for (directory, meta) in directories {
         tree.insert(Path::new(directory), Kind::Directory, *meta)?;
     }
-    tree.write_with_room(path, free_bytes).map(drop)
+    Ok(tree)
 }
 
 const BLOCK: usize = 4096;

@@ -29,10 +29,7 @@ pub(crate) fn keep_providers_in_use(
     agent: &Profile,
     is_set: impl Fn(&VariableName) -> bool,
 ) -> Result<(), Error> {
-    let lacks_key = |credential: &Credential| matches!(&credential.from, CredentialSource::Env(name) if !is_set(name));
-    profile
-        .credentials
-        .retain(|credential| !(agent.credentials.contains(credential) && lacks_key(credential)));
+    drop_unset_keys(profile, &agent.credentials, is_set);
     if profile.credentials.is_empty() {
         let variables: Vec<&str> = agent
             .credentials
@@ -53,4 +50,16 @@ pub(crate) fn keep_providers_in_use(
         !agent.allow.contains(rule) || hosts.iter().any(|host| host.overlaps(&rule.host))
     });
     Ok(())
+}
+
+/// Takes out those of the `optional` credentials whose variable the host lacks.
+pub(crate) fn drop_unset_keys(
+    profile: &mut Profile,
+    optional: &[Credential],
+    is_set: impl Fn(&VariableName) -> bool,
+) {
+    let lacks_key = |credential: &Credential| matches!(&credential.from, CredentialSource::Env(name) if !is_set(name));
+    profile
+        .credentials
+        .retain(|credential| !(optional.contains(credential) && lacks_key(credential)));
 }

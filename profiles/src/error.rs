@@ -19,6 +19,13 @@ pub enum Error {
         hint: String,
     },
 
+    #[error("there is no agent named {name:?}")]
+    UnknownAgent {
+        name: String,
+        #[help]
+        hint: String,
+    },
+
     #[error("{path:?} has the name of a built-in profile")]
     #[diagnostic(help("rename the file; it can still start from the built-in one with `extends`"))]
     ShadowsBuiltIn { path: PathBuf },

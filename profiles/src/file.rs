@@ -14,9 +14,9 @@ use crate::names::{HeaderName, ParameterName};
 use crate::names::{PinnedImage, ProgramName};
 use crate::text_value::text_value;
 use crate::{
-    Api, BranchPattern, CredentialSource, FilePattern, GuestPath, HostPattern, Hosted, Isolation,
-    Method, OnRead, OnSecret, PathPattern, Protocol, Registry, RepositoryUrl, Size, TimeLimit,
-    ValueError, VariableName, WhenTainted,
+    Api, BranchPattern, CredentialSource, FilePattern, GuestPath, HomeName, HostPattern, Hosted,
+    Isolation, Method, OnRead, OnSecret, PathPattern, Protocol, Registry, RepositoryUrl, Size,
+    TimeLimit, UnknownHosts, UrlPattern, ValueError, VariableName, WhenTainted,
 };
 
 /// The JSON schema of a profile file, for editors.
@@ -28,13 +28,14 @@ pub fn json_schema() -> serde_json::Value {
 }
 
 /// What a doberman session is granted.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 #[schemars(title = "doberman profile")]
 pub(crate) struct File {
     /// The version of the format.
     #[schemars(with = "Option<u32>", range(min = 1, max = 1))]
-    pub version: Option<Spanned<i64>>,
+    #[serde(rename = "version")]
+    pub _version: Option<i64>,
     /// The profile to start from: a built-in one, one of yours by name, or a path.
     #[schemars(with = "Option<String>")]
     pub extends: Option<Spanned<String>>,
@@ -47,6 +48,14 @@ pub(crate) struct File {
     pub commands: Option<Spanned<Vec<ProgramName>>>,
     /// Package clients whose registries, as the host or else the image has them set, may be read.
     pub registries: Option<Vec<Registry>>,
+    /// Keep the guest's home under this name, for later sessions on the same workspace.
+    pub home: Option<HomeName>,
+    /// "ask" lets a person grant, for one session, a host that the profile does not name.
+    pub unknown_hosts: Option<UnknownHosts>,
+    /// Hosts, or paths on them, that are blocked without a question.
+    pub never_ask: Option<Vec<UrlPattern>>,
+    /// How long a held request waits for an answer, unless its rule says. By default it is refused at once.
+    pub wait: Option<TimeLimit>,
     #[serde(default)]
     pub limits: Limits,
     #[serde(default)]
@@ -109,6 +118,8 @@ pub(crate) struct Limits {
     pub tmp: Option<Size>,
     /// How long the workload may run.
     pub timeout: Option<TimeLimit>,
+    /// How far the session's owner may extend that. By default not at all.
+    pub max_timeout: Option<TimeLimit>,
 }
 
 /// What enters from the directory.
@@ -186,6 +197,8 @@ pub(crate) struct Rule {
     pub parameters: Option<Spanned<Vec<ParameterName>>>,
     /// Hold its requests for approval even in a clean session.
     pub ask: Option<bool>,
+    /// How long a held request waits for an answer, in place of the profile's `wait`.
+    pub wait: Option<TimeLimit>,
     /// The host is a model endpoint of this kind: only inference passes.
     #[schemars(with = "Option<ApiChoice>")]
     pub api: Option<Spanned<ApiChoice>>,
@@ -222,6 +235,8 @@ pub(crate) struct Remote {
     pub user: Option<Spanned<String>>,
     /// Hold each push for approval, even in a clean session.
     pub ask: Option<bool>,
+    /// How long a held request waits for an answer, in place of the profile's `wait`.
+    pub wait: Option<TimeLimit>,
     /// What passes after a secret was read. By default "fetch", which holds each push.
     pub when_tainted: Option<WhenTainted>,
     /// Fetching from this repository taints the session.

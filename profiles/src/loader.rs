@@ -8,11 +8,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::error::{Source, closest};
 use crate::file::File;
 use crate::resolve::Layer;
-use crate::{Error, Profile, VERSION, builtin};
+use crate::{Error, Profile, VERSION, VariableName, builtin};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 16;
@@ -74,7 +75,12 @@ impl Loader {
 
     /// Loads a profile by name or by path.
     pub fn load(&self, wanted: &str) -> Result<Profile, Error> {
-        self.resolve(wanted, self.find(wanted, Path::new(""))?)
+        self.load_over(wanted, Profile::default())
+    }
+
+    /// The same, where the first profile of its chain extends `beneath`.
+    pub(crate) fn load_over(&self, wanted: &str, beneath: Profile) -> Result<Profile, Error> {
+        self.resolve(wanted, self.find(wanted, Path::new(""))?, beneath)
     }
 
     /// Resolves the text of a profile as if it were a file in `directory`.
@@ -87,6 +93,7 @@ impl Loader {
                 text,
                 directory: directory.to_owned(),
             },
+            Profile::default(),
         )
     }
 
@@ -127,10 +134,10 @@ impl Loader {
             .collect()
     }
 
-    fn resolve(&self, name: &str, source: Source) -> Result<Profile, Error> {
+    fn resolve(&self, name: &str, source: Source, beneath: Profile) -> Result<Profile, Error> {
         let mut profile = Profile {
             name: name.to_owned(),
-            ..Profile::default()
+            ..beneath
         };
         let mut agent = None;
         for (source, file) in self.chain(source)?.into_iter().rev() {
@@ -144,18 +151,20 @@ impl Loader {
             }
         }
         if let Some(agent) = agent {
-            builtin::keep_providers_in_use(&mut profile, &agent, |name| {
-                self.set_variables.contains(name.as_str())
-            })?;
+            builtin::keep_providers_in_use(&mut profile, &agent, |name| self.is_set(name))?;
         }
         Ok(profile)
+    }
+
+    pub(crate) fn is_set(&self, variable: &VariableName) -> bool {
+        self.set_variables.contains(variable.as_str())
     }
 
     /// The file and those that it extends, nearest first.
     fn chain(&self, mut source: Source) -> Result<Vec<(Source, File)>, Error> {
         let mut chain: Vec<(Source, File)> = Vec::new();
         loop {
-            let file = parse_file(&source)?;
+            let file: File = parse_file(&source)?;
             let Some(extends) = file.extends.clone() else {
                 chain.push((source, file));
                 return Ok(chain);
@@ -232,7 +241,7 @@ impl Loader {
     }
 }
 
-fn builtin_source(name: &str, text: &str) -> Source {
+pub(crate) fn builtin_source(name: &str, text: &str) -> Source {
     Source {
         name: builtin_name(name),
         text: text.to_owned(),
@@ -244,7 +253,7 @@ fn builtin_name(name: &str) -> String {
     format!("built-in {name}")
 }
 
-fn read_source(path: &Path) -> Result<Source, Error> {
+pub(crate) fn read_source(path: &Path) -> Result<Source, Error> {
     let failed = |source| Error::Read {
         path: path.to_owned(),
         source,
@@ -283,33 +292,27 @@ fn read_text(path: &Path) -> io::Result<String> {
     text.ok_or_else(|| io::Error::other("it is not UTF-8 text"))
 }
 
-fn parse_file(source: &Source) -> Result<File, Error> {
+/// Parses a profile, or an agent's file.
+pub(crate) fn parse_file<T: DeserializeOwned>(source: &Source) -> Result<T, Error> {
     // A later version may have keys that this one lacks, so the version is judged before them.
     #[derive(serde::Deserialize)]
     struct Versioned {
         version: Option<toml::Spanned<i64>>,
     }
-    let check = |version: Option<&toml::Spanned<i64>>| match version {
-        Some(version) if *version.get_ref() != i64::from(VERSION) => Err(source.error(
+    let versioned = toml::from_str::<Versioned>(&source.text);
+    if let Ok(Versioned {
+        version: Some(version),
+    }) = versioned
+        && *version.get_ref() != i64::from(VERSION)
+    {
+        return Err(source.error(
             version.span(),
             format!(
                 "this doberman does not know version {} of the format",
                 version.get_ref()
             ),
             format!("write `version = {VERSION}`, or upgrade doberman"),
-        )),
-        _ => Ok(()),
-    };
-    match toml::from_str::<File>(&source.text) {
-        Ok(file) => check(file.version.as_ref()).map(|()| file),
-        Err(error) => {
-            check(
-                toml::from_str::<Versioned>(&source.text)
-                    .ok()
-                    .and_then(|file| file.version)
-                    .as_ref(),
-            )?;
-            Err(source.toml_error(&error))
-        }
+        ));
     }
+    toml::from_str(&source.text).map_err(|error| source.toml_error(&error))
 }

@@ -107,6 +107,29 @@ impl FromStr for VariableName {
 }
 
 checked_string!(
+    /// The name of a kept home, in lower case. It is safe as part of a file's name.
+    pub HomeName,
+    "a short name such as \"work\""
+);
+
+const MAX_HOME_NAME: usize = 40;
+
+impl FromStr for HomeName {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        let starts_well = text.starts_with(|first: char| first.is_ascii_alphanumeric());
+        if starts_well && text.len() <= MAX_HOME_NAME && is_made_of(text, b"-_") {
+            return Ok(Self(text.to_ascii_lowercase()));
+        }
+        Err(ValueError::new(
+            format!("{text:?} cannot be the name of a home"),
+            format!("give a name, not a path: up to {MAX_HOME_NAME} letters, digits, `-` and `_`"),
+        ))
+    }
+}
+
+checked_string!(
     /// The name of a header that may carry a credential, in lower case.
     pub(crate) HeaderName,
     "a header's name such as \"X-Session\""

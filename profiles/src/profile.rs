@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use self::remote::Remote;
 use crate::{
-    FilePattern, GuestPath, HostPattern, Method, PathPattern, Size, TimeLimit, ValueError,
-    VariableName,
+    FilePattern, GuestPath, HomeName, HostPattern, Method, PathPattern, Size, TimeLimit,
+    UrlPattern, ValueError, VariableName,
 };
 
 /// The version of the profile format.
@@ -33,6 +33,18 @@ pub struct Profile {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commands: Option<Vec<String>>,
     pub registries: Vec<Registry>,
+    /// The kept home. With `None`, the home ends with the session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<HomeName>,
+    /// `None` blocks them, unless a command has a default of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown_hosts: Option<UnknownHosts>,
+    /// What is blocked without a question, even under [`UnknownHosts::Ask`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub never_ask: Vec<UrlPattern>,
+    /// How long a held request waits for an answer, unless its rule has a time of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<TimeLimit>,
     pub limits: Limits,
     pub workspace: Workspace,
     #[serde(rename = "mount", skip_serializing_if = "Vec::is_empty")]
@@ -62,6 +74,10 @@ impl Default for Profile {
             isolation: Isolation::Any,
             commands: None,
             registries: Vec::new(),
+            home: None,
+            unknown_hosts: None,
+            never_ask: Vec::new(),
+            wait: None,
             limits: Limits {
                 cpus: 2,
                 memory: Size::from_mebibytes(2048),
@@ -69,6 +85,7 @@ impl Default for Profile {
                 disk: Size::from_mebibytes(4096),
                 tmp: Size::from_mebibytes(128),
                 timeout: TimeLimit::new(Duration::from_mins(30)),
+                max_timeout: None,
             },
             workspace: Workspace {
                 writable: false,
@@ -103,6 +120,14 @@ impl Default for Profile {
 pub enum Isolation {
     Any,
     Hardware,
+}
+
+/// What becomes of a request to a host that the profile does not name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum UnknownHosts {
+    Block,
+    Ask,
 }
 
 /// A package client whose registry, as the host or else the image has it set, may be read.
@@ -180,6 +205,9 @@ pub struct Limits {
     pub disk: Size,
     pub tmp: Size,
     pub timeout: TimeLimit,
+    /// How far the session's owner may extend `timeout`. With `None`, not at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_timeout: Option<TimeLimit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -242,6 +270,9 @@ pub struct Rule {
     /// Its requests are held even in a clean session.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ask: bool,
+    /// How long a held request waits for an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<TimeLimit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api: Option<Api>,
     /// What the provider of `api` may do for its caller beside inference.
@@ -279,6 +310,7 @@ impl Rule {
             headers: Vec::new(),
             parameters: Vec::new(),
             ask: false,
+            wait: None,
             api: None,
             hosted: Vec::new(),
             sensitive: false,

@@ -39,6 +39,12 @@ impl Layer<'_> {
         );
         set(&mut profile.isolation, file.isolation);
         set(&mut profile.registries, file.registries);
+        set(&mut profile.home, file.home.map(Some));
+        set(&mut profile.unknown_hosts, file.unknown_hosts.map(Some));
+        set(&mut profile.wait, file.wait.map(Some));
+        profile
+            .never_ask
+            .extend(file.never_ask.into_iter().flatten());
         if let Some(commands) =
             self.list(file.commands, "leave `commands` out to allow every program")?
         {
@@ -160,6 +166,7 @@ impl Layer<'_> {
         set(&mut limits.disk, self.size("disk", file.disk, LEAST_DISK)?);
         set(&mut limits.tmp, file.tmp);
         set(&mut limits.timeout, file.timeout);
+        set(&mut limits.max_timeout, file.max_timeout.map(Some));
         Ok(())
     }
 

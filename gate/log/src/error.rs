@@ -30,6 +30,9 @@ pub enum LogError {
     #[error("the log {} does not verify, so it was left as it is", path.display())]
     #[diagnostic(help("`doberman log verify` says where it breaks"))]
     Unsound { path: PathBuf },
+    #[error("cannot note the taint with the kept home")]
+    #[diagnostic(help("check that the disk has room, and start a new session"))]
+    Home(#[source] io::Error),
     #[error("the log takes no more events: it is full, closed or cannot be written")]
     #[diagnostic(help("check that the disk has room, and start a new session"))]
     Unavailable,

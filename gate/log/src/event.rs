@@ -83,6 +83,10 @@ pub enum Event {
         env: String,
         action: CredentialAction,
     },
+    /// The session's owner gave it more time.
+    Extended {
+        seconds: u64,
+    },
     /// `reason` says in a few words how the workload ended.
     Exit {
         status: u8,
@@ -170,6 +174,8 @@ pub enum Via {
     Match,
     /// A host answered whose rule is marked sensitive.
     Response,
+    /// An earlier session that had it wrote the kept home.
+    Home,
 }
 
 /// A verdict on a request or a stream. Queries, headers and bodies are never logged.
@@ -209,9 +215,12 @@ pub struct Egress {
     /// What to give `doberman approve`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// What an answer to `id` covers, in words, if that is less than the host, port and method.
+    /// What an answer to `id` covers, in words, unless that is the host, port and method.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub covers: Option<String>,
+    /// Whether the request stayed open for that answer. If one came in time, another verdict follows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waits: bool,
     /// The `seq` of the `PASS` that this verdict ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overturns: Option<u64>,
@@ -237,6 +246,12 @@ impl Egress {
         // A push stores the value in a repository, which is never what its own host needs.
         let is_push = !self.updates.is_empty();
         (self.reason == Reason::SecretEgress && !is_push).then(|| format!("secrets = [\"{name}\"]"))
+    }
+
+    /// What an answer to it covers, in words.
+    pub fn covered(&self) -> String {
+        let whole = || format!("{} to {}:{}", self.method, self.host, self.port);
+        self.covers.clone().unwrap_or_else(whole)
     }
 
     /// Whether `cause` is why it was refused, and not just what came before.
@@ -317,6 +332,7 @@ impl Event {
             Self::Open { .. }
             | Self::Lost { .. }
             | Self::Credential { .. }
+            | Self::Extended { .. }
             | Self::Full
             | Self::Recovered
             | Self::Close

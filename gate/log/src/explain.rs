@@ -78,7 +78,7 @@ impl Explanation {
         }
         let advice = match self.egress.reason {
             Reason::NotInProfile => {
-                "to allow it, add a rule to the profile and start a new session"
+                "to allow it, add a rule to the profile and start a new session; under `unknown_hosts = \"ask\"` a running one can ask you"
             }
             Reason::SecretEgress => {
                 "no approval lets it out; `doberman log fingerprint` tells which value it was"
@@ -101,7 +101,7 @@ impl Explanation {
     }
 
     fn gather_story(&self, path: &Path) -> Result<Vec<Entry>, LogError> {
-        let mut story = Story::default();
+        let mut story = Gathered::default();
         for entry in Reader::open(path)?.entries() {
             let entry = entry?;
             if let Event::Exec { pid, .. } = entry.event {
@@ -124,8 +124,15 @@ impl Explanation {
         match &entry.event {
             Event::Taint(taint) => taint.cause.is_some() && taint.cause == egress.cause,
             Event::Answer {
-                host, port, method, ..
-            } => *host == egress.host && *port == egress.port && *method == egress.method,
+                host,
+                port,
+                method,
+                covers,
+                ..
+            } => {
+                let is_same_place = *host == egress.host && *port == egress.port;
+                is_same_place && (*method == egress.method || covers.is_some())
+            }
             Event::Egress(later) => later.overturns == Some(self.seq),
             Event::Failure { request, .. } => *request == self.seq,
             _ => false,
@@ -134,7 +141,7 @@ impl Explanation {
 }
 
 #[derive(Default)]
-struct Story {
+struct Gathered {
     /// By `seq`.
     entries: BTreeMap<u64, Entry>,
     /// By pid.
@@ -143,7 +150,7 @@ struct Story {
     pids_without_exec: HashSet<u32>,
 }
 
-impl Story {
+impl Gathered {
     fn note_exec(&mut self, pid: u32, exec: Entry) {
         if self.pids_without_exec.remove(&pid) {
             self.entries.insert(exec.seq, exec.clone());

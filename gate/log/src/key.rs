@@ -1,4 +1,4 @@
-//! The host's key, behind fingerprints, log chains and stand-ins. It never enters a guest or a log.
+//! The host's key, behind fingerprints, log chains, stand-ins and the values of kept homes. It never enters a guest or a log.
 
 use std::fmt;
 use std::fs::{self, DirBuilder, OpenOptions};
@@ -11,6 +11,7 @@ use doberman_secrets::StandInKey;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
+use crate::cipher::Cipher;
 use crate::random;
 
 const HEADER: &str = "doberman-key-v1:";
@@ -49,6 +50,7 @@ pub struct Key {
     fingerprints: Hmac<Sha256>,
     chains: Hmac<Sha256>,
     stand_ins: StandInKey,
+    cipher: Cipher,
     id: String,
 }
 
@@ -84,6 +86,7 @@ impl Key {
             fingerprints: keyed(&derive("fingerprint")),
             chains: keyed(&derive("chain")),
             stand_ins: StandInKey::new(&derive("stand-in")),
+            cipher: Cipher::new(&derive("cipher").into()),
             id: HEXLOWER.encode(&derive("id")[..ID_BYTES]),
         })
     }
@@ -101,6 +104,10 @@ impl Key {
 
     pub fn stand_ins(&self) -> &StandInKey {
         &self.stand_ins
+    }
+
+    pub fn cipher(&self) -> &Cipher {
+        &self.cipher
     }
 
     /// A public name that tells one key from another.

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cipher;
 mod error;
 mod event;
 mod explain;
@@ -15,6 +16,7 @@ pub mod random;
 mod reader;
 mod ref_update;
 mod scrub;
+mod story;
 mod summary;
 mod verdict;
 mod wording;
@@ -22,6 +24,7 @@ mod writer;
 
 use std::sync::{Mutex, MutexGuard};
 
+pub use cipher::Cipher;
 pub use error::LogError;
 pub use event::{Access, Answer, CredentialAction, Egress, Entry, Event, Process, Taint, Via};
 pub use explain::{Explanation, Question, explain};
@@ -30,7 +33,8 @@ pub use log::Log;
 pub use processes::{ProcessNode, process_tree};
 pub use reader::{Integrity, Reader, Verification, verify};
 pub use ref_update::RefUpdate;
-pub use summary::{Destination, Held, Summary};
+pub use story::{LeftOut, Story};
+pub use summary::{Answered, Destination, Held, Refusal, Summary};
 pub use verdict::{Reason, Verdict};
 pub use wording::{Label, command_line, describe};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::Egress;
-use crate::verdict::Verdict;
+use crate::event::{Answer, Egress};
+use crate::verdict::{Reason, Verdict};
 
 /// What a session did. Every text in it is scrubbed, but may still hold control characters.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,12 @@ pub struct Summary {
     pub secrets_denied: Vec<String>,
     pub secrets_masked: Vec<String>,
     pub destinations: Vec<Destination>,
+    /// What was held or blocked, and why. Those that carried a secret come first.
+    #[serde(default)]
+    pub refusals: Vec<Refusal>,
+    /// What a human granted or refused, oldest first.
+    #[serde(default)]
+    pub answers: Vec<Answered>,
     /// How often each program was started.
     pub commands: BTreeMap<String, u64>,
 }
@@ -41,6 +47,33 @@ pub struct Destination {
     pub block: u64,
 }
 
+/// The requests to one host and port that were refused for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub host: String,
+    pub port: u16,
+    pub verdict: Verdict,
+    pub reason: Reason,
+    /// Whether they carried a secret or its stand-in.
+    pub is_leak: bool,
+    pub count: u64,
+    /// The guest's name for the program that sent the first of them.
+    pub program: Option<String>,
+}
+
+/// A human's answer to a held request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answered {
+    pub id: String,
+    pub answer: Answer,
+    pub host: String,
+    pub port: u16,
+    /// In words.
+    pub covers: String,
+    /// Why it was held.
+    pub reason: Reason,
+}
+
 /// A request that waits for a human's answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Held {
@@ -50,4 +83,7 @@ pub struct Held {
     pub attempts: u64,
     /// The time of the first attempt, in RFC 3339.
     pub since: String,
+    /// How many of the attempts are still open, and go on by themselves if it is granted.
+    #[serde(default)]
+    pub waiting: u64,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Verdict {
     Pass,
@@ -26,7 +26,7 @@ impl fmt::Display for Verdict {
 macro_rules! reasons {
     ($($name:ident $code:literal $meaning:literal,)*) => {
         /// Why a verdict fell as it did.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Reason {
             $(#[doc = $meaning] #[serde(rename = $code)] $name,)*
         }
@@ -56,6 +56,7 @@ reasons! {
     NotInProfile "not_in_profile" "No rule of the session's profile allows it.",
     NotInRemote "not_in_remote" "The profile's [[remote]] does not allow it.",
     ApprovalRequired "approval_required" "The profile holds it until a human approves, whatever the session has read.",
+    UnknownHost "unknown_host" "The profile does not name this host, and lets a human grant it.",
     TaintedSession "tainted_session" "This session has read a secret, and the rule does not trust this destination with it.",
     RefusedByUser "refused_by_user" "A human refused it.",
     SecretEgress "secret_egress" "It carries a secret value or its stand-in, plain or encoded.",
@@ -74,6 +75,13 @@ reasons! {
     TooManyStreams "too_many_streams" "The session has too many connections or requests open.",
     LowMemory "low_memory" "The session's other streams need the gate's memory.",
     GateClosed "gate_closed" "The session is ending, or its log can take no more verdicts.",
+}
+
+impl Reason {
+    /// Whether the request was refused for a secret or a stand-in that it carried.
+    pub fn is_leak(self) -> bool {
+        matches!(self, Self::SecretEgress | Self::Unredactable)
+    }
 }
 
 impl fmt::Display for Reason {

@@ -3,6 +3,7 @@
 //! The words hold names that a guest chose, control characters and all. Whoever shows them escapes them.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::event::{Access, Answer, CredentialAction, Egress, Event, Process, Taint, Via};
 use crate::verdict::Verdict;
@@ -29,6 +30,7 @@ pub enum Label {
     Answer,
     Mint,
     Revoke,
+    Extended,
     Exit,
     Cleanup,
     /// Something was left behind, or a credential is still live.
@@ -58,6 +60,7 @@ impl Label {
                 CredentialAction::Revoked => Self::Revoke,
                 CredentialAction::RevocationFailed => Self::CleanupFailed,
             },
+            Event::Extended { .. } => Self::Extended,
             Event::Exit { .. } => Self::Exit,
             Event::Cleanup { errors } if errors.is_empty() => Self::Cleanup,
             Event::Cleanup { .. } => Self::CleanupFailed,
@@ -90,6 +93,7 @@ impl fmt::Display for Label {
             Self::Answer => "ANSWER",
             Self::Mint => "mint",
             Self::Revoke => "revoke",
+            Self::Extended => "extend",
             Self::Exit => "exit",
             Self::Cleanup => "cleanup",
             Self::CleanupFailed => "FAILED",
@@ -159,6 +163,10 @@ pub fn describe(event: &Event) -> String {
             CredentialAction::Revoked => env.clone(),
             CredentialAction::RevocationFailed => format!("{env} could not be revoked"),
         },
+        Event::Extended { seconds } => {
+            let time = humantime::format_duration(Duration::from_secs(*seconds));
+            format!("the timeout was extended by {time}")
+        }
         Event::Exit { status, reason, .. } => format!("status {status} ({reason})"),
         Event::Cleanup { errors } if errors.is_empty() => "nothing was left behind".to_owned(),
         Event::Cleanup { errors } => format!("cleanup: {}", errors.join("; ")),
@@ -194,6 +202,7 @@ fn describe_taint(taint: &Taint) -> String {
         Via::Env => format!("{source} held a secret from the start"),
         Via::Match => format!("a request carried a value of {source}, which was never opened"),
         Via::Response => format!("{source} is marked sensitive, and answered"),
+        Via::Home => format!("an earlier session had the secrets of {source}"),
     }
 }
 
@@ -203,6 +212,9 @@ fn describe_egress(egress: &Egress) -> String {
     parts.extend(egress.updates.iter().map(ToString::to_string));
     if let Some(id) = &egress.id {
         parts.push(format!("id {id}"));
+    }
+    if egress.waits {
+        parts.push("waiting".to_owned());
     }
     if let Some(passed) = egress.overturns {
         parts.push(format!("ending #{passed}"));

@@ -28,6 +28,8 @@ pub enum Schema {
     Search,
     /// Gemini's.
     Contents,
+    /// The same inside a `request`, as Gemini CLI sends it for a subscriber.
+    WrappedContents,
 }
 
 impl Endpoint {

@@ -22,9 +22,11 @@ const VERBS: [&str; 5] = [
 const HARMLESS_FIELDS: &[&str] = &[
     "cache_control", "cached_content", "content", "contents", "continuation_token", "embed_content_config",
     "generate_content_request", "generation_config", "labels", "model", "output_dimensionality", "requests",
-    "safety_settings", "service_tier", "store", "system_instruction", "task_type", "title", "tool_config",
-    "tools",
+    "safety_settings", "service_tier", "session_id", "store", "system_instruction", "task_type", "title",
+    "tool_config", "tools",
 ];
+#[rustfmt::skip]
+const WRAPPING_FIELDS: &[&str] = &["enabled_credit_types", "model", "project", "request", "user_prompt_id"];
 const CLIENT_TOOLS: &[&str] = &["computer_use", "function_declarations"];
 const HOSTED_TOOLS: &[(&str, Hosted)] = &[
     ("code_execution", Hosted::Code),
@@ -59,6 +61,10 @@ pub fn schema(path: &[&str]) -> Option<Schema> {
             let (_model, verb) = call.split_once(':')?;
             VERBS.contains(&verb).then_some(Schema::Contents)
         }
+        [call] => {
+            let verb = call.strip_prefix("v1internal:")?;
+            VERBS.contains(&verb).then_some(Schema::WrappedContents)
+        }
         ["openai", rest @ ..] => openai::schema(rest),
         _ => None,
     }
@@ -80,6 +86,11 @@ pub fn contents(review: &mut Review, request: &Object<'_>) -> Result<(), Denial>
     // Counting tokens and embedding in a batch wrap whole requests.
     review.each(request, "generate_content_request", contents)?;
     review.each(request, "requests", contents)
+}
+
+pub fn wrapped_contents(review: &mut Review, wrapper: &Object<'_>) -> Result<(), Denial> {
+    review.check_fields(wrapper, WRAPPING_FIELDS, &[])?;
+    review.each(wrapper, "request", contents)
 }
 
 /// One object may offer several tools, each in a field. Returns whether all of it is gone.

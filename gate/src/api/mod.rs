@@ -43,6 +43,7 @@ pub fn review(
         Schema::Prompt => openai::prompt(&mut review, &request)?,
         Schema::Search => review.require(Hosted::Search, "it is a search")?,
         Schema::Contents => gemini::contents(&mut review, &request)?,
+        Schema::WrappedContents => gemini::wrapped_contents(&mut review, &request)?,
     }
     Ok(review.sorted())
 }

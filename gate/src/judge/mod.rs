@@ -6,6 +6,7 @@
 mod permit;
 mod summary;
 mod tainting;
+mod waiting;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -17,11 +18,12 @@ use doberman_log::{
 use doberman_profiles::Hosted;
 use doberman_profiles::WhenTainted;
 use doberman_secrets::Secret;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use self::permit::Stream;
 pub use self::permit::{Flow, Permit};
 use self::summary::Counts;
+pub use self::tainting::{KeptTaint, TaintKeeper};
 use crate::policy::{AnswerError, Attributes, Cause, Decision, Denial, TaintState};
 
 /// A subscriber that falls further behind misses refusals; the log has them all.
@@ -61,6 +63,7 @@ impl Subject {
             removed: Vec::new(),
             id: None,
             covers: None,
+            waits: false,
             overturns: None,
             process: self.process.clone(),
         }
@@ -82,6 +85,9 @@ pub struct Candidate {
 pub struct Judge {
     log: Log,
     refusals: broadcast::Sender<Egress>,
+    /// Rung by each answer and each taint, for the requests that wait.
+    changes: watch::Sender<()>,
+    keeper: Option<TaintKeeper>,
     state: Mutex<State>,
 }
 
@@ -98,15 +104,19 @@ struct State {
     open: HashMap<u64, Arc<Stream>>,
     /// The fingerprints of the values that were found in a request.
     matched: HashSet<String>,
+    /// How many requests are open for each held id.
+    waiting: HashMap<String, u64>,
     counts: Counts,
     closed: bool,
 }
 
 impl Judge {
-    pub fn new(log: Log) -> Self {
+    pub fn new(log: Log, keeper: Option<TaintKeeper>) -> Self {
         Self {
             log,
             refusals: broadcast::Sender::new(REFUSAL_BACKLOG),
+            changes: watch::Sender::new(()),
+            keeper,
             state: Mutex::default(),
         }
     }
@@ -140,9 +150,7 @@ impl Judge {
         let Ok(seq) = self.log.commit_scrubbed(Event::Egress(egress)) else {
             return Err(self.block(state, &subject, Reason::GateClosed.into(), None));
         };
-        state
-            .counts
-            .count(&subject.host, subject.port, Verdict::Pass);
+        state.counts.count_pass(&subject.host, subject.port);
         state.taint.passed(&attributes);
         let stream = Arc::new(Stream::new(seq, subject, attributes, rule));
         if flow == Flow::Open {
@@ -213,20 +221,24 @@ impl Judge {
             }
         };
         let mut egress = subject.judged(Verdict::Auth, reason, state.taint.cause());
-        if reason == Reason::TaintedSession && attributes.when_tainted == WhenTainted::Fetch {
+        egress.overturns = overturns;
+        self.hold(state, egress, attributes)
+    }
+
+    /// Puts an `AUTH` before a human.
+    fn hold(&self, state: &mut State, mut egress: Egress, attributes: &Attributes) -> Refused {
+        if egress.reason == Reason::TaintedSession && attributes.when_tainted == WhenTainted::Fetch
+        {
             egress.detail = attributes.excess.map(Into::into);
         }
-        egress.covers = attributes.covered().map(|words| self.log.scrubbed(&words));
-        egress.overturns = overturns;
-        egress.id = Some(
-            state
-                .taint
-                .id_of(&attributes.scope)
-                .unwrap_or_else(|| random::hex(4)),
-        );
+        let question = state.taint.question(attributes);
+        let covered = attributes.covered(&question.cover);
+        egress.covers = covered.map(|words| self.log.scrubbed(&words));
+        let id = state.taint.id_of(&question);
+        egress.id = Some(id.unwrap_or_else(|| random::hex(4)));
         state
             .taint
-            .hold(&attributes.scope, egress.clone(), SystemTime::now());
+            .hold(&question, egress.clone(), SystemTime::now());
         self.announce(state, egress)
     }
 
@@ -235,9 +247,7 @@ impl Judge {
         if egress.overturns.is_some() {
             state.counts.take_back_pass(&egress.host, egress.port);
         }
-        state
-            .counts
-            .count(&egress.host, egress.port, egress.verdict);
+        state.counts.count_refusal(&egress);
         // A refusal stands whether or not it could be logged, and whether or not anyone listens.
         let _ = self.log.commit_scrubbed(Event::Egress(egress.clone()));
         let _ = self.refusals.send(egress.clone());
@@ -245,7 +255,15 @@ impl Judge {
     }
 
     pub fn held(&self) -> Vec<Held> {
-        lock(&self.state).taint.held().cloned().collect()
+        let state = lock(&self.state);
+        let with_waiting = |held: &Held| {
+            let id = held.request.id.as_deref().unwrap_or_default();
+            Held {
+                waiting: state.waiting.get(id).copied().unwrap_or_default(),
+                ..held.clone()
+            }
+        };
+        state.taint.held().map(with_waiting).collect()
     }
 
     pub fn answer(&self, id: &str, answer: Answer) -> Result<Held, AnswerError> {
@@ -266,6 +284,8 @@ impl Judge {
             covers,
             answer,
         });
+        state.counts.note_answer(&held.request, answer);
+        self.changes.send_replace(());
         Ok(held)
     }
 

@@ -1,14 +1,69 @@
 //! The ways in which a session gains a secret.
 
+use std::io;
+
 use doberman_log::{Access, Egress, Event, LogError, Process, Taint, Via, lock};
 use doberman_secrets::Secret;
 
 use super::permit::Stream;
 use super::{Judge, State};
-use crate::policy::{Cause, Decision, Scope};
+use crate::policy::{Cause, Decision};
 
 /// Keeps a line within the length that readers accept.
 const MAX_FINGERPRINTS: usize = 4096;
+
+/// Sets an earlier session's file apart from today's of the same name.
+const KEPT_MARK: &str = " (kept home)";
+
+/// A taint that outlasts its session.
+#[derive(Clone)]
+pub struct KeptTaint {
+    /// The file, variable or host, as the log shows it.
+    pub source: String,
+    /// The values that the guest may have had from it.
+    pub secrets: Vec<Secret>,
+}
+
+/// Stores a taint with whatever outlasts the session. The guest gets the secret only after it has returned `Ok`.
+pub type TaintKeeper = Box<dyn Fn(KeptTaint) -> io::Result<()> + Send + Sync>;
+
+/// How a session came by a secret.
+#[derive(Clone, Copy)]
+enum Gain<'a> {
+    /// With the `seq` of the read.
+    Read(u64),
+    Env,
+    /// With the `seq` of the request, if that had passed.
+    Match(&'a Secret, Option<u64>),
+    Response(&'a Stream),
+    Home,
+}
+
+impl Gain<'_> {
+    /// Its name in the log, and the event behind it.
+    fn logged(self) -> (Via, Option<u64>) {
+        match self {
+            Self::Read(read) => (Via::Read, Some(read)),
+            Self::Env => (Via::Env, None),
+            Self::Match(_, request) => (Via::Match, request),
+            Self::Response(request) => (Via::Response, Some(request.seq)),
+            Self::Home => (Via::Home, None),
+        }
+    }
+}
+
+impl KeptTaint {
+    fn origin(&self) -> String {
+        format!("{}{KEPT_MARK}", self.source)
+    }
+
+    /// Its values, as a later session learns them.
+    pub(crate) fn values(&self) -> impl Iterator<Item = Secret> {
+        let origin = self.origin();
+        let secrets = self.secrets.iter().cloned();
+        secrets.map(move |secret| secret.found_in(origin.as_ref()))
+    }
+}
 
 /// A secret's file, or its variable if it has none.
 fn origin(secret: &Secret) -> String {
@@ -49,19 +104,17 @@ impl Judge {
         if access != Access::Granted {
             state.counts.withhold(self.log.scrubbed(path), access);
         } else if state.unread.remove(path) || !state.taint.has_whole(path) {
-            self.taint(state, Via::Read, path, Some(seq), None)?;
+            self.taint(state, path, Gain::Read(seq))?;
         }
         Ok(())
     }
 
     pub fn taint_by_variable(&self, name: &str) -> Result<(), LogError> {
-        self.taint(
-            &mut lock(&self.state),
-            Via::Env,
-            &format!("${name}"),
-            None,
-            None,
-        )
+        self.taint(&mut lock(&self.state), &format!("${name}"), Gain::Env)
+    }
+
+    pub fn taint_by_home(&self, kept: &KeptTaint) -> Result<(), LogError> {
+        self.taint(&mut lock(&self.state), &kept.origin(), Gain::Home)
     }
 
     /// Takes note of a value that was seen in a request and taken out of it.
@@ -79,18 +132,13 @@ impl Judge {
         let was_read = Self::cause_behind(state, secret).is_some_and(Cause::gave_whole_origin);
         if is_first_match && !was_read {
             // The taint holds even so, and a log that fails closes the gate.
-            let _ = self.taint(state, Via::Match, &origin(secret), request, None);
+            let _ = self.taint(state, &origin(secret), Gain::Match(secret, request));
         }
     }
 
     pub(super) fn taint_by_response(&self, request: &Stream) -> Result<(), LogError> {
-        self.taint(
-            &mut lock(&self.state),
-            Via::Response,
-            &request.subject.host,
-            Some(request.seq),
-            Some(&request.attributes.scope),
-        )
+        let state = &mut *lock(&self.state);
+        self.taint(state, &request.subject.host, Gain::Response(request))
     }
 
     pub(super) fn name_secret(&self, state: &State, egress: &mut Egress, secret: &Secret) {
@@ -127,15 +175,10 @@ impl Judge {
     }
 
     /// Taints and judges open streams again, whether or not the log can say so.
-    fn taint(
-        &self,
-        state: &mut State,
-        via: Via,
-        origin: &str,
-        cause: Option<u64>,
-        from: Option<&Scope>,
-    ) -> Result<(), LogError> {
+    fn taint(&self, state: &mut State, origin: &str, gain: Gain<'_>) -> Result<(), LogError> {
+        let (via, cause) = gain.logged();
         let source = self.log.scrubbed(origin);
+        let kept = self.keep(state, origin, gain);
         tracing::debug!(?via, ?source, "tainted");
         let logged = self.log.commit_scrubbed(Event::Taint(Taint {
             via,
@@ -149,14 +192,37 @@ impl Judge {
             _ => logged.as_ref().copied().unwrap_or_default(),
         };
         let was_clean = state.taint.cause().is_none();
+        let from = match gain {
+            Gain::Response(request) => Some(&request.attributes.scope),
+            _ => None,
+        };
         state.taint.taint(origin, Cause { seq, source, via }, from);
         self.judge_open_streams(state);
+        self.changes.send_replace(());
 
+        kept.map_err(LogError::Home)?;
         logged?;
         if was_clean {
             self.log.sync()?;
         }
         Ok(())
+    }
+
+    /// Passes a taint on to the sessions that will have this one's home.
+    fn keep(&self, state: &State, origin: &str, gain: Gain<'_>) -> io::Result<()> {
+        let Some(keeper) = &self.keeper else {
+            return Ok(());
+        };
+        let secrets = match gain {
+            Gain::Home => return Ok(()),
+            Gain::Match(secret, _) => vec![secret.clone()],
+            Gain::Response(_) => Vec::new(),
+            Gain::Read(_) | Gain::Env => state.secrets.get(origin).cloned().unwrap_or_default(),
+        };
+        keeper(KeptTaint {
+            source: self.log.scrubbed(origin),
+            secrets,
+        })
     }
 
     fn fingerprints(&self, state: &State, origin: &str) -> Vec<String> {

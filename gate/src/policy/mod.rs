@@ -5,14 +5,16 @@ pub mod fetch;
 pub mod route;
 mod scope;
 mod taint;
+mod unknown;
 
 use std::borrow::Cow;
 
 use doberman_log::Reason;
 use doberman_secrets::{Refusal, Secret, Unscannable};
 
-pub use self::scope::{Attributes, Cover, Scope};
+pub use self::scope::{Attributes, Cover};
 pub use self::taint::{AnswerError, Cause, Decision, TaintState};
+pub use self::unknown::UnknownHosts;
 use crate::memory::LowMemory;
 
 /// Grounds to refuse. The detail is the gate's own text, never the guest's.

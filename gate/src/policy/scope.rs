@@ -1,9 +1,10 @@
 //! What the floor knows of a request, and what one answer of a human covers.
 
 use std::fmt::Write as _;
+use std::time::Duration;
 
 use doberman_log::RefUpdate;
-use doberman_profiles::{HostName, PathPattern, Rule, WhenTainted};
+use doberman_profiles::{HostName, PathPattern, Rule, TimeLimit, WhenTainted};
 
 /// The requests that one answer covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +26,8 @@ impl Scope {
 /// Which requests to a place. A repository is given by its path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Cover {
+    /// All of them. It is asked only in a clean session, for a host that the profile does not name.
+    Host,
     Method(String),
     Fetches(String),
     /// One push of any refs, and the requests that lead up to it.
@@ -50,6 +53,10 @@ pub struct Attributes {
     pub when_tainted: WhenTainted,
     /// It is held even where `when_tainted` would let it pass.
     pub ask: bool,
+    /// The profile does not name its host, so a human must grant that first.
+    pub is_for_unknown_host: bool,
+    /// How long it stays open for an answer, if it is held.
+    pub wait: Option<Duration>,
     /// Why it is more than a plain download, if it is.
     pub excess: Option<&'static str>,
     /// The rule's patterns, as a human is told them.
@@ -71,6 +78,8 @@ impl Attributes {
             is_push: false,
             when_tainted: rule.when_tainted,
             ask: rule.ask,
+            is_for_unknown_host: false,
+            wait: rule.wait.map(TimeLimit::duration),
             excess: None,
             paths: paths.join(", "),
         }
@@ -92,13 +101,14 @@ impl Attributes {
         })
     }
 
-    /// What an answer would cover, in words. None if that is the whole host, port and method.
-    pub fn covered(&self) -> Option<String> {
+    /// What an answer for `cover` would cover, in words. None if that is the host, port and method.
+    pub fn covered(&self, cover: &Cover) -> Option<String> {
         let mut place = self.scope.host.to_string();
         if self.scope.port != 443 {
             let _ = write!(place, ":{}", self.scope.port);
         }
-        Some(match &self.scope.cover {
+        Some(match cover {
+            Cover::Host => format!("every request to {place}"),
             Cover::Method(_) if self.paths.is_empty() => return None,
             Cover::Method(method) => format!("{method} to {place} for {}", self.paths),
             Cover::Fetches(repository) => format!("fetching from {place}{repository}"),

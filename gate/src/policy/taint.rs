@@ -2,14 +2,16 @@
 //!
 //! Taint only grows. A grant lasts until another secret is read, or until the one push that it is
 //! for has passed. A refusal lasts for the session.
+//!
+//! A host that a human has granted is from then on like one with a plain rule: the floor applies to it.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::SystemTime;
 
 use doberman_log::{Answer, Egress, Held, Reason, Via};
-use doberman_profiles::WhenTainted;
+use doberman_profiles::{HostName, WhenTainted};
 
-use super::scope::{Attributes, Scope};
+use super::scope::{Attributes, Cover, Scope};
 
 /// Beyond this many, the oldest request stops waiting for an answer.
 const MAX_HELD: usize = 256;
@@ -57,6 +59,8 @@ pub struct TaintState {
     origins: BTreeMap<String, Cause>,
     latest: Option<Cause>,
     answers: HashMap<Scope, Reply>,
+    /// The answers for hosts and ports that the profile does not name.
+    hosts: HashMap<(HostName, u16), Answer>,
     held: VecDeque<(Scope, Held)>,
 }
 
@@ -102,6 +106,28 @@ impl TaintState {
     }
 
     fn decide_with(&self, attributes: &Attributes, passing: &[Reply]) -> Decision {
+        if !attributes.is_for_unknown_host {
+            return self.apply_floor(attributes, passing);
+        }
+        let Scope { host, port, .. } = &attributes.scope;
+        match self.hosts.get(&(host.clone(), *port)) {
+            None => Decision::Ask(Reason::UnknownHost),
+            Some(Answer::Refuse) => Decision::Block(Reason::RefusedByUser),
+            Some(Answer::Grant) if self.latest.is_none() => Decision::Pass(Reason::Approved),
+            Some(Answer::Grant) => self.apply_floor(attributes, passing),
+        }
+    }
+
+    /// What a human is asked about a held request. After a secret was read, that is never a whole host.
+    pub fn question(&self, attributes: &Attributes) -> Scope {
+        let mut scope = attributes.scope.clone();
+        if attributes.is_for_unknown_host && self.latest.is_none() {
+            scope.cover = Cover::Host;
+        }
+        scope
+    }
+
+    fn apply_floor(&self, attributes: &Attributes, passing: &[Reply]) -> Decision {
         let unanswered = self.decide_unanswered(attributes);
         if !matches!(unanswered, Decision::Ask(_)) {
             return unanswered;
@@ -167,6 +193,7 @@ impl TaintState {
                 request,
                 attempts: 1,
                 since,
+                waiting: 0,
             },
         ));
     }
@@ -186,6 +213,9 @@ impl TaintState {
             Answer::Grant => Reply::Granted,
             Answer::Refuse => Reply::Refused,
         };
+        if held.request.reason == Reason::UnknownHost {
+            self.hosts.insert((scope.host.clone(), scope.port), answer);
+        }
         self.answers.insert(scope, reply);
         Ok(held)
     }
@@ -253,6 +283,45 @@ mod tests {
         assert_eq!(taint.decide_again(&push), Decision::Pass(Reason::Approved));
         taint.taint("second", cause(Via::Read), None);
         assert_eq!(taint.decide_again(&push), held);
+    }
+
+    #[test]
+    fn a_granted_host_is_like_a_plain_rule_and_after_a_read_only_what_was_shown_is_granted() {
+        let to = |host: &str, method| {
+            let rule: Rule = host.parse().unwrap();
+            let mut attributes = Attributes::new(0, &rule, host.parse().unwrap(), method);
+            attributes.is_for_unknown_host = true;
+            attributes
+        };
+        let answer = |taint: &mut TaintState, attributes: &Attributes, answer| {
+            assert_eq!(taint.decide(attributes), Decision::Ask(Reason::UnknownHost));
+            let mut held = request(0);
+            held.reason = Reason::UnknownHost;
+            taint.hold(&taint.question(attributes), held, SystemTime::UNIX_EPOCH);
+            taint.answer("0", answer).unwrap();
+        };
+        let (passes, is_held) = (
+            Decision::Pass(Reason::Approved),
+            Decision::Ask(Reason::TaintedSession),
+        );
+        let mut taint = TaintState::default();
+        answer(&mut taint, &to("early.test", "GET"), Answer::Grant);
+        assert_eq!(taint.decide(&to("early.test", "POST")), passes);
+
+        let cause = Cause {
+            seq: 1,
+            source: ".env".to_owned(),
+            via: Via::Read,
+        };
+        taint.taint(".env", cause, None);
+        assert_eq!(taint.decide(&to("early.test", "GET")), is_held);
+        answer(&mut taint, &to("late.test", "GET"), Answer::Grant);
+        assert_eq!(taint.decide(&to("late.test", "GET")), passes);
+        assert_eq!(taint.decide(&to("late.test", "POST")), is_held);
+
+        answer(&mut taint, &to("refused.test", "GET"), Answer::Refuse);
+        let refused = Decision::Block(Reason::RefusedByUser);
+        assert_eq!(taint.decide(&to("refused.test", "POST")), refused);
     }
 
     proptest! {

@@ -173,9 +173,10 @@ impl Connection {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (usize, &Rule)> + Clone {
-        self.host
-            .iter()
-            .flat_map(|host| route::rules_at(&self.services.rules, host, self.port))
+        self.host.iter().flat_map(|host| {
+            let own = route::rules_at(&self.services.rules, host, self.port);
+            own.chain(self.services.unknown_hosts.rule_for(host, self.port))
+        })
     }
 
     /// The index of the rule that makes this plain TCP, if one does.

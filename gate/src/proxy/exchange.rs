@@ -1,7 +1,7 @@
 //! One HTTP request, from its head to its response.
 //!
 //! ```text
-//! find the rule → scan the head → scan the body → credentials → the floor → dial → respond
+//! find the rule → scan the head → scan the body → wait, if it is held → credentials → the floor → dial → respond
 //! ```
 //!
 //! A match outranks every other reason, so a request that is refused anyway is still searched.
@@ -166,12 +166,11 @@ impl<'a> Exchange<'a> {
         if let Some(remote) = services.remotes.of_rule(rule_index) {
             return Box::pin(self.admit_to_remote(rule_index, remote, body)).await;
         }
-        let rule = &services.rules[rule_index];
+        let rule = services.rule(rule_index);
         let host = connection
             .host
             .clone()
             .map_err(|denial| self.refuse(denial))?;
-        let limits = Limits::of(rule);
         if body.is_over() {
             self.upgrade = websocket::requested(&mut self.head);
         }
@@ -190,6 +189,7 @@ impl<'a> Exchange<'a> {
         }
         let credentials = services.credentials_for(&host, rule_index);
         let mut attributes = Attributes::new(rule_index, rule, host, &method);
+        attributes.is_for_unknown_host = services.unknown_hosts.rule(rule_index).is_some();
         attributes.excess = self.excess_over_download(rule, &body, credentials.as_ref());
         self.git.narrow(&mut attributes, &body);
         if self.git.is_probe() && !services.judge.would_pass(&attributes) {
@@ -199,11 +199,9 @@ impl<'a> Exchange<'a> {
         let fields = self.body_with_fields(rule, &body, credentials.as_ref());
         // A body whose fields are swapped is searched for placeholders afterwards.
         let searched = credentials.as_ref().filter(|_| fields.is_none());
-        let mut scanned = match self.scan(rule, call, body, searched).await {
-            Ok(scanned) => scanned,
-            Err(BodyError::Denied(denial)) => return Err(self.refuse(denial)),
-            Err(BodyError::Gone) => return Err(Failure::Gone),
-        };
+        let scanned = self.scan(rule, call, body, searched).await;
+        let scanned = scanned.map_err(|error| self.body_failure(error))?;
+        let mut scanned = self.wait_if_held(scanned, &attributes).await?;
         let framing = self.strip_for_next_hop();
         let echoes = match &credentials {
             Some(credentials) => Some(self.swap(rule, credentials, fields, &mut scanned)?),
@@ -215,7 +213,7 @@ impl<'a> Exchange<'a> {
             rule,
             permit,
             payload,
-            limits,
+            limits: Limits::of(rule),
             echoes,
             expected: None,
         })
@@ -391,6 +389,23 @@ impl<'a> Exchange<'a> {
         self.reservation
             .set(REQUEST_BYTES + head_bytes + echoes.bytes());
         Ok(echoes)
+    }
+
+    /// It comes before the credentials, which may expire meanwhile.
+    async fn wait_if_held(
+        &mut self,
+        scanned: Scanned,
+        attributes: &Attributes,
+    ) -> Result<Scanned, Failure> {
+        let judge = &self.connection.services.judge;
+        let Err(held) = Box::pin(judge.wait_for_answer(&self.subject, attributes)).await else {
+            return Ok(scanned);
+        };
+        let found = match scanned {
+            Scanned::Whole { .. } => None,
+            Scanned::Begun(upload) => Box::pin(upload.search()).await,
+        };
+        Err(found.map_or(held.into(), |denial| self.refuse(denial)))
     }
 
     async fn apply_floor(

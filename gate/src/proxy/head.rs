@@ -64,13 +64,14 @@ pub fn find_rule(connection: &Connection, head: &Parts) -> Result<usize, Denial>
         .services
         .remotes
         .refuse_push_beside(rule, host, head)?;
+    let unknown = &connection.services.unknown_hosts;
+    if unknown.rule(rule).is_some() && unknown.is_never_asked(host, head.uri.path()) {
+        return Err(Reason::NotInProfile.into());
+    }
     check_method(&head.method)?;
     check_transfer_coding(&head.headers)?;
     check_named_host(head, host, connection.port)?;
-    check_protocol(
-        connection.services.rules[rule].protocol,
-        connection.protocol,
-    )?;
+    check_protocol(connection.services.rule(rule).protocol, connection.protocol)?;
     Ok(rule)
 }
 

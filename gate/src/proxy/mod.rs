@@ -33,6 +33,7 @@ use crate::authority::Authority;
 use crate::credentials::{Credential, HostCredentials};
 use crate::judge::Judge;
 use crate::memory::Budget;
+use crate::policy::UnknownHosts;
 use crate::upstream::Upstreams;
 
 /// Fewer than the 3,072 that the guest's agent carries, so that one too many is told so by the gate
@@ -47,6 +48,7 @@ const MAX_REDACTIONS: usize = 4;
 pub struct Services {
     pub rules: Vec<Rule>,
     pub remotes: Remotes,
+    pub unknown_hosts: UnknownHosts,
     pub log: Log,
     pub judge: Arc<Judge>,
     pub clearances: Clearances,
@@ -59,6 +61,12 @@ pub struct Services {
 }
 
 impl Services {
+    /// `index` is one that [`connection::Connection::rules`] gave.
+    fn rule(&self, index: usize) -> &Rule {
+        let of_unknown_host = self.unknown_hosts.rule(index);
+        of_unknown_host.unwrap_or_else(|| &self.rules[index])
+    }
+
     /// The real values that `host` gets, under the rule with this index.
     fn credentials_for(&self, host: &HostName, rule: usize) -> Option<HostCredentials> {
         let stand_ins = self.clearances.stand_ins();

@@ -146,6 +146,9 @@ fn explain(egress: &Egress) -> String {
     if let Some(source) = egress.source.as_ref().filter(|_| egress.is_due_to_secret()) {
         let _ = write!(message, " The secret came from {}.", source.escape_debug());
     }
+    if egress.waits {
+        message.push_str(" It waited for an answer, and none came.");
+    }
     if let Some(id) = &egress.id {
         let _ = write!(
             message,

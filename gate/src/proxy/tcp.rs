@@ -40,6 +40,12 @@ pub async fn relay(connection: &Connection, rule_index: usize, guest: BoxedStrea
         redacted: None,
         removed: Vec::new(),
     };
+    let waiting = services
+        .judge
+        .wait_for_answer(&candidate.subject, &candidate.attributes);
+    if waiting.await.is_err() {
+        return;
+    }
     let Ok(permit) = services.judge.admit(candidate) else {
         return;
     };

@@ -48,3 +48,8 @@ pub const SCRATCH_DIRECTORIES: [&str; 6] =
     ["upper", "work", "output", "home", "home/.tmp", "home-work"];
 /// Holds the workload's `PATH` again, for login shells, which set their own.
 pub const PATH_COPY: &str = "DOBERMAN_PATH";
+/// The directories that the host makes on a kept home's disk, both owned by the workload. They are a stored format.
+pub const KEPT_HOME_DIRECTORIES: [&str; 2] = ["home", "work"];
+pub const MAX_LISTED_PROCESSES: usize = 4096;
+/// The step that the agent names when it fails for a fault of the kept home.
+pub const OPENING_KEPT_HOME: &str = "open the kept home";

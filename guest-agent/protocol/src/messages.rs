@@ -63,6 +63,10 @@ pub enum Task {
     Layer,
     /// Makes the scratch disk a set-up layer, and writes to it no more. The answer is a `Result<(), String>`.
     Freeze,
+    /// Writes the kept home out. The answer is a `Result<(), String>`.
+    SyncHome,
+    /// The answer is a `Vec<u32>`: the ids of the workload's processes, [`crate::MAX_LISTED_PROCESSES`] at most.
+    Processes,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -76,6 +80,8 @@ pub struct Setup {
     pub layers: usize,
     /// Whether a set-up layer lies beneath the workspace and the home.
     pub has_setup_layer: bool,
+    /// Whether the home is written to a disk that outlives the session.
+    pub has_kept_home: bool,
     pub writable: bool,
     /// Whether [`crate::ORIGINAL`] is mounted.
     pub shows_original: bool,
@@ -114,12 +120,16 @@ pub struct File {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Placement {
     Always,
+    /// The same, and it may be executed.
+    Program,
     /// Only over a file that the image has.
     Replace,
     /// The path is relative to the workload's home, and the file is the workload's own.
     Home,
     /// The same, and it may be executed.
     HomeProgram,
+    /// As `Home`, unless the kept home has a file of that name.
+    HomeDefault,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,6 +8,7 @@
 //! them do without backups. So each is one flat array, of which only a prefix is in use.
 
 use super::inode::{EXTRA_FIELDS, INODE};
+use super::journal::Journal;
 use super::{BLOCK, BLOCK_BYTES, Error, Fields};
 
 /// Blocks in a group, and also inodes: as many as one bitmap block has bits.
@@ -70,9 +71,14 @@ impl Layout {
     }
 
     /// The superblock, descriptors and bitmaps, each piece with its byte offset.
-    pub fn encode(&self, uuid: &[u8], directory_inodes: &[u64]) -> [(u64, Vec<u8>); 4] {
+    pub fn encode(
+        &self,
+        uuid: &[u8],
+        directory_inodes: &[u64],
+        journal: Option<Journal>,
+    ) -> [(u64, Vec<u8>); 4] {
         let mut head = vec![0; BLOCK];
-        self.superblock(uuid, &mut head[1024..2048]);
+        self.superblock(uuid, journal, &mut head[1024..2048]);
         for group in 0..self.groups {
             let share = |total: u64| total.saturating_sub(group * GROUP).min(GROUP);
             let before =
@@ -99,7 +105,7 @@ impl Layout {
         ]
     }
 
-    fn superblock(&self, uuid: &[u8], block: &mut [u8]) {
+    fn superblock(&self, uuid: &[u8], journal: Option<Journal>, block: &mut [u8]) {
         block.put32(0x00, self.groups * GROUP); // s_inodes_count
         block.put32(0x04, self.blocks);
         block.put32(0x0C, self.blocks - self.used_blocks);
@@ -127,6 +133,10 @@ impl Layout {
         block.put16(0x15E, EXTRA_FIELDS); // s_want_extra_isize
         block.put32(0x160, 2); // s_flags: names hash as unsigned bytes
         block.put(0x174, &[4]); // s_log_groups_per_flex
+        if journal.is_some() {
+            block.put32(0x5C, COMPAT | Journal::FEATURE);
+            block.put32(0xE0, Journal::INODE);
+        }
     }
 }
 

@@ -36,6 +36,19 @@ fn bytes(bytes: &[u8]) -> Kind {
 }
 
 #[test]
+fn a_lasting_disk_of_any_size_has_a_sound_journal() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = folder.path().join("disk");
+    for free_bytes in [1 << 20, 16 << 30] {
+        lasting(&disk, free_bytes, &[("home", PLAIN)]).unwrap();
+        check(&disk);
+        let description = e2fsprogs("dumpe2fs", &["-h"], &disk);
+        assert!(description.contains("has_journal"), "{description}");
+        assert!(description.contains("32M"), "{description}");
+    }
+}
+
+#[test]
 fn every_kind_of_node_is_kept() {
     let folder = tempfile::tempdir().unwrap();
     let (host, disk) = (folder.path().join("host"), folder.path().join("disk"));

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::inode::{self, INODE, Placement, ROOT_INODE};
+use super::journal::Journal;
 use super::layout::{FIRST_INODE, Layout};
 use super::{BLOCK, BLOCK_BYTES, Content, Error, Kind, NodeId, Tree, directory};
 
@@ -42,6 +43,15 @@ impl Tree {
 
     /// Like [`Self::write`], with `free_bytes` left for a guest to fill.
     pub fn write_with_room(&self, path: &Path, free_bytes: u64) -> Result<Disk, Error> {
+        self.write_disk(path, free_bytes, None)
+    }
+
+    pub(super) fn write_disk(
+        &self,
+        path: &Path,
+        free_bytes: u64,
+        journal: Option<Journal>,
+    ) -> Result<Disk, Error> {
         let (numbered, inodes) = self.number();
         // Directories, long links, attributes and extent leaves come first, then file contents.
         let mut metadata = Vec::new();
@@ -56,6 +66,8 @@ impl Tree {
                 data_blocks += at.blocks;
             }
         }
+        let journal_start = journal.map(|Journal| data_blocks);
+        data_blocks += journal.map_or(0, |Journal| Journal::BLOCKS);
         let used_inodes = FIRST_INODE - 2 + numbered.len() as u64;
         let layout = Layout::new(used_inodes, data_blocks, free_bytes.div_ceil(BLOCK_BYTES))?;
 
@@ -74,6 +86,12 @@ impl Tree {
             }
         }
 
+        let journal_start = journal_start.map(|start| layout.first_data_block + start);
+        if let Some(start) = journal_start {
+            let slot = &mut table[index(Journal::INODE - 1) * INODE..][..INODE];
+            Journal::encode_inode(start, slot)?;
+        }
+
         // An overlay wants its layers to have different UUIDs.
         let uuid = Sha256::new()
             .chain_update(layout.bytes().to_le_bytes())
@@ -85,8 +103,11 @@ impl Tree {
             .map(|entry| entry.inode)
             .collect();
         let disk = Disk::create(path, layout.bytes(), ranges)?;
-        for (offset, bytes) in layout.encode(&uuid[..16], &directories) {
+        for (offset, bytes) in layout.encode(&uuid[..16], &directories, journal) {
             disk.write_at(offset, &bytes)?;
+        }
+        if let Some(start) = journal_start {
+            disk.write_at(start * BLOCK_BYTES, &Journal::first_block(&uuid[..16]))?;
         }
         disk.write_at(layout.inode_tables * BLOCK_BYTES, &table)?;
         disk.write_at(layout.first_data_block * BLOCK_BYTES, &metadata)?;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use doberman_host::{Directory, Dirs, Failure, dirs};
 use doberman_log::{Answer, Held};
@@ -11,7 +12,9 @@ use tokio::net::UnixStream;
 
 use crate::job::{Job, JobStreams};
 use crate::outcome::Outcome;
-use crate::protocol::{Backlog, Copied, Event, Exec, Request, Synced, socket_path};
+use crate::protocol::{
+    Backlog, Copied, Event, Exec, Extended, Request, Status, Synced, socket_path,
+};
 use crate::running;
 
 /// The session is the user's own process, and an outcome lists every exported file.
@@ -137,6 +140,19 @@ impl Client {
 
     pub async fn answer(&self, id: String, answer: Answer) -> Result<Held, Error> {
         self.ask(&Request::Answer { id, answer }).await
+    }
+
+    pub async fn status(&self) -> Result<Status, Error> {
+        self.ask(&Request::Status).await
+    }
+
+    /// The ids of the workload's processes, as the guest tells them.
+    pub async fn processes(&self) -> Result<Vec<u32>, Error> {
+        self.ask(&Request::Processes).await
+    }
+
+    pub async fn extend(&self, more: Duration) -> Result<Extended, Error> {
+        self.ask(&Request::Extend(more)).await
     }
 
     /// Returns once the session has taken the request, so that its end cannot be missed.

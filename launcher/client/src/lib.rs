@@ -23,4 +23,4 @@ pub use client::{Client, Error, Events};
 pub use job::{GRACE, Job, JobControl, JobEnd, JobStreams, NOT_FOUND, Output};
 pub use missing::how_to_get;
 pub use outcome::{EndReason, FAILURE, Outcome, Saved, SetupLayer};
-pub use protocol::{Backlog, Copied, Event, Exec, State, Synced};
+pub use protocol::{Backlog, Copied, Event, Exec, Extended, State, Status, Synced, TimeLeft};

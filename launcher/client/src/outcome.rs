@@ -25,6 +25,9 @@ pub struct Outcome {
     /// Each file in the output directory, with its digest.
     pub files: BTreeMap<String, String>,
     pub warnings: Vec<String>,
+    /// Those of the warnings that name a changed file which the host may come to run.
+    #[serde(default)]
+    pub flagged: Vec<String>,
     /// What stayed in the guest because git ignores it, or `output.artifacts` does not name it.
     #[serde(default)]
     pub ignored: Vec<String>,

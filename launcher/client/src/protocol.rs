@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use doberman_host::Directory;
-use doberman_log::{Answer, Entry};
+use doberman_log::{Answer, Entry, Held};
 use doberman_protocol::Wiring;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,12 @@ pub enum Request {
     Held,
     /// The reply is the request that was answered.
     Answer { id: String, answer: Answer },
+    /// The reply is a [`Status`].
+    Status,
+    /// The reply lists the ids of the workload's processes, as the guest tells them.
+    Processes,
+    /// Gives the session this much more time, or what is left of `limits.max_timeout`. The reply is an [`Extended`].
+    Extend(Duration),
     /// An empty reply is followed by [`Event`]s, up to [`Event::Ended`].
     Events,
     /// The reply is the [`Outcome`], once all is cleaned up.
@@ -77,6 +83,30 @@ pub struct Synced {
     /// Both sides have changed these, and the guest keeps its own.
     pub conflicts: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+/// A session at this moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub time: TimeLeft,
+    pub held: Vec<Held>,
+    pub secrets_read: Vec<String>,
+    pub pass: u64,
+    pub auth: u64,
+    pub block: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimeLeft {
+    pub until_timeout: Duration,
+    /// How much the owner may still add.
+    pub spare: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Extended {
+    pub added: Duration,
+    pub time: TimeLeft,
 }
 
 /// What the guest has that is still to be saved.

@@ -63,6 +63,11 @@ impl Dirs {
         self.config.join("profiles")
     }
 
+    /// The user's own coding agents, as `NAME.toml`.
+    pub fn agents(&self) -> PathBuf {
+        self.config.join("agents")
+    }
+
     /// Kernels, images, VMMs, snapshots and cached disks.
     pub fn store(&self) -> PathBuf {
         self.data.join("store")
@@ -81,6 +86,27 @@ impl Dirs {
     /// One folder a live session: its journal, disks and sockets. Cleanup removes it.
     pub fn runs(&self) -> PathBuf {
         self.state.join("run")
+    }
+
+    /// One folder a kept home.
+    pub fn homes(&self) -> PathBuf {
+        self.state.join("homes")
+    }
+
+    /// Which notices were shown in full, and when.
+    pub fn shown_notices(&self) -> PathBuf {
+        self.state.join("notices.json")
+    }
+
+    /// All that no workspace may bring into a guest, or redirect with a link.
+    pub fn own_files(&self) -> [PathBuf; 5] {
+        [
+            self.store(),
+            self.runs(),
+            self.sessions(),
+            self.homes(),
+            self.key(),
+        ]
     }
 
     /// One file for each `apply` that is under way, or was killed.

@@ -12,7 +12,10 @@ use doberman_gate::{Config, Gate};
 use doberman_host::causes;
 use doberman_images::disk::{self, Meta};
 use doberman_log::Event;
-use doberman_protocol::{Effective, File, Limits, SCRATCH_DIRECTORIES, Setup, WORKLOAD_ID};
+use doberman_profiles::UnknownHosts;
+use doberman_protocol::{
+    Effective, File, Limits, OPENING_KEPT_HOME, SCRATCH_DIRECTORIES, Setup, WORKLOAD_ID,
+};
 use doberman_secrets::Secret;
 use doberman_vm::{self as vm, Disks, Origin, Vm};
 use doberman_workspace::capture::Capture;
@@ -76,6 +79,7 @@ pub async fn boot(
     let mut files = environment::trust_files(&gate.ca_pem(), image_env);
     files.extend(clients.files);
     files.extend(remotes::git_settings(&plan.profile.remotes));
+    files.extend(plan.addition.iter().flat_map(|it| it.files.clone()));
     let mut granted = clients.env;
     granted.extend(plan.granted_variables());
     granted.extend(gate.placeholders());
@@ -148,6 +152,13 @@ async fn start_gate(
         secrets.extend(found);
     }
 
+    let mut kept = Vec::new();
+    let mut keeper = None;
+    if let Some(home) = &plan.home {
+        let used = home.begin(&prepared.id, plan.profile.limits.disk, host.log.key())?;
+        (kept, keeper) = (used.taints, Some(used.keeper));
+    }
+
     tracing::debug!(secrets = secrets.len(), "starting the gate");
     let rules = inputs.registries.widen(&plan.profile).allow;
     let gate = Gate::start(
@@ -157,6 +168,11 @@ async fn start_gate(
             credentials,
             secrets,
             past_secrets: inputs.workspace.past.secrets().cloned().collect(),
+            asks_for_unknown_hosts: plan.profile.unknown_hosts == Some(UnknownHosts::Ask),
+            never_ask: plan.profile.never_ask.clone(),
+            wait: plan.profile.wait,
+            kept: kept.clone(),
+            keeper,
         },
         host.log.clone(),
     )
@@ -169,6 +185,9 @@ async fn start_gate(
         backend: prepared.machine.vmm.kind.name().to_owned(),
         argv: plan.command_line(),
     });
+    for taint in &kept {
+        gate.secret_in_home(taint)?;
+    }
     for name in secret_variables {
         gate.secret_in_env(&name)?;
     }
@@ -200,7 +219,7 @@ impl Attempt<'_> {
             .await
         {
             Ok(connected) => return Ok((connected, Some(snapshot))),
-            Err(interrupted @ StartError::Interrupted(_)) => return Err(interrupted),
+            Err(error @ (StartError::Interrupted(_) | StartError::Home(_))) => return Err(error),
             Err(failure) => failure,
         };
         let connected = self.start(Origin::Boot, signals).await?;
@@ -269,11 +288,21 @@ impl Attempt<'_> {
                 guest,
                 effective,
             }),
-            Ok(Err(cause)) => Err(vm.fail(&cause).await.into()),
+            Ok(Err(cause)) => Err(self.blame(vm.fail(&cause).await)),
             Err(interrupted) => {
                 vm.destroy().await?;
                 Err(interrupted)
             }
+        }
+    }
+
+    /// Neither the snapshot nor the machine is at fault if the guest says that it cannot open its home.
+    fn blame(&self, failure: vm::Error) -> StartError {
+        match (&self.prepared.plan.home, failure) {
+            (Some(home), vm::Error::Boot { cause, .. }) if cause.contains(OPENING_KEPT_HOME) => {
+                home.damaged(cause).into()
+            }
+            (_, failure) => failure.into(),
         }
     }
 
@@ -295,11 +324,13 @@ impl Attempt<'_> {
         let (Some(base), Some(delta)) = (layers.first(), layers.last()) else {
             return Err(io::Error::other("the workspace has no disk").into());
         };
+        let home = self.prepared.plan.home.as_ref().map(|home| home.disk());
         let disks = Disks {
             base,
             delta,
             scratch: &scratch,
             setup: self.inputs.layer.as_ref().map_or(base, |layer| &layer.disk),
+            home: home.as_ref().unwrap_or(&scratch),
         };
         Ok(Vm::spawn(
             &self.prepared.machine,
@@ -333,6 +364,7 @@ impl Attempt<'_> {
             },
             layers: self.inputs.workspace.disks.len(),
             has_setup_layer: self.inputs.layer.is_some(),
+            has_kept_home: plan.home.is_some(),
             writable: profile.workspace.writable,
             shows_original: self.inputs.workspace.has_lfs_objects,
             mounts: profile

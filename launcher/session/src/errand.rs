@@ -33,7 +33,7 @@ pub struct Errand<'a> {
 impl<'a> Errand<'a> {
     /// `purpose` stands for its command, in its log and its receipt.
     pub fn new(parent: &'a Prepared, mut profile: Profile, purpose: &str) -> Self {
-        profile.image = parent.machine.image.digest.to_string();
+        profile.image = parent.project_image().digest.to_string();
         profile.isolation = parent.plan.profile.isolation;
         let plan = Plan {
             backend: parent.plan.backend,

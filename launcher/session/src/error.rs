@@ -9,7 +9,7 @@ use doberman_log::{KeyError, LogError};
 use doberman_workspace::capture;
 use nix::sys::signal::Signal;
 
-use crate::{credentials, registries};
+use crate::{credentials, home, registries};
 
 /// After any of these the workload has not run, and nothing is left behind.
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -69,6 +69,9 @@ pub enum StartError {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Credential(#[from] credentials::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Home(#[from] home::Error),
     #[error(transparent)]
     #[diagnostic(transparent)]
     Key(#[from] KeyError),

@@ -50,7 +50,7 @@ impl Export<'_> {
             .as_ref()
             .is_some_and(|saving| saving.has_ended());
         if !is_guest_lost && !has_saving_failed {
-            match self.wait(ending, &mut exported.out_of_memory_kills).await {
+            match self.wait(ending, &mut exported).await {
                 Ok(()) => exported.progress = Progress::Complete,
                 Err(failure) => exported.failure = Some(failure),
             }
@@ -62,19 +62,25 @@ impl Export<'_> {
         exported
     }
 
-    async fn wait(&mut self, ending: &Ending, kills: &mut u64) -> Result<(), Failure> {
+    async fn wait(&mut self, ending: &Ending, exported: &mut Exported) -> Result<(), Failure> {
         let session = self.session;
         let saving = &mut self.saving;
         let save_the_rest = async {
             tracing::debug!("stopping the workload");
             let stopped = session.guest.stop_workload().await;
-            *kills = stopped.map_err(|error| Failure::of(&error))?;
+            exported.out_of_memory_kills = stopped.map_err(|error| Failure::of(&error))?;
             tracing::debug!("exporting the results");
             session.saving.finish();
-            match saving {
-                Some(saving) => saving.ended().await,
-                None => Ok(()),
-            }
+            let save_work = async {
+                match saving {
+                    Some(saving) => saving.ended().await,
+                    None => Ok(()),
+                }
+            };
+            let (saved, synced) = tokio::join!(save_work, session.sync_home());
+            // The work may be whole all the same.
+            exported.failure = synced.err();
+            saved
         };
         let silent = Failure::of(&guest::Error::Silent);
         tokio::select! {

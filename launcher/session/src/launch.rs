@@ -22,7 +22,7 @@ use crate::prepare::{Inputs, Prepared};
 use crate::registries::{ASKING_SCRIPT, Host, ImageClients, Registries};
 use crate::session::Session;
 use crate::signals::Signals;
-use crate::{owner, recovery, setup};
+use crate::{owner, recovery, setup, standing};
 
 const EMULATION: &str =
     "using QEMU in software emulation: slower, and not a boundary that its makers vouch for";
@@ -39,7 +39,11 @@ pub async fn run(
     let prepared = Prepared::new(plan, notices, SystemTime::now())?;
     if prepared.machine.vmm.kind == Kind::Qemu {
         static TOLD: Once = Once::new();
-        TOLD.call_once(|| notices.note(EMULATION));
+        TOLD.call_once(|| {
+            for note in standing::word(&prepared.dirs, Path::new(""), &[EMULATION.to_owned()]) {
+                notices.note(note);
+            }
+        });
     }
     recovery::recover_without_waiting(&prepared.dirs, notices);
     let gather = async |prepared: &Prepared, run_directory: &Path| {
@@ -54,9 +58,7 @@ async fn gather(
     signals: Option<Signals>,
 ) -> Result<(Inputs, Signals), StartError> {
     let profile = &prepared.plan.profile;
-    for warning in profile.ways_around_remotes() {
-        prepared.store.notices().warn(warning);
-    }
+    prepared.warn_of_standing(&profile.ways_around_remotes());
     let workspace = prepared.capture(run_directory)?;
     check_names(&prepared.plan, &workspace)?;
     let recipe = Recipe::choose(&profile.setup, &workspace)?;
@@ -113,7 +115,7 @@ async fn ask_image(
     wanted: &[Registry],
     signals: &mut Signals,
 ) -> Result<ImageClients, StartError> {
-    let (store, image) = (&prepared.store, &prepared.machine.image);
+    let (store, image) = (&prepared.store, prepared.project_image());
     let mut clients = ImageClients::recall(store, image, wanted);
     let mut unasked = wanted.to_vec();
     unasked.retain(|kind| !clients.was_asked(*kind));

@@ -5,7 +5,9 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `dev_image`, `launch`, `prepare` | From a plan to all that enters the session |
+//! | `launch`, `prepare` | From a plan to all that enters the session |
+//! | `dev_image`, `added_image`, `image_build` | The images that are built at first need |
+//! | `home` | A home that outlives the session, and its taint |
 //! | `registries`, `setup` | What its package clients may reach, and what is installed for it |
 //! | `errand` | The sessions that those two need first |
 //! | `owner` | The task that owns the state, the deadline and the jobs |
@@ -20,6 +22,7 @@
 
 #![forbid(unsafe_code)]
 
+mod added_image;
 mod boot;
 mod control;
 mod credentials;
@@ -33,6 +36,8 @@ mod error;
 mod export;
 mod folder;
 pub mod guest;
+pub mod home;
+mod image_build;
 mod jobs;
 mod journal;
 mod launch;
@@ -52,11 +57,13 @@ mod saving;
 mod session;
 mod setup;
 mod signals;
+mod standing;
 
 pub use dev_image::provide_dev_image;
 pub use ending::{WorkError, signal_status};
 pub use error::StartError;
-pub use plan::{Command, Lifetime, Plan, Results, Start, Workspace};
+pub use plan::{Addition, Command, Lifetime, Plan, Results, Start, Workspace};
+pub use prepare::check_workspace;
 pub use runtime::block_on;
 pub use session::{Captured, Pause, Session};
 pub use signals::Signals;
@@ -66,10 +73,11 @@ pub use signals::Signals;
 /// `work` is started once the guest is ready. The session ends when it returns, or sooner: on the
 /// timeout, a signal, a stop or the loss of the guest. It is then dropped where it stands.
 pub async fn run(
-    plan: Plan,
+    mut plan: Plan,
     notices: &doberman_host::Notices,
     work: impl AsyncFnOnce(&Session) -> Result<doberman_client::JobEnd, WorkError>,
 ) -> Result<doberman_client::Outcome, StartError> {
     let signals = Box::pin(dev_image::provide_for(&plan, notices)).await?;
+    let signals = Box::pin(added_image::provide_for(&mut plan, notices, signals)).await?;
     Box::pin(launch::run(plan, notices, signals, work)).await
 }

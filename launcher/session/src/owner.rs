@@ -14,8 +14,9 @@
 use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::time::Duration;
 
-use doberman_client::{FAILURE, JobEnd, Outcome, Saved, State};
+use doberman_client::{Extended, FAILURE, JobEnd, Outcome, Saved, State};
 use doberman_host::{Failure, Notices};
 use doberman_log::{Event, Key, Log, Summary};
 use doberman_vm::Vm;
@@ -27,7 +28,7 @@ use tokio::time::Instant;
 use crate::boot;
 use crate::control::{Listener, Progress, Server};
 use crate::credentials::Credentials;
-use crate::deadline::{Deadline, TimeLeft};
+use crate::deadline::Deadline;
 use crate::ending::{Ending, WorkError};
 use crate::error::StartError;
 use crate::export::Export;
@@ -63,6 +64,7 @@ struct Owner {
     vm: Vm,
     signals: Signals,
     orders: mpsc::UnboundedReceiver<Order>,
+    deadline: watch::Sender<Deadline>,
     progress: watch::Sender<Progress>,
     server: Server,
     /// None if the session's results are dropped.
@@ -73,11 +75,8 @@ struct Owner {
 }
 
 enum Activity {
-    Running(Deadline),
-    Suspended {
-        time_left: TimeLeft,
-        resumed: oneshot::Receiver<()>,
-    },
+    Running,
+    Suspended { resumed: oneshot::Receiver<()> },
 }
 
 /// All that the owner needs before it boots a guest.
@@ -160,6 +159,7 @@ async fn start(
     };
     let (owner, orders) = mpsc::unbounded_channel();
     let (save_orders, inbox) = SaveOrders::new();
+    let deadline = watch::Sender::new(Deadline::new(&plan.profile.limits, Instant::now()));
     let session = Arc::new(Session {
         id,
         argv: plan.argv.clone(),
@@ -173,6 +173,8 @@ async fn start(
         jobs: Jobs::new(booted.env, plan.profile.output.mask.then_some(secrets)),
         saving: save_orders,
         vmm: booted.vm.pid(),
+        home: plan.home,
+        deadline: deadline.subscribe(),
         owner,
     });
     enter(&progress, State::Running);
@@ -187,6 +189,7 @@ async fn start(
         vm: booted.vm,
         signals,
         orders,
+        deadline,
         progress,
         server,
         lifetime: plan.lifetime,
@@ -243,22 +246,23 @@ impl Owner {
         &mut self,
         mut work: Pin<&mut impl Future<Output = Result<JobEnd, WorkError>>>,
     ) -> Ending {
-        let timeout = self.session.profile.limits.timeout.duration();
-        let mut activity = Activity::Running(Deadline::after(timeout, Instant::now()));
+        let mut activity = Activity::Running;
         let ending = loop {
+            let deadline = *self.deadline.borrow();
             tokio::select! {
                 biased;
                 signal = self.signals.next() => break Ending::Signalled(signal),
-                () = activity.is_over() => match activity {
-                    Activity::Running(_) => break Ending::TimedOut,
-                    Activity::Suspended { time_left, .. } => activity = self.resume(time_left),
+                () = activity.is_over(deadline) => match activity {
+                    Activity::Running => break Ending::TimedOut,
+                    Activity::Suspended { .. } => activity = self.resume(),
                 },
                 Some(order) = self.orders.recv() => match (order, &activity) {
                     (Order::Stop, _) => break Ending::Stopped,
-                    (Order::Suspend { suspended }, Activity::Running(deadline)) => {
-                        activity = self.suspend(*deadline, suspended);
+                    (Order::Suspend { suspended }, Activity::Running) => {
+                        activity = self.suspend(suspended);
                     }
                     (Order::Suspend { .. }, Activity::Suspended { .. }) => {}
+                    (Order::Extend { more, reply }, _) => drop(reply.send(self.extend(more))),
                 },
                 error = self.session.guest.lost() => break Ending::Failed(error.into()),
                 failure = saving_fails(&mut self.saving) => {
@@ -267,8 +271,8 @@ impl Owner {
                 done = &mut work => return done.map_or_else(Ending::Failed, Ending::Done),
             }
         };
-        if let Activity::Suspended { time_left, .. } = activity {
-            self.resume(time_left);
+        if let Activity::Suspended { .. } = activity {
+            self.resume();
         }
         self.session.jobs.cut_short(ending.cut_short_status());
         if let Some(foreground) = self.session.jobs.foreground() {
@@ -277,23 +281,42 @@ impl Owner {
         ending
     }
 
-    fn suspend(&self, deadline: Deadline, suspended: oneshot::Sender<Pause>) -> Activity {
+    fn suspend(&self, suspended: oneshot::Sender<Pause>) -> Activity {
         // The workload gets no time that the clock does not count: it stops first, and goes on last.
         self.signal_vmm(Signal::SIGSTOP);
-        let time_left = deadline.pause(Instant::now());
+        self.deadline
+            .send_modify(|deadline| deadline.pause(Instant::now()));
         enter(&self.progress, State::Suspended);
         let (resume, resumed) = oneshot::channel();
         let _ = suspended.send(Pause {
             _resume_on_drop: resume,
         });
-        Activity::Suspended { time_left, resumed }
+        Activity::Suspended { resumed }
     }
 
-    fn resume(&self, time_left: TimeLeft) -> Activity {
-        let deadline = time_left.resume(Instant::now());
+    fn resume(&self) -> Activity {
+        self.deadline
+            .send_modify(|deadline| deadline.resume(Instant::now()));
         self.signal_vmm(Signal::SIGCONT);
         enter(&self.progress, State::Running);
-        Activity::Running(deadline)
+        Activity::Running
+    }
+
+    fn extend(&self, more: Duration) -> Result<Extended, Failure> {
+        let mut deadline = *self.deadline.borrow();
+        let added = deadline.extend(more);
+        if added.is_zero() {
+            return Err(Failure::new(
+                "the session's profile allows it no more time",
+                "`max_timeout` under [limits] says how far a new session may be extended",
+            ));
+        }
+        self.host.log.record(Event::Extended {
+            seconds: added.as_secs(),
+        });
+        self.deadline.send_replace(deadline);
+        let time = deadline.time_left(Instant::now());
+        Ok(Extended { added, time })
     }
 
     fn signal_vmm(&self, signal: Signal) {
@@ -306,6 +329,9 @@ impl Owner {
     /// Ends the workload, brings its results out, releases everything and writes the receipt.
     async fn finish(mut self, ending: &Ending) -> Outcome {
         enter(&self.progress, State::Exporting);
+        // Whoever waits for an answer to an order learns that there will be none.
+        self.orders.close();
+        while self.orders.try_recv().is_ok() {}
         let mut outcome = self.outcome_of(ending);
         self.host.log.record(Event::Exit {
             status: outcome.status,
@@ -383,6 +409,7 @@ impl Owner {
             output: self.session.output().to_string_lossy().into_owned(),
             files: std::collections::BTreeMap::new(),
             warnings: Vec::new(),
+            flagged: Vec::new(),
             ignored: Vec::new(),
             saved: Saved::default(),
             setup: self.beginning.layer.as_ref().map(|it| it.account.clone()),
@@ -394,10 +421,11 @@ impl Owner {
 
 impl Activity {
     /// Resolves at the deadline, or at the end of the pause.
-    async fn is_over(&mut self) {
-        match self {
-            Self::Running(deadline) => tokio::time::sleep_until(deadline.instant()).await,
-            Self::Suspended { resumed, .. } => drop(resumed.await),
+    async fn is_over(&mut self, deadline: Deadline) {
+        match (self, deadline.end()) {
+            (Self::Suspended { resumed }, _) => drop(resumed.await),
+            (Self::Running, Some(end)) => tokio::time::sleep_until(end).await,
+            (Self::Running, None) => {}
         }
     }
 }

@@ -2,10 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use doberman_profiles::Profile;
-use doberman_protocol::Identity;
+use doberman_protocol::{File, Identity};
 use doberman_vm::Backend;
+
+use crate::home::Home;
 
 pub struct Plan {
     pub profile: Profile,
@@ -26,6 +29,20 @@ pub struct Plan {
     /// What [`crate::Session::start_foreground`] starts. The log and the receipt give it either way.
     pub argv: Vec<OsString>,
     pub command: Command,
+    /// The profile's kept home, once it is this session's alone.
+    pub home: Option<Arc<Home>>,
+    pub addition: Option<Addition>,
+}
+
+/// A program that a session has on top of what its project needs, such as a coding agent.
+pub struct Addition {
+    /// Part of its image's name.
+    pub name: String,
+    /// A shell script that adds it to the image, as root.
+    pub install: Option<String>,
+    pub files: Vec<File>,
+    /// The profile without it. Set-up runs under this one, so that its layer is shared with every other session.
+    pub project: Profile,
 }
 
 /// What the guest gets of a plan's `directory`. Either way, the host takes no program or setting from there.
@@ -85,13 +102,24 @@ impl Plan {
             log: None,
             argv: Vec::new(),
             command: Command::Whole,
+            home: None,
+            addition: None,
         }
+    }
+
+    /// The profile without any [`Addition`].
+    pub(crate) fn project_profile(&self) -> &Profile {
+        let addition = self.addition.as_ref();
+        addition.map_or(&self.profile, |addition| &addition.project)
     }
 
     /// The variables that the user gives the workload: the profile's, then the flags'.
     pub(crate) fn granted_variables(&self) -> Vec<(String, String)> {
-        let of_profile = self
-            .profile
+        self.variables_under(&self.profile)
+    }
+
+    pub(crate) fn variables_under(&self, profile: &Profile) -> Vec<(String, String)> {
+        let of_profile = profile
             .env
             .iter()
             .map(|(name, value)| (name.to_string(), value.clone()));

@@ -19,6 +19,7 @@ use crate::error::StartError;
 use crate::folder::Folder;
 use crate::plan::{Command, Plan, Workspace};
 use crate::registries::Registries;
+use crate::standing;
 
 /// A plan that has been checked against this host. Nothing of the session's own exists yet.
 pub struct Prepared {
@@ -29,6 +30,8 @@ pub struct Prepared {
     pub untrusted: Untrusted,
     pub store: Store,
     pub machine: Machine,
+    /// Present if the machine's image is this one with an addition.
+    image_beneath: Option<Image>,
     pub boot_timeout: Duration,
     /// That of the plan's command; empty for the workspace.
     pub working_directory: OsString,
@@ -61,6 +64,8 @@ impl Prepared {
         let store = Store::open(&dirs.store(), notices.clone())?
             .with_programs(Programs::outside(&untrusted));
         let machine = choose_machine(&plan, &store)?;
+        let added = plan.addition.iter().find(|it| it.install.is_some());
+        let image_beneath = added.map(|it| store.image(&it.project.image)).transpose()?;
         let mut working_directory = OsString::new();
         if plan.command == Command::OfEntrypoint {
             working_directory.push(&machine.image.entrypoint.directory);
@@ -76,9 +81,15 @@ impl Prepared {
             untrusted,
             store,
             machine,
+            image_beneath,
             boot_timeout,
             working_directory,
         })
+    }
+
+    /// The image without any addition.
+    pub fn project_image(&self) -> &Image {
+        self.image_beneath.as_ref().unwrap_or(&self.machine.image)
     }
 
     pub fn capture(&self, run_directory: &Path) -> Result<Capture, StartError> {
@@ -99,10 +110,16 @@ impl Prepared {
             key: key.stand_ins(),
             run_directory,
         })?;
-        for warning in &workspace.warnings {
+        self.warn_of_standing(&workspace.warnings);
+        Ok(workspace)
+    }
+
+    /// For warnings that each run on this workspace would repeat.
+    pub fn warn_of_standing(&self, warnings: &[String]) {
+        let place = self.plan.directory.canonicalize().unwrap_or_default();
+        for warning in standing::word(&self.dirs, &place, warnings) {
             self.store.notices().warn(warning);
         }
-        Ok(workspace)
     }
 }
 
@@ -122,23 +139,29 @@ fn with_entrypoint(image: &Image, arguments: Vec<OsString>) -> Result<Vec<OsStri
 /// Checks that the workspace redirects none of the paths which the session will use.
 pub fn check_paths(plan: &Plan, dirs: &Dirs) -> Result<Untrusted, StartError> {
     let workspace = &plan.directory;
-    std::fs::read_dir(workspace).map_err(|source| StartError::Workspace {
-        path: workspace.clone(),
-        source,
-    })?;
-    let untrusted =
-        Untrusted::around(workspace).map_err(StartError::place(workspace, "the workspace"))?;
-    for own in [dirs.store(), dirs.runs(), dirs.sessions(), dirs.key()] {
-        untrusted
-            .resolve(&own)
-            .map_err(StartError::place(&own, "doberman's own files"))?;
-    }
+    let untrusted = check_workspace(workspace, dirs)?;
     Folder::check(plan, &untrusted)?;
     for rule in plan.profile.allow.iter().chain(&plan.profile.setup.allow) {
         check_certificates(rule, &untrusted)?;
     }
     for rule in plan.profile.remote_rules() {
         check_certificates(&rule, &untrusted)?;
+    }
+    Ok(untrusted)
+}
+
+/// Checks that the workspace is there, and redirects none of doberman's own files.
+pub fn check_workspace(workspace: &Path, dirs: &Dirs) -> Result<Untrusted, StartError> {
+    std::fs::read_dir(workspace).map_err(|source| StartError::Workspace {
+        path: workspace.to_owned(),
+        source,
+    })?;
+    let untrusted =
+        Untrusted::around(workspace).map_err(StartError::place(workspace, "the workspace"))?;
+    for own in dirs.own_files() {
+        untrusted
+            .resolve(&own)
+            .map_err(StartError::place(&own, "doberman's own files"))?;
     }
     Ok(untrusted)
 }
@@ -156,14 +179,26 @@ fn check_certificates(rule: &Rule, untrusted: &Untrusted) -> Result<(), StartErr
     Ok(())
 }
 
+/// For the work that comes before a session, such as building its image.
+pub fn open_store(plan: &Plan, notices: &Notices) -> Result<Store, StartError> {
+    let dirs = Dirs::from_env()?;
+    let untrusted = check_paths(plan, &dirs)?;
+    let store = Store::open(&dirs.store(), notices.clone())?;
+    Ok(store.with_programs(Programs::outside(&untrusted)))
+}
+
+pub fn choose_image(plan: &Plan, store: &Store) -> Result<Image, doberman_images::Error> {
+    match &plan.image {
+        Some(typed) => store.image(typed),
+        None => store.profile_image(&plan.profile.image),
+    }
+}
+
 fn choose_machine(plan: &Plan, store: &Store) -> Result<Machine, StartError> {
     tracing::debug!("choosing a VMM");
     let vmm = Vmm::choose(plan.backend, plan.profile.isolation, store)?;
     tracing::debug!("finding the image");
-    let image = match &plan.image {
-        Some(typed) => store.image(typed)?,
-        None => store.profile_image(&plan.profile.image)?,
-    };
+    let image = choose_image(plan, store)?;
     tracing::debug!("finding the kernel");
     let kernel = store.kernel()?;
     Ok(Machine {

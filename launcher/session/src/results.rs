@@ -89,6 +89,7 @@ pub fn finish(
 fn tell(outcome: &mut Outcome, report: &Exported) {
     outcome.files = digests(report);
     outcome.warnings = report.warnings();
+    outcome.flagged = report.flags();
     outcome.ignored.clone_from(&report.ignored);
 }
 

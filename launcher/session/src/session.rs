@@ -5,30 +5,36 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use doberman_client::{Exec, Job, JobEnd, Output};
+use doberman_client::{Exec, Extended, Job, JobEnd, Output, TimeLeft};
 use doberman_gate::Gate;
-use doberman_host::{Failure, Notice, Notices, Untrusted, one_line};
+use doberman_host::{Failure, Notice, Notices, Programs, Untrusted, one_line};
 use doberman_log::{Egress, Summary};
 use doberman_profiles::Profile;
 use doberman_protocol::{Launch, Task, Wiring};
 use doberman_secrets::Secret;
 use doberman_workspace::capture::Capture;
 use nix::unistd::Pid;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, BufReader};
-use tokio::sync::{broadcast, mpsc, oneshot};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio::time::Instant;
 use tokio_util::io::SyncIoBridge;
 
+use crate::deadline::Deadline;
 use crate::ending::WorkError;
 use crate::folder::Folder;
 use crate::guest::{self, Guest};
+use crate::home::Home;
 use crate::jobs::Jobs;
 use crate::save_orders::SaveOrders;
 
 const SAVING_BEFORE_PAUSE: Duration = Duration::from_secs(5);
 /// A longer line is shown in pieces.
 const MAX_SHOWN_LINE: u64 = 4096;
+/// Of a guest's own account of a failure, this much is shown.
+const MAX_REASON: usize = 200;
 
 pub struct Session {
     pub(crate) id: String,
@@ -45,13 +51,22 @@ pub struct Session {
     pub(crate) jobs: Jobs,
     pub(crate) saving: SaveOrders,
     pub(crate) vmm: Option<Pid>,
+    /// No other session gets it for as long as this is held.
+    pub(crate) home: Option<Arc<Home>>,
+    pub(crate) deadline: watch::Receiver<Deadline>,
     pub(crate) owner: mpsc::UnboundedSender<Order>,
 }
 
 /// What the owner can be asked to do.
 pub(crate) enum Order {
     Stop,
-    Suspend { suspended: oneshot::Sender<Pause> },
+    Suspend {
+        suspended: oneshot::Sender<Pause>,
+    },
+    Extend {
+        more: Duration,
+        reply: oneshot::Sender<Result<Extended, Failure>>,
+    },
 }
 
 /// The VM and the timeout stand still until this is dropped.
@@ -84,6 +99,34 @@ impl Session {
         self.gate.summary()
     }
 
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// The commit that the workspace had checked out.
+    pub fn commit(&self) -> Option<&str> {
+        self.workspace.commit.as_deref()
+    }
+
+    pub fn time_left(&self) -> TimeLeft {
+        self.deadline.borrow().time_left(Instant::now())
+    }
+
+    /// The host's programs, without those of the workspace.
+    pub fn host_programs(&self) -> Programs {
+        Programs::outside(&self.untrusted)
+    }
+
+    /// Whether these bytes may hold one of the values that the session knows.
+    pub fn may_hold_a_secret(&self, bytes: &[u8]) -> bool {
+        self.gate.secrets().find(bytes).is_err()
+    }
+
+    /// Returns once what the guest has changed so far is saved.
+    pub async fn save(&self) -> Result<(), Failure> {
+        self.saving.catch_up().await
+    }
+
     /// Every `AUTH` and `BLOCK` from now on.
     pub fn refusals(&self) -> broadcast::Receiver<Egress> {
         self.gate.refusals()
@@ -114,15 +157,62 @@ impl Session {
     }
 
     /// Runs a command of doberman's own to its end, and passes each line of its output to `notices`.
-    pub(crate) async fn run_shown(
+    pub async fn run_shown(
         &self,
         exec: Exec,
+        input: &[u8],
         notices: &Notices,
     ) -> Result<JobEnd, guest::Error> {
         let mut job = self.jobs.start(&self.guest, exec).await?;
-        tokio::join!(show(job.stdout, notices), show(job.stderr, notices));
+        let feed = async {
+            // A command that stops reading says why itself.
+            let _ = job.stdin.write_all(input).await;
+            let _ = job.stdin.shutdown().await;
+        };
+        tokio::join!(feed, show(job.stdout, notices), show(job.stderr, notices));
         let end = job.events.recv().await.and_then(JobEnd::of);
         end.ok_or(guest::Error::Closed)
+    }
+
+    /// The ids of the workload's processes, as the guest tells them.
+    pub(crate) async fn processes(&self) -> Result<Vec<u32>, guest::Error> {
+        let mut stream = self.guest.task(Task::Processes).await?;
+        Ok(doberman_protocol::receive(&mut stream).await?)
+    }
+
+    /// Has the guest write its kept home out, if it has one.
+    pub(crate) async fn sync_home(&self) -> Result<(), Failure> {
+        if self.home.is_none() {
+            return Ok(());
+        }
+        let stream = self.guest.task(Task::SyncHome).await;
+        let mut stream = stream.map_err(|error| Failure::of(&error))?;
+        let answer = doberman_protocol::receive::<Result<(), String>>(&mut stream).await;
+        let answer = answer.map_err(|_| Failure::of(&guest::Error::Closed))?;
+        answer.map_err(|why| {
+            let why: String = self
+                .gate
+                .secrets()
+                .scrub(&why)
+                .chars()
+                .take(MAX_REASON)
+                .collect();
+            Failure::new(
+                format!("the kept home lacks its latest changes: {}", one_line(why)),
+                "check that the disk which holds doberman's state directory has room",
+            )
+        })
+    }
+
+    pub(crate) async fn extend(&self, more: Duration) -> Result<Extended, Failure> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.owner.send(Order::Extend { more, reply });
+        answer.await.unwrap_or_else(|_| {
+            Err(Failure::new(
+                "the session is ending",
+                "`doberman diff` and `doberman apply` still find its work",
+            ))
+        })
     }
 
     /// Has the guest write its scratch disk out, and leave it as it then is.

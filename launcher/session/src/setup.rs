@@ -82,7 +82,7 @@ pub async fn layer(
 
 /// The session's profile with set-up's own rules, and with nothing that could bring a secret in.
 fn errand<'a>(prepared: &'a Prepared, recipe: &'a Recipe<'a>, known: &Registries) -> Errand<'a> {
-    let own = &prepared.plan.profile;
+    let own = prepared.plan.project_profile();
     let mut profile = Profile {
         allow: [&own.setup.allow[..], &own.allow].concat(),
         registries: [&own.setup.registries[..], &own.registries].concat(),
@@ -90,6 +90,9 @@ fn errand<'a>(prepared: &'a Prepared, recipe: &'a Recipe<'a>, known: &Registries
         mounts: Vec::new(),
         env: std::collections::BTreeMap::new(),
         setup: Setup::default(),
+        home: None,
+        // A host that a human granted would be in the layer, and not in its key.
+        unknown_hosts: None,
         ..own.clone()
     };
     profile.workspace.writable = true;
@@ -103,7 +106,7 @@ fn errand<'a>(prepared: &'a Prepared, recipe: &'a Recipe<'a>, known: &Registries
         rule.parameters.clear();
     }
 
-    let mut variables = prepared.plan.granted_variables();
+    let mut variables = prepared.plan.variables_under(own);
     variables.retain(|(name, value)| Secret::detect(name, value.as_bytes()).is_empty());
     variables.push((MARK.0.to_owned(), MARK.1.to_owned()));
 
@@ -118,7 +121,7 @@ fn errand<'a>(prepared: &'a Prepared, recipe: &'a Recipe<'a>, known: &Registries
 /// All that the errand's guest can see. The gate's certificate and the placeholders are random, and say nothing.
 fn key(prepared: &Prepared, errand: &Errand, recipe: &Recipe) -> Result<Vec<u8>, StartError> {
     let profile = &errand.plan.profile;
-    let image = &prepared.machine.image;
+    let image = prepared.project_image();
     let logins = errand.registries.logins();
     let logins = logins.map(|login| (login.secret.name().to_owned(), "placeholder".to_owned()));
     let credentials = profile.credentials.iter();
@@ -176,7 +179,7 @@ async fn run(
         }
         let mut exec = Exec::new(step.argv.clone(), Wiring::NoInput);
         exec.directory = step.directory.clone().into();
-        let end = session.run_shown(exec, notices).await?;
+        let end = session.run_shown(exec, &[], notices).await?;
         if end.status() != 0 {
             return Ok(end);
         }

@@ -1,5 +1,6 @@
 //! Joins a job to this process's stdin, stdout, stderr and terminal, so that it feels like a local command.
 
+mod bell;
 mod stdio;
 mod terminal;
 
@@ -14,9 +15,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::bell::Bell;
 use self::stdio::{Input, Output};
 use self::terminal::Raw;
-pub use self::terminal::{unattended, wiring};
+pub use self::terminal::{reset_terminal, unattended, wiring};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
@@ -28,9 +30,13 @@ pub enum Error {
 }
 
 /// Runs a session's own command on this process's streams. Ctrl-Z suspends the whole session.
-pub async fn run_in_foreground(session: &Session, wiring: Wiring) -> Result<JobEnd, WorkError> {
+pub async fn run_in_foreground(
+    session: &Session,
+    wiring: Wiring,
+    bell: Bell,
+) -> Result<JobEnd, WorkError> {
     let job = session.start_foreground(wiring).await?;
-    attach(job, wiring, Some(session))
+    attach(job, wiring, Some(session), bell)
         .await
         .map_err(|error| match error {
             Error::Lost => WorkError::Guest(guest::Error::Closed),
@@ -40,7 +46,12 @@ pub async fn run_in_foreground(session: &Session, wiring: Wiring) -> Result<JobE
 
 /// Runs until the job has ended and its output is written. `session` is the one that this process
 /// holds, if any: it cannot go on while the process is stopped.
-pub async fn attach(job: Job, wiring: Wiring, session: Option<&Session>) -> Result<JobEnd, Error> {
+pub async fn attach(
+    job: Job,
+    wiring: Wiring,
+    session: Option<&Session>,
+    bell: Bell,
+) -> Result<JobEnd, Error> {
     let Job {
         control,
         mut events,
@@ -52,7 +63,14 @@ pub async fn attach(job: Job, wiring: Wiring, session: Option<&Session>) -> Resu
     let mut resized = signal(SignalKind::window_change())?;
     let mut told_to_stop = signal(SignalKind::from_raw(libc::SIGTSTP))?;
     let input = Input::forward(stdin)?;
-    let copy_stdout = Output::of(io::stdout())?.copy_from(stdout);
+    let own_stdout = Output::of(io::stdout())?;
+    let copy_stdout = async move {
+        if wiring.is_terminal() {
+            bell.copy(stdout, own_stdout).await
+        } else {
+            own_stdout.copy_from(stdout).await.map(drop)
+        }
+    };
     let copy_stderr = Output::of(io::stderr())?.copy_from(stderr);
 
     let (report_suspension, mut job_suspended) = mpsc::channel(1);

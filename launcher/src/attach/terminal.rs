@@ -6,7 +6,19 @@ use doberman_protocol::{Terminal, WindowSize, Wiring};
 use nix::sys::stat::{SFlag, fstat, makedev};
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 
-use crate::sys;
+use crate::{printer, sys};
+
+/// What undoes the modes of a full-screen program. None of it erases anything or moves the cursor.
+const RESETS: [&str; 8] = [
+    "\x18\x1b\\",                           // ends a sequence that was cut off
+    "\x1b[?2026l",                          // shows output that was held back
+    "\x1b[<99u\x1b[>4m",                    // plain keys
+    "\x1b[?1047l",                          // the main screen
+    "\x1b7\x1b[r\x1b8",                     // the whole of it scrolls
+    "\x1b[?1000;1002;1003;1004;1006;2004l", // no reports of the mouse, the focus or a paste
+    "\x1b[?7;25h",                          // lines wrap, and the cursor shows
+    "\x1b(B\x0f\x1b[m",                     // plain letters
+];
 
 /// For a terminal that does not know its size; programs divide by these.
 const DEFAULT_SIZE: WindowSize = WindowSize {
@@ -36,6 +48,13 @@ pub fn unattended() -> Wiring {
         (true, _) => Wiring::NoInput,
         (_, true) => Wiring::TypedInput,
         _ => Wiring::Pipes,
+    }
+}
+
+/// Takes the terminal back from a command that had it.
+pub fn reset_terminal() {
+    if wiring().is_terminal() {
+        printer::bytes(format!("{}\r\n", RESETS.concat()).as_bytes());
     }
 }
 

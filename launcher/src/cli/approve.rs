@@ -94,8 +94,7 @@ fn session_holding(id: &str, waiting: Vec<Waiting>) -> Result<String, Failure> {
 }
 
 fn confirm(Held { request, .. }: &Held, answer: Answer) {
-    let whole = format!("{} to {}:{}", request.method, request.host, request.port);
-    let covered = one_line(request.covers.as_ref().unwrap_or(&whole));
+    let covered = one_line(request.covered());
     printer::data(match answer {
         Answer::Grant => {
             format!("{covered} may pass until another secret is read; known values stay blocked")

@@ -1,8 +1,10 @@
 //! The few lines that tell the user how a session ended.
 
+use std::time::Duration;
+
 use doberman_client::{EndReason, NOT_FOUND, Outcome, Saved, how_to_get};
 use doberman_host::one_line;
-use doberman_log::{Summary, Verdict};
+use doberman_log::{Answer, Summary, Verdict};
 use doberman_workspace::export::RECEIPT;
 
 use crate::printer;
@@ -27,6 +29,7 @@ pub fn print(outcome: &Outcome) {
     }
     printer::note(secrets(&outcome.summary));
     printer::note(egress(outcome));
+    tell_of_leaks_and_grants(&outcome.summary);
     if let Some(setup) = outcome.setup.as_ref().filter(|it| !it.refused.is_empty()) {
         let refused = list(&setup.refused);
         printer::note(format_args!("refused to set-up: {refused}"));
@@ -80,6 +83,30 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{ending}")
 }
 
+/// To the second, or to the minute once it is ten of them.
+pub fn duration(time: Duration) -> humantime::FormattedDuration {
+    let seconds = time.as_secs() + u64::from(time.subsec_nanos() > 0);
+    let unit = if seconds < 600 { 1 } else { 60 };
+    humantime::format_duration(Duration::from_secs(seconds - seconds % unit))
+}
+
+fn tell_of_leaks_and_grants(summary: &Summary) {
+    let leaks = summary.refusals.iter().filter(|refusal| refusal.is_leak);
+    let leaks: Vec<_> = leaks.map(|refusal| refusal.host.clone()).collect();
+    if !leaks.is_empty() {
+        printer::warning(format_args!(
+            "requests that carried a secret were blocked, to {}; see `doberman log --verdict block`",
+            list(&leaks)
+        ));
+    }
+    let grants = summary.answers.iter();
+    let grants = grants.filter(|answered| answered.answer == Answer::Grant);
+    let grants: Vec<_> = grants.map(|answered| answered.covers.clone()).collect();
+    if !grants.is_empty() {
+        printer::note(format_args!("granted: {}", list(&grants)));
+    }
+}
+
 fn end(outcome: &Outcome) -> String {
     let command = one_line(outcome.command.join(" "));
     let shown: String = command.chars().take(SHOWN_COMMAND).collect();
@@ -126,7 +153,7 @@ fn egress(outcome: &Outcome) -> String {
     }
 }
 
-fn list(names: &[String]) -> String {
+pub fn list(names: &[String]) -> String {
     let shown: Vec<_> = names.iter().take(SHOWN_NAMES).map(one_line).collect();
     let shown = shown.join(", ");
     match names.len() {

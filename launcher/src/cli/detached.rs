@@ -108,7 +108,7 @@ fn exit_like(status: ExitStatus) -> Exit {
     code.map_or(Exit::FAILURE, Exit)
 }
 
-pub fn serve(args: Start) -> miette::Result<Exit> {
+pub fn serve(args: &Start) -> miette::Result<Exit> {
     let plan = Plan {
         lifetime: Lifetime::UntilStopped,
         ..args.options.plan()?
@@ -157,7 +157,8 @@ pub fn exec(args: Exec) -> miette::Result<Exit> {
             job = client.exec(command) => job?,
         };
         let control = job.control.clone();
-        let mut attached = std::pin::pin!(attach::attach(job, wiring, None));
+        let mut attached =
+            std::pin::pin!(attach::attach(job, wiring, None, attach::Bell::default()));
         let end = tokio::select! {
             biased;
             signal = signals.next() => {

@@ -72,6 +72,7 @@ fn kind(error: &miette::Report) -> ErrorKind {
         | StartError::Dirs(_)
         | StartError::Disk(_)
         | StartError::Registry(_)
+        | StartError::Home(_)
         | StartError::Key(_)
         | StartError::Log(_)
         | StartError::Gate(_) => ErrorKind::Host,

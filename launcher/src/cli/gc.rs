@@ -131,6 +131,6 @@ fn is_older(folder: &Path, age: Duration) -> bool {
 fn may_hold_unapplied_work(folder: &Path) -> bool {
     !matches!(
         work::handover(Work::open(folder)),
-        Ok(Handover::Nothing | Handover::Applied | Handover::Branch(_))
+        Ok(Handover::Nothing | Handover::Applied | Handover::Branch(_) | Handover::Continued(_))
     )
 }

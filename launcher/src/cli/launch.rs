@@ -1,12 +1,18 @@
-//! How a command gets a session: the options that `run` and `start` share, and the call that runs it.
+//! How a command gets a session: the options that `run`, `start` and `agent` share, and the call that runs it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::builder::NonEmptyStringValueParser;
 use doberman_client::{EndReason, JobEnd, Outcome};
 use doberman_host::{Dirs, Failure};
-use doberman_profiles::{FilePattern, Loader, Rule, Setup, TimeLimit, VariableName};
-use doberman_session::{Plan, Results, Session, Start, WorkError, guest};
+use doberman_profiles::{
+    FilePattern, HomeName, Loader, Profile, Rule, Setup, TimeLimit, VariableName,
+};
+use doberman_session::home::Home;
+use doberman_session::{
+    Plan, Results, Session, Start, StartError, WorkError, check_workspace, guest,
+};
 
 use super::backend::BackendFlag;
 use super::errors::Interrupted;
@@ -16,7 +22,7 @@ use crate::notices;
 pub struct Options {
     /// A built-in profile, one of yours by name, or a file
     #[arg(long, short, value_name = "NAME|FILE", default_value = "review")]
-    profile: String,
+    pub profile: String,
     /// The image, in place of the profile's
     #[arg(long, value_name = "REF")]
     image: Option<String>,
@@ -44,6 +50,9 @@ pub struct Options {
     /// Run without the profile's set-up
     #[arg(long, conflicts_with_all = ["setup", "setup_input"])]
     no_setup: bool,
+    /// Keep the guest's home under this name, for later sessions on this workspace
+    #[arg(long, value_name = "NAME")]
+    home: Option<String>,
     /// Where the results go [default: the session's own folder]
     #[arg(long, short, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -62,16 +71,29 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn plan(self) -> miette::Result<Plan> {
-        let mut profile = Loader::new(Dirs::from_env()?.profiles()).load(&self.profile)?;
+    pub fn plan(&self) -> miette::Result<Plan> {
+        let profile = Loader::new(Dirs::from_env()?.profiles()).load(&self.profile)?;
+        self.plan_under(self.adjust(profile)?)
+    }
+
+    /// The profile as the flags change it.
+    pub fn adjust(&self, mut profile: Profile) -> miette::Result<Profile> {
         for destination in &self.allow {
             profile.allow.push(destination.parse::<Rule>()?);
         }
         if let Some(timeout) = &self.timeout {
             profile.limits.timeout = timeout.parse::<TimeLimit>()?;
         }
+        if let Some(name) = &self.home {
+            profile.home = Some(name.parse::<HomeName>()?);
+        }
         self.change_setup(&mut profile.setup)?;
         profile.image = self.image.clone().unwrap_or(profile.image);
+        Ok(profile)
+    }
+
+    /// Takes the profile's home, so that a busy one is told before anything is built.
+    pub fn plan_under(&self, profile: Profile) -> miette::Result<Plan> {
         let mut env = Vec::new();
         for text in &self.env {
             env.push(variable(text)?);
@@ -80,9 +102,11 @@ impl Options {
             let (carrier, name) = text.split_once(':').unwrap_or_default();
             env.push(checked_variable(name, std::env::var(carrier).ok())?);
         }
+        let home = profile.home.as_ref().map(|name| self.take_home(name));
         Ok(Plan {
-            image: self.image,
-            commit: self.commit,
+            home: home.transpose()?.map(Arc::new),
+            image: self.image.clone(),
+            commit: self.commit.clone(),
             backend: self.backend.into(),
             start: if self.cold {
                 Start::Cold
@@ -90,10 +114,16 @@ impl Options {
                 Start::Snapshot
             },
             env,
-            output: self.output,
-            log: self.log,
-            ..Plan::new(profile, self.directory)
+            output: self.output.clone(),
+            log: self.log.clone(),
+            ..Plan::new(profile, self.directory.clone())
         })
+    }
+
+    fn take_home(&self, name: &HomeName) -> Result<Home, StartError> {
+        let dirs = Dirs::from_env()?;
+        check_workspace(&self.directory, &dirs)?;
+        Ok(Home::take(&dirs, name, &self.directory.canonicalize()?)?)
     }
 
     fn change_setup(&self, setup: &mut Setup) -> miette::Result<()> {

@@ -1,9 +1,10 @@
 //! `doberman log`: flags and printing. Reading and explaining are in [`doberman_log`].
 
 mod explain;
+mod filter;
 mod fingerprint;
 mod page;
-mod row;
+pub(super) mod row;
 mod timeline;
 mod verify;
 
@@ -21,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     show: timeline::Args,
     /// Write one self-contained page: refusals, process tree and timeline
-    #[arg(long, conflicts_with_all = ["follow", "json", "all"])]
+    #[arg(long, conflicts_with_all = ["follow", "json", "all", "verdict", "host", "program"])]
     html: bool,
 }
 

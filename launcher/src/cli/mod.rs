@@ -1,5 +1,7 @@
 //! The command line: one module a command, and the exit statuses that they share.
 
+mod agent;
+mod alerts;
 mod apply;
 mod approve;
 mod backend;
@@ -9,7 +11,9 @@ mod detached;
 mod diff;
 mod doctor;
 mod errors;
+mod extend;
 mod gc;
+mod home;
 mod image;
 mod launch;
 mod log;
@@ -21,6 +25,7 @@ mod run;
 mod scan;
 mod sync;
 mod verify;
+mod watch;
 mod work;
 
 use std::process::ExitCode;
@@ -67,6 +72,8 @@ struct Cli {
 enum Command {
     /// Run a command on a copy of a directory, in a new microVM
     Run(run::Args),
+    /// Work with a coding agent on this directory, in a microVM
+    Agent(agent::Args),
     /// Start a session, leave it running and print its id
     Start(detached::Start),
     /// Run a command in a running session
@@ -79,6 +86,10 @@ enum Command {
     Stop(detached::Stop),
     /// List the running sessions
     Ps(ps::Args),
+    /// Follow a running session on the whole screen, and answer its held requests
+    Watch(watch::Args),
+    /// Give a running session more time, as far as its profile allows
+    Extend(extend::Args),
     /// List the requests that are held, or answer one
     Approve(approve::Args),
     /// Show, follow, explain or verify a session's log
@@ -93,6 +104,8 @@ enum Command {
     Profile(profile::Args),
     /// Pull, import, build, list and remove images
     Image(image::Args),
+    /// List and remove kept homes
+    Home(home::Args),
     /// Watch one request pass, be held and be blocked, in a real microVM
     Demo(demo::Args),
     /// Say what this machine can do, and how to fix what it cannot
@@ -112,6 +125,8 @@ enum Command {
     Watchdog { session: String },
     #[command(hide = true)]
     ProbeJail(probe_jail::Args),
+    #[command(hide = true)]
+    Offer(agent::offer::Args),
 }
 
 /// Runs the command line of this process.
@@ -144,8 +159,13 @@ fn dispatch(command: Command) -> miette::Result<Exit> {
     }
     match command {
         Command::Run(args) => return run::run(args),
+        Command::Agent(args) => return agent::run(&args),
+        Command::Offer(args) => return agent::offer::run(&args),
+        Command::Watch(args) => return watch::run(&args),
+        Command::Extend(args) => return extend::run(&args),
+        Command::Home(args) => return home::run(&args),
         Command::Start(args) => return detached::start(&args),
-        Command::Serve(args) => return detached::serve(args),
+        Command::Serve(args) => return detached::serve(&args),
         Command::Exec(args) => return detached::exec(args),
         Command::Cp(args) => return detached::copy(args),
         Command::Sync(args) => return sync::run(&args),

@@ -62,6 +62,7 @@ impl Row {
             Ok(Handover::Partly) => ("partly applied", None),
             Ok(Handover::Applied) => ("applied", None),
             Ok(Handover::Branch(name)) => ("applied", Some(name)),
+            Ok(Handover::Continued(_)) => ("continued", None),
             Err(_) => ("unreadable", None),
         };
         Self {

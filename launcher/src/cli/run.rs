@@ -2,17 +2,12 @@
 
 use std::ffi::OsString;
 
-use doberman_host::one_line;
-use doberman_log::{Egress, Verdict};
-use doberman_session::{Command, Plan};
-use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::RecvError;
+use doberman_client::{EndReason, JobEnd, Outcome};
+use doberman_session::{Command, Plan, Session, WorkError};
 
+use super::alerts::Alerts;
 use super::{Exit, closing, launch};
-use crate::{attach, printer};
-
-/// Beyond this many, refusals are only in the log and the closing lines.
-const SHOWN_REFUSALS: usize = 20;
+use crate::attach::{self, Bell};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -39,54 +34,28 @@ pub fn run(args: Args) -> miette::Result<Exit> {
         },
         ..args.options.plan()?
     };
-    let outcome = doberman_session::block_on(launch::session(plan, async |session| {
-        let wiring = attach::wiring();
-        // On a terminal the lines would land in the middle of a full-screen program.
-        if !wiring.is_terminal() {
-            tokio::spawn(show_refusals(session.refusals()));
-        }
-        attach::run_in_foreground(session, wiring).await
-    }))?;
-    closing::print(&outcome);
+    let outcome = doberman_session::block_on(launch::session(plan, attend))?;
+    close(&outcome);
     Ok(Exit::of(outcome.status, &outcome, args.fail_on_block))
 }
 
-async fn show_refusals(mut refusals: Receiver<Egress>) {
-    let mut shown = Vec::new();
-    while shown.len() < SHOWN_REFUSALS {
-        let refusal = match refusals.recv().await {
-            Ok(refusal) => refusal,
-            Err(RecvError::Lagged(_)) => continue,
-            Err(RecvError::Closed) => return,
-        };
-        let kind = (
-            refusal.host.clone(),
-            refusal.port,
-            refusal.reason,
-            refusal.id.clone(),
-        );
-        if !shown.contains(&kind) {
-            shown.push(kind);
-            show(&refusal);
-        }
+/// Runs the session's command on this process's streams, and tells the user what needs them meanwhile.
+pub async fn attend(session: &Session) -> Result<JobEnd, WorkError> {
+    let wiring = attach::wiring();
+    let bell = Bell::default();
+    // On a terminal, lines would land in the middle of a full-screen program.
+    let alerts = Alerts::of(session, wiring.is_terminal().then(|| bell.clone()));
+    tokio::select! {
+        biased;
+        never = alerts.give() => never,
+        end = attach::run_in_foreground(session, wiring, bell) => end,
     }
 }
 
-fn show(refusal: &Egress) {
-    let advice = match (refusal.verdict, &refusal.id) {
-        (Verdict::Auth, Some(id)) => {
-            let covered = one_line(refusal.covers.as_deref().unwrap_or("it"));
-            format!("; `doberman approve {id}` lets {covered} pass")
-        }
-        _ => String::new(),
-    };
-    printer::note(format_args!(
-        "{} {} ({}){advice}",
-        refusal.verdict,
-        one_line(refusal),
-        refusal.reason
-    ));
-    for update in &refusal.updates {
-        printer::note(format_args!("  {}", one_line(update)));
+/// Prints the closing lines, on a terminal that a command which was cut short had no time to put right.
+pub fn close(outcome: &Outcome) {
+    if outcome.reason != EndReason::Exited {
+        attach::reset_terminal();
     }
+    closing::print(outcome);
 }

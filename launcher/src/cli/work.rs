@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use doberman_client::Client;
+use doberman_client::{Client, running};
 use doberman_host::{Dirs, causes};
 use doberman_session::block_on;
 use doberman_workspace::export;
@@ -26,6 +26,12 @@ enum Error {
         "`doberman ps --all` lists the sessions; give the id of the one that you mean"
     ))]
     NoneHere(PathBuf),
+    #[error("no session is running")]
+    #[diagnostic(help("`doberman log` tells how the latest one ended"))]
+    NoneRunning,
+    #[error("several sessions are running, and none of them on this directory")]
+    #[diagnostic(help("`doberman ps` lists them; give the id of the one that you mean"))]
+    SeveralRunning,
 }
 
 /// Among which sessions the latest is chosen.
@@ -71,6 +77,23 @@ pub fn choose(id: Option<&str>, scope: Scope, dirs: &Dirs) -> miette::Result<Pat
         }
         (None, _) => Ok(latest(&|_| true).ok_or(Error::NoPatch)?),
     }
+}
+
+/// The running session with this id, or else this directory's latest, or else the only one.
+pub fn running(id: Option<&str>, dirs: &Dirs) -> miette::Result<Client> {
+    if let Some(id) = id {
+        return Ok(Client::find(dirs, id)?);
+    }
+    let sessions = running::list(dirs);
+    let current = std::env::current_dir().unwrap_or_default();
+    let mut newest_first = sessions.iter().rev();
+    let here = newest_first.find(|session| current.starts_with(&session.workspace));
+    let chosen = match (here, &sessions[..]) {
+        (Some(session), _) | (None, [session]) => session,
+        (None, []) => return Err(Error::NoneRunning.into()),
+        (None, _) => return Err(Error::SeveralRunning.into()),
+    };
+    Ok(Client::of(dirs, chosen.id.clone()))
 }
 
 /// The sessions that have a record.

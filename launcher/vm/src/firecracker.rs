@@ -26,7 +26,7 @@ use tokio::net::UnixStream;
 
 use crate::agent::await_greeting;
 use crate::jail::Access;
-use crate::machine::{DISKS, INITRD, KERNEL, MEMORY, Origin, STATE, Size};
+use crate::machine::{DISKS, INITRD, KERNEL, LASTING_DISK, MEMORY, Origin, STATE, Size};
 
 const API: &str = "api";
 const VSOCK: &str = "vsock";
@@ -96,7 +96,7 @@ impl Firecracker {
         self.put("/boot-source", &source).await?;
 
         for (name, access) in DISKS {
-            self.put(&format!("/drives/{name}"), &drive(name, access))
+            self.put(&format!("/drives/{name}"), &drive(name, access)?)
                 .await?;
         }
         let vsock = Vsock {
@@ -208,8 +208,8 @@ impl Firecracker {
     }
 }
 
-fn drive(name: &str, access: Access) -> Drive {
-    Drive {
+fn drive(name: &str, access: Access) -> io::Result<serde_json::Value> {
+    let mut drive = serde_json::to_value(Drive {
         drive_id: name.to_owned(),
         partuuid: None,
         is_root_device: false,
@@ -219,7 +219,12 @@ fn drive(name: &str, access: Access) -> Drive {
         rate_limiter: None,
         io_engine: None,
         socket: None,
+    })?;
+    if name == LASTING_DISK {
+        // The SDK's own type for this misspells it.
+        drive["cache_type"] = "Writeback".into();
     }
+    Ok(drive)
 }
 
 /// Firecracker refuses fields that it does not know, even empty ones.

@@ -14,13 +14,16 @@ pub const INITRD: &str = "initrd";
 pub const MEMORY: &str = "memory";
 pub const STATE: &str = "state";
 /// In the order in which the guest names them, from `vda`.
-pub const DISKS: [(&str, Access); 5] = [
+pub const DISKS: [(&str, Access); 6] = [
     ("image", Access::Read),
     ("base", Access::Read),
     ("delta", Access::Read),
     ("scratch", Access::Write),
     ("setup", Access::Read),
+    (LASTING_DISK, Access::Write),
 ];
+/// The one disk that is written and outlives its session, so that the guest's flushes must reach the host's device.
+pub const LASTING_DISK: &str = "home";
 
 /// A guest whose kernel fails resets at once, which ends its VMM.
 pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet reboot=t panic=-1 oops=panic cryptomgr.notests \
@@ -70,6 +73,8 @@ pub struct Disks<'a> {
     pub scratch: &'a Path,
     /// The set-up layer, or else the base again.
     pub setup: &'a Path,
+    /// The kept home, or else the scratch disk again.
+    pub home: &'a Path,
 }
 
 /// How a VM comes to life.

@@ -15,7 +15,7 @@ use crate::timeout::within;
 use crate::vm::Vm;
 
 /// Changes whenever the devices that a VMM is given do.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 /// A restored guest remembers its disks' sizes, so they start larger than any that it will get.
 const BLANK_DISK: u64 = 1 << 40;
 /// The VMM may run as another user. The session's folder keeps the file private.
@@ -63,6 +63,7 @@ async fn boot_and_save(
         delta: &blank,
         scratch: &blank,
         setup: &blank,
+        home: &blank,
     };
 
     let origin = Origin::BootToSave(snapshot);

@@ -139,7 +139,10 @@ fn resource_limits(
     // The largest file that it writes.
     let file_size = match origin {
         Origin::BootToSave(_) => memory,
-        Origin::Boot | Origin::Snapshot(_) => disks.scratch.metadata()?.len(),
+        Origin::Boot | Origin::Snapshot(_) => {
+            let scratch = disks.scratch.metadata()?.len();
+            scratch.max(disks.home.metadata()?.len())
+        }
     };
     Ok(ResourceLimits {
         address_space: memory + VMM_ADDRESS_SPACE + threads,
@@ -154,6 +157,7 @@ fn grant_disks(jail: &mut Jail, machine: &Machine, disks: &Disks<'_>) -> Result<
         disks.delta,
         disks.scratch,
         disks.setup,
+        disks.home,
     ];
     for ((name, access), path) in DISKS.into_iter().zip(paths) {
         jail.grant(name, path, access)?;

@@ -34,6 +34,9 @@ pub struct Remote {
     pub user: String,
     /// Each push is held, even in a clean session.
     pub ask: bool,
+    /// How long a held request waits for an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<TimeLimit>,
     pub when_tainted: WhenTainted,
     pub sensitive: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,6 +71,7 @@ impl Remote {
             credential: None,
             user: DEFAULT_USER.to_owned(),
             ask: false,
+            wait: None,
             when_tainted: WhenTainted::Fetch,
             sensitive: false,
             max_response: None,
@@ -95,6 +99,7 @@ impl Remote {
             protocol: self.url.protocol,
             paths: paths.map(pattern).into(),
             when_tainted: self.when_tainted,
+            wait: self.wait,
             sensitive: self.sensitive,
             max_response: self.max_response,
             timeout: self.timeout,

@@ -109,6 +109,7 @@ impl Layer<'_> {
             written.hosted.clone().map(Spanned::into_inner),
         );
         set(&mut rule.sensitive, written.sensitive);
+        rule.wait = written.wait.or(rule.wait);
         rule.max_response = written.max_response.or(rule.max_response);
         rule.timeout = written.timeout.or(rule.timeout);
         rule.address = written.address.map(|address| address.0).or(rule.address);

@@ -36,6 +36,7 @@ impl Layer<'_> {
         set(&mut remote.ask, written.ask);
         set(&mut remote.when_tainted, written.when_tainted);
         set(&mut remote.sensitive, written.sensitive);
+        remote.wait = written.wait.or(remote.wait);
         remote.max_response = written.max_response.or(remote.max_response);
         remote.timeout = written.timeout.or(remote.timeout);
         remote.address = written.address.map(|address| address.0).or(remote.address);

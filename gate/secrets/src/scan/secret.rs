@@ -18,6 +18,11 @@ impl Secret {
         Self::of_kind(name, kind, value, public_prefix)
     }
 
+    /// A value that an earlier session knew, to be matched as it was there.
+    pub fn remembered(name: &str, value: &[u8], public_prefix: usize) -> Self {
+        Self::of_kind(name, "remembered", value, public_prefix.min(value.len()))
+    }
+
     /// The secrets in a `NAME=VALUE` pair: none for `PORT=3000`, only the password for a database URL.
     pub fn detect(name: &str, value: &[u8]) -> Vec<Self> {
         search::in_variable(name, value)

@@ -46,7 +46,7 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    fn body_failure(&self, error: BodyError) -> Failure {
+    pub(super) fn body_failure(&self, error: BodyError) -> Failure {
         match error {
             BodyError::Denied(denial) => self.refuse(denial),
             BodyError::Gone => Failure::Gone,
@@ -73,7 +73,6 @@ impl<'a> Exchange<'a> {
             Err(denial) => return Err(self.refuse_after_search(denial, body).await),
         };
         let rule = order.route.rule;
-        let limits = Limits::of(rule);
         let framing = self.strip_for_next_hop();
         self.take_head_from(&mut order);
         if let Some(written) = order.body {
@@ -82,6 +81,7 @@ impl<'a> Exchange<'a> {
 
         let scanned = self.scan(rule, None, body, None).await;
         let scanned = scanned.map_err(|error| self.body_failure(error))?;
+        let scanned = self.wait_if_held(scanned, &order.attributes).await?;
         let echoes = if order.logs_in {
             self.log_in(remote, rule)
                 .map_err(|denial| self.refuse(denial))?
@@ -95,7 +95,7 @@ impl<'a> Exchange<'a> {
             rule,
             permit,
             payload,
-            limits,
+            limits: Limits::of(rule),
             echoes,
             expected: Some(order.expected),
         })

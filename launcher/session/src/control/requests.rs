@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use doberman_client::Copied;
 use doberman_client::protocol::Request;
+use doberman_client::{Copied, Status};
 use doberman_host::Failure;
+use doberman_log::Verdict;
 use doberman_protocol::{Acceptor, Error, MAX_COMMAND, Stream};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
@@ -64,6 +65,12 @@ impl Handler {
                     .map_err(|error| Failure::of(&error));
                 reply(stream, answered).await
             }
+            Request::Status => reply(stream, Ok(self.status())).await,
+            Request::Processes => {
+                let listed = self.session.processes().await;
+                reply(stream, listed.map_err(|error| Failure::of(&error))).await
+            }
+            Request::Extend(more) => reply(stream, self.session.extend(more).await).await,
             Request::Events => {
                 events::serve(stream, self.session.folder.log.cursor(), self.progress).await
             }
@@ -73,6 +80,18 @@ impl Handler {
                 let outcome = outcome(&mut self.progress).await.ok_or(Error::Closed)?;
                 reply(stream, Ok(outcome)).await
             }
+        }
+    }
+
+    fn status(&self) -> Status {
+        let summary = self.session.summary();
+        Status {
+            time: self.session.time_left(),
+            held: self.session.gate.held(),
+            pass: summary.count(Verdict::Pass),
+            auth: summary.count(Verdict::Auth),
+            block: summary.count(Verdict::Block),
+            secrets_read: summary.secrets_read,
         }
     }
 

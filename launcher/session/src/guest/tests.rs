@@ -48,6 +48,7 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
         },
         layers: 1,
         has_setup_layer: false,
+        has_kept_home: false,
         writable: false,
         shows_original: false,
         mounts: Vec::new(),

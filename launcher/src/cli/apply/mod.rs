@@ -18,7 +18,7 @@ use super::closing::count;
 use super::work::Scope;
 use crate::printer;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Args {
     /// A session's id, its output directory or its changes.patch [default: this directory's latest session]
@@ -51,6 +51,23 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// The user has just seen the changes and chosen this, so only a flagged file makes it ask again.
+    #[arg(skip)]
+    is_chosen: bool,
+}
+
+impl Args {
+    /// What the user chose at the end of a session: this branch, or else a merge into their files.
+    pub fn chosen(session: &str, branch: Option<String>) -> Self {
+        Self {
+            source: Some(session.into()),
+            merge: branch.is_none(),
+            branch,
+            stat: true,
+            is_chosen: true,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -143,7 +160,7 @@ impl Application<'_> {
             .as_ref()
             .map_or(self.offer.text(), |merged| &merged.text);
         let patch = self.check(text)?;
-        if !args.json && !patch.changes.is_empty() {
+        if !args.json && !args.is_chosen && !patch.changes.is_empty() {
             if !args.stat {
                 show::print_text(text);
             }
@@ -348,7 +365,7 @@ impl Application<'_> {
         if self.args.check {
             return Ok(Decision::OnlyCheck);
         }
-        if self.args.yes {
+        if self.args.yes || (self.args.is_chosen && proposal.unconfirmed.is_none()) {
             return Ok(Decision::Apply);
         }
         if io::stdin().is_terminal() {
@@ -371,10 +388,16 @@ impl Application<'_> {
 }
 
 fn ask(question: &str) -> Decision {
-    printer::note(format_args!("{question} [y/N]"));
-    let answer = io::stdin().lines().next().and_then(Result::ok);
-    match answer.unwrap_or_default().trim().to_lowercase().as_str() {
+    let answer = read_answer(&format!("{question} [y/N]"));
+    match answer.unwrap_or_default().to_lowercase().as_str() {
         "y" | "yes" => Decision::Apply,
         _ => Decision::Declined,
     }
+}
+
+/// None at the end of the input.
+pub fn read_answer(question: &str) -> Option<String> {
+    printer::note(question);
+    let line = io::stdin().lines().next()?.ok()?;
+    Some(line.trim().to_owned())
 }

@@ -12,7 +12,7 @@ use doberman_protocol::Identity;
 use doberman_secrets::Secret;
 use doberman_session::{Plan, Results, Session, block_on};
 
-use crate::attach;
+use crate::attach::{self, Bell};
 use crate::cli::backend::BackendFlag;
 use crate::cli::{closing, launch};
 
@@ -89,6 +89,7 @@ pub fn run(store: &Store, args: &Args) -> miette::Result<String> {
     let mut profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
     profile.allow.extend(args.allow.iter().cloned());
     profile.setup.replace(None);
+    profile.home = None;
     if args.from.as_deref() == Some(DEV) {
         super::provide_dev(store, args.backend.into(), Renewal::IfMissing)?;
     }
@@ -151,7 +152,7 @@ fn run_commands(
 
     let mut pinned = None;
     let outcome = block_on(launch::session(plan, async |session| {
-        let end = attach::run_in_foreground(session, attach::unattended()).await?;
+        let end = attach::run_in_foreground(session, attach::unattended(), Bell::default()).await?;
         if let JobEnd::Exited(0) = end {
             pinned = Some(pin_changes(store, args, session, from).await);
         }

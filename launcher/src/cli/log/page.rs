@@ -13,7 +13,6 @@ use doberman_log::{
 };
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::timeline::READS_SHOWN;
 use super::{Exit, row};
 use crate::printer;
 
@@ -25,6 +24,8 @@ const MAX_OF_A_LABEL: u64 = 10_000;
 /// Deeper processes are indented no further.
 const MAX_DEPTH: usize = 24;
 const INDENT_CHARACTERS: usize = 3;
+/// A build reads files by the thousand. A longer run of reads is folded.
+const READS_SHOWN: usize = 5;
 const MAX_ALERTS_SHOWN: usize = 8;
 /// What the head of the page counts.
 const COUNTED: [(Label, &str); 6] = [

@@ -3,16 +3,15 @@
 use std::os::fd::AsFd;
 
 use doberman_host::Dirs;
-use doberman_log::{Entry, Event, Label, Reader};
+use doberman_log::{Event, LeftOut, Reader, Story};
 use miette::IntoDiagnostic;
 use nix::poll::{PollFd, PollFlags, poll};
 use serde_json::value::RawValue;
 
+use super::filter::{self, Filter};
 use super::{Exit, row};
 use crate::printer;
 
-/// A build reads files by the thousand. Of each run of reads, this many are shown.
-pub const READS_SHOWN: usize = 5;
 const FOLLOW_INTERVAL_MS: u16 = 100;
 
 #[derive(Debug, clap::Args)]
@@ -24,30 +23,36 @@ pub struct Args {
     /// Keep printing until the session ends
     #[arg(long, short)]
     follow: bool,
-    /// List every ordinary read
+    /// List every event, not only those of the story
     #[arg(long)]
     all: bool,
     /// Print every event as a line of JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    filter: filter::Args,
 }
 
 pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
+    let mut filter = Filter::of(&args.filter)?;
     let path = super::locate(args.log.as_deref(), dirs)?;
     let mut log = Reader::open(&path)?;
-    let mut timeline = Timeline::default();
+    let mut story = Story::default();
     let mut is_closed = false;
     let was_live = loop {
         // Asked first, so that what a dying session wrote last is still read.
         let is_live = log.is_live();
         while let Some(entry) = log.next_entry()? {
             is_closed = entry.event == Event::Close;
+            if filter.as_mut().is_some_and(|it| !it.keeps(&entry.event)) {
+                continue;
+            }
             if args.json {
                 print_json(log.line())?;
-            } else if args.all {
+            } else if args.all || filter.is_some() {
                 row::print(&entry);
             } else {
-                timeline.print(&entry);
+                story.tell(entry).iter().for_each(row::print);
             }
         }
         let awaits_more = args.follow && is_live && !is_closed;
@@ -55,7 +60,9 @@ pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
             break is_live;
         }
     };
-    timeline.end_run_of_reads();
+    if story.left_out != LeftOut::default() {
+        row::print_remark(&format!("and {} (--all lists them)", story.left_out));
+    }
     if !is_closed && !was_live {
         printer::warning("this log has no end: it was cut off, or its session was killed");
     }
@@ -67,33 +74,6 @@ fn print_json(line: &[u8]) -> miette::Result<()> {
     let line: &RawValue = serde_json::from_slice(line).into_diagnostic()?;
     printer::json(&line);
     Ok(())
-}
-
-/// Rows in which long runs of ordinary reads are folded.
-#[derive(Default)]
-struct Timeline {
-    reads_in_run: usize,
-}
-
-impl Timeline {
-    fn print(&mut self, entry: &Entry) {
-        if Label::of(&entry.event) == Label::Read {
-            self.reads_in_run += 1;
-        } else {
-            self.end_run_of_reads();
-        }
-        if self.reads_in_run <= READS_SHOWN {
-            row::print(entry);
-        }
-    }
-
-    fn end_run_of_reads(&mut self) {
-        let hidden = self.reads_in_run.saturating_sub(READS_SHOWN);
-        if hidden > 0 {
-            row::print_remark(&format!("and {hidden} more (--all lists them)"));
-        }
-        self.reads_in_run = 0;
-    }
 }
 
 /// Waits for a moment. A reader such as `grep -m1` closes our stdout when it has its line.

@@ -60,7 +60,7 @@ impl Suggestions {
                 continue;
             };
             match egress.reason {
-                Reason::NotInProfile if egress.port != 0 => {
+                Reason::NotInProfile | Reason::UnknownHost if egress.port != 0 => {
                     rules
                         .entry((host.clone(), egress.port))
                         .or_insert_with(|| Suggestion::new(host, &egress))

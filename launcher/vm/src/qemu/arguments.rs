@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 
 use crate::host;
 use crate::jail::Access;
-use crate::machine::{DISKS, INITRD, KERNEL, MEMORY, Machine, Origin};
+use crate::machine::{DISKS, INITRD, KERNEL, LASTING_DISK, MEMORY, Machine, Origin};
 
 /// The cache of translated code.
 const TRANSLATION_CACHE_MEBIBYTES: u32 = 256;
@@ -70,8 +70,9 @@ impl Arguments {
                 Access::Read => "on",
                 Access::Write => "off",
             };
-            // The jail allows no lock, and no written disk outlives its session.
-            let file = format!("driver=file,filename={name},locking=off,cache.no-flush=on");
+            let no_flush = if name == LASTING_DISK { "off" } else { "on" };
+            // The jail allows no lock.
+            let file = format!("driver=file,filename={name},locking=off,cache.no-flush={no_flush}");
             self.add(
                 "-blockdev",
                 format!("{file},node-name={name},read-only={read_only}"),

@@ -94,7 +94,7 @@ impl Pending {
 
 impl<'a> Walker<'a> {
     pub fn new(profile: &'a Profile, dirs: &Dirs, boundary: &'a Arc<Boundary>) -> Self {
-        let own_files = [dirs.store(), dirs.sessions(), dirs.runs(), dirs.key()];
+        let own_files = dirs.own_files();
         Self {
             profile,
             boundary,

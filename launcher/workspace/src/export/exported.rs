@@ -63,8 +63,13 @@ impl Warnings {
 impl Exported {
     /// All that the user should look at, one harmless line each, with no secret in them.
     pub fn warnings(&self) -> Vec<String> {
+        [self.losses(), self.flags()].concat()
+    }
+
+    /// Those of them that name a changed file which the host may come to run.
+    pub fn flags(&self) -> Vec<String> {
         let may_run = "may run on the host; `doberman apply --check` lists them";
-        [self.losses(), self.flagged.lines(may_run)].concat()
+        self.flagged.lines(may_run)
     }
 
     /// Those of them that name what did not come back.

@@ -29,4 +29,4 @@ pub use self::folder::{RESULTS, SessionFolder};
 pub(super) use self::notes::{CommitNotes, LeftOut, StandIns, Undelivered};
 pub use self::record::{Progress, RECORD, Record};
 pub(super) use self::steps::renamable;
-pub use self::work::{Handover, Pending, Since, Work};
+pub use self::work::{ChangedFile, Handover, Pending, Since, Work};

@@ -55,6 +55,9 @@ pub struct Taken {
     pub branch: Option<(String, String)>,
     /// Whether it applied the patch of a session that has no database.
     pub patch: bool,
+    /// The later session that started from all of the work.
+    #[serde(default)]
+    pub continued_in: Option<String>,
 }
 
 impl Document for Taken {

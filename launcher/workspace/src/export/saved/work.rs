@@ -63,6 +63,17 @@ pub enum Handover {
     Partly,
     Applied,
     Branch(String),
+    /// The session with this id has it all, as work of its own.
+    Continued(String),
+}
+
+/// A path that differs from the start.
+pub struct ChangedFile {
+    pub path: PathBuf,
+    /// `add`, `modify` or `delete`.
+    pub action: &'static str,
+    /// Whether the host may come to run it.
+    pub is_flagged: bool,
 }
 
 impl Work {
@@ -171,6 +182,25 @@ impl Work {
     pub fn changed_files(&self) -> usize {
         let steps = self.steps(Since::Start);
         steps.len() - steps::renames(&steps).len()
+    }
+
+    /// A rename is a deletion and an addition here.
+    pub fn changes(&self) -> Vec<ChangedFile> {
+        let describe = |step: &Step| ChangedFile {
+            path: step.path.to_owned(),
+            action: match (step.from, step.row.new) {
+                (None, _) => "add",
+                (_, None) => "delete",
+                _ => "modify",
+            },
+            is_flagged: step.row.flag.is_some(),
+        };
+        self.steps(Since::Start).iter().map(describe).collect()
+    }
+
+    /// The commit that the guest had checked out.
+    pub fn head(&self) -> Option<&str> {
+        self.commits.head.as_deref()
     }
 
     /// Whether `apply` took something, and `is_there` finds each of those files as it was before.
@@ -422,6 +452,10 @@ impl Work {
         self.update_taken(|taken| taken.branch = Some((name.to_owned(), self.fingerprint())))
     }
 
+    pub fn mark_continued(&self, session: &str) -> Result<(), Error> {
+        self.update_taken(|taken| taken.continued_in = Some(session.to_owned()))
+    }
+
     fn update_taken(&self, update: impl FnOnce(&mut Taken)) -> Result<(), Error> {
         let mut taken = self.folder.read()?.unwrap_or_default();
         update(&mut taken);
@@ -450,6 +484,9 @@ impl Work {
             && !has_set_aside
         {
             return Ok(Handover::Branch(name.clone()));
+        }
+        if let Some(session) = taken.continued_in.filter(|_| !has_set_aside) {
+            return Ok(Handover::Continued(session));
         }
         let has_files = match self.record.progress {
             Progress::PatchOnly => {
