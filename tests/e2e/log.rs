@@ -76,15 +76,15 @@ fn closed_story() -> Story {
 }
 
 #[test]
-fn the_timeline_folds_reads_and_keeps_names_as_text() {
+fn the_story_leaves_out_reads_and_keeps_names_as_text() {
     let Story { user, path, .. } = closed_story();
     let timeline = user.doberman(&["log"]).success().stdout;
     assert!(
         timeline.contains("BLOCK    POST api.test/<b> by curl (pid 5): secret_egress"),
         "{timeline}"
     );
-    assert!(timeline.contains("and 15 more") && !timeline.contains("file19"));
-    assert!(!timeline.contains(['\x1b', '\u{202e}']) && timeline.lines().count() == 18);
+    assert!(timeline.contains("and 20 ordinary reads") && !timeline.contains("file0"));
+    assert!(!timeline.contains(['\x1b', '\u{202e}']) && timeline.lines().count() == 11);
     assert!(
         user.doberman(&["log", "abcd", "--all"])
             .success()
@@ -102,6 +102,35 @@ fn the_timeline_folds_reads_and_keeps_names_as_text() {
         .success()
         .stdout;
     assert_eq!(parse(&lines), parse(&fs::read_to_string(path).unwrap()));
+}
+
+#[test]
+fn filters_choose_by_verdict_host_and_program() {
+    let Story { user, .. } = closed_story();
+    let chosen = |flags: &[&str]| -> Vec<u64> {
+        let lines = user.doberman(&[&["log", "--json"], flags].concat());
+        let seq = |line: &str| line.parse::<serde_json::Value>().unwrap()["seq"].as_u64();
+        lines.success().stdout.lines().filter_map(seq).collect()
+    };
+    assert_eq!(chosen(&["--verdict", "BLOCK,auth"]), [8, 9]);
+    assert_eq!(chosen(&["--host", "API.test"]), [3, 8, 9]);
+    assert_eq!(chosen(&["--host", "*.test", "--verdict", "pass"]), [3]);
+    assert_eq!(chosen(&["--host", "other.test"]), [0; 0]);
+    assert_eq!(chosen(&["--program", "cat"]), [4, 5]);
+    assert_eq!(
+        chosen(&["--program", "/bin/curl", "--verdict", "block"]),
+        [9]
+    );
+    let rows = user
+        .doberman(&["log", "--program", "bash"])
+        .success()
+        .stdout;
+    assert!(
+        rows.contains("file19") && !rows.contains("SECRET"),
+        "{rows}"
+    );
+    user.doberman(&["log", "--host", "https://api.test/"])
+        .refuses("not a host name");
 }
 
 #[test]
@@ -226,7 +255,8 @@ fn no_text_of_a_forged_log_becomes_markup_or_drives_a_terminal() {
         assert!(!shown.contains(['\x1b', '\u{202e}']), "{shown:?}");
         shown
     };
-    assert_eq!(shown(&["log"]).lines().count(), 11);
+    assert_eq!(shown(&["log", "--all"]).lines().count(), 11);
+    assert_eq!(shown(&["log"]).lines().count(), 9);
     assert!(shown(&["log", "explain"]).contains("doberman approve"));
     let page = shown(&["log", "--html"]);
     assert!(page.contains("&lt;img src=x onerror=&quot;") && page.contains("&amp;amp;"));

@@ -16,3 +16,4 @@ mod secrets;
 mod stand_ins;
 mod streams;
 mod support;
+mod waiting;

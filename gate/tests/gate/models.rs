@@ -444,3 +444,20 @@ fn a_body_that_the_gate_cannot_read_as_the_provider_would_is_refused() {
     session.curl(&[models]).passed();
     send(b"{}", &[JSON]).passed();
 }
+
+#[test]
+fn a_subscribers_wrapped_call_gets_the_same_review() {
+    let server = Server::start();
+    let session = redacting(&server, "gemini");
+    let url = |verb| format!("https://api.test/v1internal:{verb}");
+    let request = json!({ "contents": [], "session_id": "s", "tools": [{ "urlContext": {} }] });
+    let call = json!({ "model": "m", "project": "p", "request": request, "novel": 1 });
+    post(&session, &url("generateContent"), &call).passed();
+    let sent: Value = serde_json::from_str(&last_body(&server)).unwrap();
+    let request = json!({ "contents": [], "session_id": "s" });
+    assert_eq!(
+        sent,
+        json!({ "model": "m", "project": "p", "request": request })
+    );
+    post(&session, &url("onboardUser"), &call).blocked("not_inference");
+}

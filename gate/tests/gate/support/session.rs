@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use doberman_gate::{Config, CredentialValue, Gate, StartError};
 use doberman_log::{Egress, Entry, Event, Key, Log, Process, Reader};
-use doberman_profiles::{CredentialSource, Profile};
+use doberman_profiles::{CredentialSource, Profile, UnknownHosts};
 use doberman_secrets::{Finding, Scanner, Secret, Tracking};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -106,6 +106,9 @@ fn config(profile: Profile, secrets: Vec<Secret>) -> Config {
         }
     };
     Config {
+        asks_for_unknown_hosts: profile.unknown_hosts == Some(UnknownHosts::Ask),
+        never_ask: profile.never_ask,
+        wait: profile.wait,
         rules: profile.allow,
         remotes: profile.remotes,
         credentials: profile.credentials.into_iter().map(value).collect(),
