@@ -60,6 +60,27 @@ fn a_command_of_the_users_own_sets_up() {
 }
 
 #[test]
+fn a_home_is_kept_listed_and_removed() {
+    let ran = follow(&User::new(), &example("homes", "--home"));
+    assert!(
+        ran.stdout.starts_with("today\nNAME") && ran.stdout.contains("removed"),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn the_example_of_an_agents_file_is_one() {
+    let (user, page) = (User::new(), read_page("agent-files"));
+    let text = page.split("```toml\n").nth(1).unwrap().split("```").next();
+    write(
+        &user.path("config/doberman/agents/mine.toml"),
+        text.unwrap(),
+    );
+    user.doberman(&["agent", "mine", "repo"])
+        .refuses("set MY_AGENT_KEY");
+}
+
+#[test]
 fn an_image_is_built_used_and_removed() {
     let (user, name) = (User::new(), format!("test-{}", random(8).to_lowercase()));
     write(

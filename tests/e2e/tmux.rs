@@ -95,8 +95,17 @@ impl Pane {
     }
 
     pub fn type_line(&self, text: &str) -> &Self {
+        let before = self.screen();
         self.tmux(&["send-keys", "-l", text]).success();
+        let echoes = |screen: &str| screen.matches(text).count();
+        self.until("the echo", |screen| echoes(screen) > echoes(&before));
         std::thread::sleep(TYPIST_PAUSE);
+        self.press("Enter")
+    }
+
+    /// For a prompt that may not show what is typed.
+    pub fn enter_code(&self, code: &str) -> &Self {
+        self.tmux(&["send-keys", "-l", code]).success();
         self.press("Enter")
     }
 

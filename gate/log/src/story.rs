@@ -3,36 +3,25 @@
 //! All that matters to security is told. The rest is told once, or counted: a day's work has ordinary reads by the
 //! hundred thousand, the helpers of each build, and the same model call again and again.
 
-use std::collections::{HashMap, HashSet};
+mod commands;
+
+use std::collections::HashSet;
 use std::fmt;
 
+use self::commands::Commands;
 use crate::event::{CredentialAction, Egress, Entry, Event};
 use crate::verdict::{Reason, Verdict};
 
-/// The guest's first process, which starts each of the session's own commands.
-const AGENT_PID: u32 = 1;
-/// A command, and what it starts itself.
-const TOLD_DEPTH: u32 = 1;
-/// Of the commands between two other events, this many are told.
-const COMMANDS_IN_A_RUN: usize = 12;
 /// Past this many, what was remembered is forgotten, and may be told again.
 const MAX_REMEMBERED: usize = 1 << 14;
 
 /// Takes a log's entries in order.
 #[derive(Default)]
 pub struct Story {
-    processes: HashMap<u32, Process>,
-    /// Execs are reported in batches, so one may be logged after what its process did.
-    awaited_pid: Option<u32>,
+    commands: Commands,
     told_requests: HashSet<RequestKind>,
-    commands_in_run: usize,
-    pub left_out: LeftOut,
-}
-
-struct Process {
-    depth: u32,
-    /// Its latest exec, until that is told.
-    untold: Option<Entry>,
+    reads: u64,
+    repeated_requests: u64,
 }
 
 /// Requests that are equal in all of this read alike.
@@ -60,14 +49,9 @@ impl Story {
     /// What to tell now: nothing, the entry, or the command behind it and then the entry.
     pub fn tell(&mut self, entry: Entry) -> Vec<Entry> {
         let is_notable = match &entry.event {
-            Event::Exec {
-                pid,
-                parent,
-                refused: false,
-                ..
-            } => return Vec::from_iter(self.command(*pid, *parent, entry)),
+            Event::Exec { refused: false, .. } => return Vec::from_iter(self.commands.tell(entry)),
             Event::Read { secret: None, .. } => {
-                self.left_out.reads += 1;
+                self.reads += 1;
                 return Vec::new();
             }
             Event::Egress(egress) => self.is_new_request(egress),
@@ -76,54 +60,23 @@ impl Story {
             Event::Open { .. } | Event::Close => false,
             _ => true,
         };
-        self.commands_in_run = 0;
+        self.commands.end_run();
         if !is_notable {
             return Vec::new();
         }
-        let command = self.untold_command_behind(&entry.event);
+        let command = entry
+            .event
+            .actor()
+            .and_then(|pid| self.commands.behind(pid));
         command.into_iter().chain([entry]).collect()
     }
 
-    fn command(&mut self, pid: u32, parent: u32, entry: Entry) -> Option<Entry> {
-        if self.processes.len() == MAX_REMEMBERED {
-            self.forget_processes();
+    pub fn left_out(&self) -> LeftOut {
+        LeftOut {
+            reads: self.reads,
+            commands: self.commands.untold,
+            requests: self.repeated_requests,
         }
-        let depth = match self.processes.get(&parent) {
-            _ if parent == AGENT_PID => 0,
-            Some(parent) => parent.depth.saturating_add(1),
-            None => u32::MAX,
-        };
-        let is_awaited = self.awaited_pid.take_if(|own| *own == pid).is_some();
-        let has_room = self.commands_in_run < COMMANDS_IN_A_RUN;
-        let is_told = is_awaited || (depth <= TOLD_DEPTH && has_room);
-        let (told, untold) = if is_told {
-            self.commands_in_run += 1;
-            (Some(entry), None)
-        } else {
-            self.left_out.commands += 1;
-            (None, Some(entry))
-        };
-        self.processes.insert(pid, Process { depth, untold });
-        told
-    }
-
-    /// Keeps the session's own commands, unless a guest has made a flood of those too.
-    fn forget_processes(&mut self) {
-        self.processes.retain(|_, process| process.depth == 0);
-        if self.processes.len() > MAX_REMEMBERED / 2 {
-            self.processes.clear();
-        }
-    }
-
-    fn untold_command_behind(&mut self, event: &Event) -> Option<Entry> {
-        let pid = event.actor()?;
-        let Some(process) = self.processes.get_mut(&pid) else {
-            self.awaited_pid = Some(pid);
-            return None;
-        };
-        let command = process.untold.take()?;
-        self.left_out.commands -= 1;
-        Some(command)
     }
 
     fn is_new_request(&mut self, egress: &Egress) -> bool {
@@ -143,7 +96,7 @@ impl Story {
         };
         let is_push = !egress.updates.is_empty();
         let is_new = self.told_requests.insert(kind) || is_push || egress.overturns.is_some();
-        self.left_out.requests += u64::from(!is_new);
+        self.repeated_requests += u64::from(!is_new);
         is_new
     }
 }
@@ -174,7 +127,11 @@ mod tests {
     use super::*;
 
     fn exec(pid: u32, parent: u32) -> Value {
-        json!({ "event": "exec", "argv": [], "pid": pid, "parent": parent, "refused": false })
+        start(&["sh"], pid, parent)
+    }
+
+    fn start(argv: &[&str], pid: u32, parent: u32) -> Value {
+        json!({ "event": "exec", "argv": argv, "pid": pid, "parent": parent, "refused": false })
     }
 
     fn request(pid: u32, path: &str, verdict: &str, reason: &str) -> Value {
@@ -196,7 +153,7 @@ mod tests {
             };
             places.extend(story.tell(entry).iter().map(|entry| entry.seq));
         }
-        (places, story.left_out.to_string())
+        (places, story.left_out().to_string())
     }
 
     #[test]
@@ -214,6 +171,22 @@ mod tests {
         let (places, left_out) = told(events);
         assert_eq!(places, [0, 1, 3, 5]);
         assert_eq!(left_out, "1 ordinary read, 1 further command");
+    }
+
+    #[test]
+    fn an_agents_commands_are_told_and_each_of_its_own_helpers_once() {
+        let wrapped = "set up; ".repeat(50);
+        let (places, _) = told(vec![
+            start(&["agent"], 10, 1),
+            start(&["git", "status"], 11, 10),
+            start(&["/bin/git", "status"], 12, 10),
+            start(&["bash", "-c", "make"], 13, 10),
+            start(&["make"], 14, 13),
+            start(&["bash", "-c", &wrapped], 15, 10),
+            start(&["git", "commit"], 16, 15),
+            start(&["gpg"], 17, 16),
+        ]);
+        assert_eq!(places, [0, 1, 3, 6]);
     }
 
     #[test]
@@ -236,6 +209,6 @@ mod tests {
         events.extend((100..200).map(|pid| exec(pid, 10)));
         events.push(request(199, "/", "BLOCK", "secret_egress"));
         let (places, _) = told(events);
-        assert_eq!(places[COMMANDS_IN_A_RUN..], [100, 101]);
+        assert_eq!(places[commands::IN_A_RUN..], [100, 101]);
     }
 }

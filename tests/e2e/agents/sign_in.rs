@@ -106,7 +106,7 @@ fn slow_claude_code_signs_in() {
     let screen = terminal.expect("Paste code here").screen();
     let (_, state) = screen.split_once("state=").unwrap();
     let state = state.split(['&', '\n']).next().unwrap().trim();
-    account.converse(terminal.type_line(&format!("{}#{state}", random(16))));
+    account.converse(terminal.enter_code(&format!("{}#{state}", random(16))));
 }
 
 #[test]
@@ -153,6 +153,6 @@ fn slow_gemini_cli_signs_in() {
     let terminal = account.sign_in();
     terminal
         .expect("Enter the authorization code")
-        .type_line(&random(16));
+        .enter_code(&random(16));
     account.converse(terminal.expect(GEMINI.prompt).type_line(GEMINI.quit));
 }

@@ -172,6 +172,13 @@ impl Home {
     }
 }
 
+impl Drop for Home {
+    fn drop(&mut self) {
+        // This succeeds only for a folder that no session came to use.
+        let _ = fs::remove_dir(&self.folder.path);
+    }
+}
+
 /// Every home that a session has had, by name.
 pub fn list(dirs: &Dirs) -> Vec<Listed> {
     let mut homes = Vec::new();

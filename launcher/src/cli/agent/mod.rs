@@ -115,6 +115,7 @@ fn plan(args: &Args, agent: &Agent, dirs: &Dirs) -> miette::Result<(Plan, Access
     let (access, setting) = choose_access(args, agent, &loader, is_signed_in)?;
 
     plan.profile = adjust(setting.profile)?;
+    plan.profile.home.clone_from(&project.home);
     if access == Access::SignIn {
         plan.workspace = Workspace::Empty;
         plan.results = Results::Dropped;

@@ -60,8 +60,8 @@ pub fn run(args: &Args, dirs: &Dirs) -> miette::Result<Exit> {
             break is_live;
         }
     };
-    if story.left_out != LeftOut::default() {
-        row::print_remark(&format!("and {} (--all lists them)", story.left_out));
+    if story.left_out() != LeftOut::default() {
+        row::print_remark(&format!("and {} (--all lists them)", story.left_out()));
     }
     if !is_closed && !was_live {
         printer::warning("this log has no end: it was cut off, or its session was killed");

@@ -70,6 +70,7 @@ impl Suggestions {
                     secrets.extend(SentSecret::of(&host, &egress));
                     suspect.insert(host);
                 }
+                Reason::RefusedByUser => drop(rules.remove(&(host, egress.port))),
                 Reason::TaintedSession => drop(held.insert(host)),
                 _ => {}
             }

@@ -14,6 +14,7 @@
 //! Git opens the checked files itself, a moment later. A process of the host that swaps a link into `.git`
 //! in between is not stopped. No guest can do that, since none can write to the workspace.
 
+mod batch;
 mod blobs;
 mod checkout;
 mod checks;

@@ -1,25 +1,17 @@
 //! Reads any object of a repository that may be hostile.
 //!
-//! | What a repository could do | Answer |
-//! |---|---|
-//! | Make git unpack without end | Each git has a limit on its memory and its processor time |
-//! | State a size that the content lacks, so that both sides wait | A silent git is ended |
-//! | Keep other content under a well-known id, which git does not check | Each object is hashed |
+//! Such a one could make git unpack without end, so each git has a limit on its memory and its processor time.
 
 use std::fmt::Write as _;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, Read};
 use std::path::PathBuf;
-use std::process::{ChildStdin, ChildStdout};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
-
+use super::batch::Batch;
 use super::object::ObjectHeader;
-use super::object_id::{BlobHasher, ObjectId};
-use super::program::{Git, Process};
+use super::object_id::ObjectId;
+use super::program::Git;
 use super::repository::Repository;
 use crate::capture::error::Error;
 
@@ -28,11 +20,6 @@ const MAX_PROCESSES: usize = 8;
 /// Room for an object, its base and git's cache of bases.
 const MAX_GIT_MEMORY_BYTES: u64 = 1 << 30;
 const MAX_GIT_PROCESSOR_TIME: Duration = Duration::from_mins(5);
-const MAX_SILENCE_MILLISECONDS: u16 = 30_000;
-/// What a pipe holds.
-const BUFFER_BYTES: usize = 64 << 10;
-/// More than any line that git puts before an object.
-const MAX_HEADER_BYTES: u64 = 256;
 
 pub struct ObjectReader<'a> {
     repository: &'a Repository,
@@ -40,12 +27,6 @@ pub struct ObjectReader<'a> {
     directory: PathBuf,
     /// A thread keeps to one, whose cache then holds the bases of what that thread reads next.
     batches: [Mutex<Option<Batch>>; MAX_PROCESSES],
-}
-
-struct Batch {
-    _process: Process,
-    requests: ChildStdin,
-    answers: BufReader<Impatient>,
 }
 
 impl<'a> ObjectReader<'a> {
@@ -83,24 +64,11 @@ impl<'a> ObjectReader<'a> {
         let mut own = own.lock().unwrap_or_else(PoisonError::into_inner);
         let mut batch = match own.take() {
             Some(batch) => batch,
-            None => self.start_batch()?,
+            None => Batch::start(self.git(&[Batch::OPTION]).map_err(io::Error::other)?)?,
         };
-        // After a failure git may be anywhere in its answer, so that process is not used again.
         let result = batch.read(id, max_bytes, consume)?;
         *own = Some(batch);
         result.ok_or_else(|| io::ErrorKind::NotFound.into())
-    }
-
-    fn start_batch(&self) -> io::Result<Batch> {
-        let git = self.git(&["--batch=%(objecttype) %(objectsize)"]);
-        let mut process = git.map_err(io::Error::other)?.start_piped()?;
-        let requests = process.0.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        let answers = process.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        Ok(Batch {
-            _process: process,
-            requests,
-            answers: BufReader::with_capacity(BUFFER_BYTES, Impatient(answers)),
-        })
     }
 
     fn git(&self, options: &[&str]) -> Result<Git, Error> {
@@ -110,69 +78,5 @@ impl<'a> ObjectReader<'a> {
             // A larger cache of the user's would not fit the limit.
             .without_user_settings()
             .limited(MAX_GIT_MEMORY_BYTES, MAX_GIT_PROCESSOR_TIME))
-    }
-}
-
-impl Batch {
-    /// None if git lacks it. The answer is a line with the header, the content, and a line break.
-    fn read<T>(
-        &mut self,
-        id: ObjectId,
-        max_bytes: u64,
-        consume: impl FnOnce(ObjectHeader, &mut dyn Read) -> io::Result<T>,
-    ) -> io::Result<Option<T>> {
-        self.requests.write_all(format!("{id}\n").as_bytes())?;
-        let mut line = String::new();
-        let answers = &mut self.answers;
-        answers.take(MAX_HEADER_BYTES).read_line(&mut line)?;
-        if line.ends_with(" missing\n") {
-            return Ok(None);
-        }
-        let header = ObjectHeader::parse(&line).ok_or(io::ErrorKind::InvalidData)?;
-        if header.size > max_bytes {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-
-        let mut content = Hashing {
-            content: answers.take(header.size),
-            hasher: BlobHasher::of_kind(id.format(), header.kind, header.size),
-        };
-        let result = consume(header, &mut content)?;
-        io::copy(&mut content, &mut io::sink())?;
-        if content.hasher.finish() != id {
-            return Err(io::Error::other("its content is not what its id names"));
-        }
-        answers.read_exact(&mut [0])?;
-        Ok(Some(result))
-    }
-}
-
-struct Hashing<R> {
-    content: R,
-    hasher: BlobHasher,
-}
-
-impl<R: Read> Read for Hashing<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.content.read(buffer)?;
-        self.hasher.update(&buffer[..length]);
-        Ok(length)
-    }
-}
-
-/// Git's output, which fails when git stays silent.
-struct Impatient(ChildStdout);
-
-impl Read for Impatient {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let output = PollFd::new(self.0.as_fd(), PollFlags::POLLIN);
-            match poll(&mut [output], MAX_SILENCE_MILLISECONDS) {
-                Ok(0) => return Err(io::ErrorKind::TimedOut.into()),
-                Ok(_) => return self.0.read(buffer),
-                Err(Errno::EINTR) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
     }
 }
