@@ -112,14 +112,13 @@ impl Pane {
     /// In `doberman watch`, which takes a key only once the request has been on its screen for a moment.
     #[track_caller]
     pub fn answer(&self, key: &str, covered: &str) -> &Self {
-        let done = if key == "g" { "granted" } else { "refused" };
-        let done = format!("{done} {covered}");
-        self.expect(&format!("covers {covered}"));
-        self.until(&done, |screen| {
-            if screen.contains(&format!("covers {covered}")) {
+        let question = format!("covers {covered}");
+        self.expect(&question).until("the answer", |screen| {
+            let is_asked = screen.contains(&question);
+            if is_asked {
                 self.press(key);
             }
-            screen.contains(&done)
+            !is_asked
         })
     }
 }

@@ -53,11 +53,11 @@ fn a_person_answers_in_watch_and_no_text_of_the_guests_drives_its_screen() {
     );
     user.write(
         "task",
-        r#"set -e; echo new >added
+        r"set -e; echo new >added
         (exec -a $'\e]2;taken\a\e[?1049l' sleep 777) &
         curl -s http://docs.test/guide; curl -s -d note http://docs.test/edit
         curl -s http://paste.test/ | grep -o refused_by_user; read
-        cat ./*/.env >/dev/null; curl -s http://docs.test/later"#,
+        cat ./*/.env >/dev/null; curl -s http://docs.test/later",
     );
     write(
         &user.path("bin/notify-send"),
@@ -108,12 +108,7 @@ fn a_person_answers_in_watch_and_no_text_of_the_guests_drives_its_screen() {
     watch.expect("secrets read: /workspace/source/\\u{1b}]2;taken");
     assert_ne!(watch.state("pane_title"), "taken");
     assert_eq!(watch.state("alternate_on"), "1");
-    watch.until("the end", |screen| {
-        if screen.contains("covers GET to docs.test:80") {
-            watch.press("g");
-        }
-        screen.contains("exit=0")
-    });
+    watch.answer("g", "GET to docs.test:80").expect("exit=0");
     assert_eq!(watch.state("alternate_on"), "0");
 
     session

@@ -104,7 +104,12 @@ impl Judge {
         if access != Access::Granted {
             state.counts.withhold(self.log.scrubbed(path), access);
         } else if state.unread.remove(path) || !state.taint.has_whole(path) {
-            self.taint(state, path, Gain::Read(seq))?;
+            let tainted = self.taint(state, path, Gain::Read(seq));
+            if tainted.is_err() {
+                // The file stays sealed, and the next attempt at it must not take the taint for stored.
+                state.unread.insert(path.to_owned());
+            }
+            tainted?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 //!
 //! A match outranks every other reason, so a request that is refused anyway is still searched.
 
+mod framing;
 mod git;
 
 use std::sync::Arc;
@@ -16,12 +17,13 @@ use doberman_profiles::{OnSecret, Rule, WhenTainted};
 use doberman_secrets::Tracker;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, EXPECT};
 use http::request::Parts;
-use http::{HeaderValue, Request, Response, StatusCode, Version};
-use hyper::body::{Body, Incoming};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
+use self::framing::Framing;
 use super::connection::Connection;
 use super::download::{self, Limits, Passed};
 use super::git::{Answering, Expected, GitRequest};
@@ -342,14 +344,7 @@ impl<'a> Exchange<'a> {
     /// Removes all that concerns only the connection to the guest.
     fn strip_for_next_hop(&mut self) -> Framing {
         let headers = &mut self.head.headers;
-        let framing = if headers.contains_key(TRANSFER_ENCODING) {
-            Framing::Chunked
-        } else {
-            headers
-                .get(CONTENT_LENGTH)
-                .cloned()
-                .map_or(Framing::Unstated, Framing::Length)
-        };
+        let framing = Framing::of(headers);
         head::strip_hop(headers);
         headers.remove(EXPECT);
         headers.remove(CONTENT_LENGTH);
@@ -510,32 +505,6 @@ impl<'a> Exchange<'a> {
                 Ok(websocket::accept(self.connection, guest, response, passed))
             }
             _ => download::respond(response, passed, &self.connection.account),
-        }
-    }
-}
-
-/// How the guest said where its body ends.
-enum Framing {
-    Length(HeaderValue),
-    Chunked,
-    Unstated,
-}
-
-impl Framing {
-    /// Says where `payload` ends: by its own length if that is known, or else as the guest did.
-    fn apply(self, head: &mut Parts, payload: &Payload) {
-        let length = match (payload.size_hint().exact(), self) {
-            (Some(0), Self::Unstated) => return,
-            (Some(measured), _) => Some(measured.into()),
-            (None, Self::Length(declared)) => Some(declared),
-            (None, Self::Chunked | Self::Unstated) => None,
-        };
-        if let Some(length) = length {
-            head.headers.insert(CONTENT_LENGTH, length);
-        } else if head.version != Version::HTTP_2 {
-            // Said outright, or a GET would lose its body.
-            head.headers
-                .insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
     }
 }

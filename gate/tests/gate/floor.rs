@@ -1,12 +1,14 @@
 //! What may leave after a secret was read.
 
+use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use doberman_log::{Answer, Event, Process, Reason, Verdict, Via};
+use doberman_gate::{Config, Gate};
+use doberman_log::{Answer, Event, Key, Log, Process, Reason, Verdict, Via};
 use http::Response;
 
-use crate::support::{Reply, Server, Session, random, read_until};
+use crate::support::{Reply, Server, Session, random, read_until, runtime};
 
 const URL: &str = "https://api.test/";
 
@@ -307,4 +309,23 @@ fn a_sensitive_response_taints_before_the_guest_sees_it() {
     session.curl(&[URL]).passed();
     session.curl(&[URL]).passed();
     session.curl(&["https://other.test/"]).held();
+}
+
+#[test]
+fn a_file_stays_sealed_for_as_long_as_its_taint_cannot_be_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let key = Key::load_or_create(&folder.path().join("key")).unwrap();
+    let log = Log::create(&folder.path().join("log"), &key).unwrap();
+    let store = folder.path().join("missing/taints");
+    let place = store.clone();
+    let config = Config {
+        keeper: Some(Box::new(move |taint| fs::write(&place, taint.source))),
+        ..Config::default()
+    };
+    let gate = runtime().block_on(Gate::start(config, log)).unwrap();
+    let read = || gate.secret_read(".env".as_ref(), &Process::default());
+    assert!(read().is_err() && read().is_err());
+    fs::create_dir(store.parent().unwrap()).unwrap();
+    read().unwrap();
+    assert_eq!(fs::read_to_string(store).unwrap(), ".env");
 }

@@ -70,6 +70,7 @@ pub enum Task {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Setup {
     pub time: SystemTime,
     /// Fresh for each session, since every restore of a snapshot starts with the same random state.

@@ -141,11 +141,7 @@ async fn start(
     let secrets = booted.gate.secrets();
     let beginning = Beginning {
         time: began,
-        command: plan
-            .command_line()
-            .iter()
-            .map(|argument| secrets.scrub(argument))
-            .collect(),
+        command: plan.scrubbed_command_line(&secrets),
         machine,
         start: if booted.snapshot.is_some() {
             Start::Snapshot

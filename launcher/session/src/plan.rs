@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use doberman_profiles::Profile;
 use doberman_protocol::{File, Identity};
+use doberman_secrets::Index;
 use doberman_vm::Backend;
 
 use crate::home::Home;
@@ -124,6 +125,11 @@ impl Plan {
             .iter()
             .map(|(name, value)| (name.to_string(), value.clone()));
         of_profile.chain(self.env.iter().cloned()).collect()
+    }
+
+    pub(crate) fn scrubbed_command_line(&self, secrets: &Index) -> Vec<String> {
+        let arguments = self.command_line();
+        arguments.iter().map(|it| secrets.scrub(it)).collect()
     }
 
     /// The command as text. It may hold secrets.

@@ -214,6 +214,7 @@ fn keep_to_sign_in(profile: &mut Profile, needed: &[Rule]) {
     profile.credentials.clear();
     profile.registries.clear();
     profile.mounts.clear();
+    profile.secrets.sealed.clear();
     profile.setup = Setup::default();
 }
 

@@ -153,6 +153,7 @@ impl Day {
         let calls = self.calls();
         for call in &calls {
             assert!(call.contains(&self.key) && !call.contains("doberman-placeholder"));
+            assert!(!call.contains(r#""type":"web_search"#));
             assert!(
                 self.secrets
                     .iter()

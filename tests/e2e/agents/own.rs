@@ -71,6 +71,8 @@ fn a_resumed_conversation_finds_its_edits_and_commits_and_no_other_does() {
 
     host(&user, "cd repo; echo ten >>notes");
     agent(&user, &[], &["true", "again"]).refuses("no longer fits");
+    let fresh = agent(&user, &["--fresh"], &["ls", "again"]);
+    assert_eq!(fresh.success().stdout, "notes\n");
     host(&user, "cd repo; git checkout -q notes");
     let script = "git status --short --branch; git log --format=%s; echo more >>new";
     let resumed = agent(&user, &[], &[script, "again"]).success();
@@ -80,6 +82,12 @@ fn a_resumed_conversation_finds_its_edits_and_commits_and_no_other_does() {
     );
     let sessions = user.doberman(&["ps", "--all"]).success().stdout;
     assert_eq!(sessions.matches("continued").count(), 1, "{sessions}");
+
+    let log = user.doberman(&["log", "--all"]).success().stdout;
+    assert!(
+        log.contains("git status") && !log.contains("bundle create"),
+        "{log}"
+    );
 
     user.doberman(&["apply", "--yes"]).success();
     let files = host(&user, "cd repo; head -1 notes; cat new .env");
@@ -173,7 +181,7 @@ fn signing_in_has_no_workspace_and_no_other_host_and_taints_the_home() {
 
     user.profile(
         "offline",
-        "extends = 'dev'\nunknown_hosts = 'ask'\n[[allow]]\nhost = 'api.test'",
+        "extends = 'dev'\nunknown_hosts = 'ask'\n[secrets]\nsealed = ['TOKEN']\n[[allow]]\nhost = 'api.test'",
     );
     let script = "ls -A; curl -s https://api.test >&2; curl -s https://login.test >~/login";
     let signed = agent(&user, &["--sign-in"], &[script])

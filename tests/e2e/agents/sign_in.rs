@@ -103,10 +103,8 @@ fn slow_claude_code_signs_in() {
     let hosts = ["platform.claude.com", "api.anthropic.com"];
     let account = Account::open(&CLAUDE, &hosts, token, &answers);
     let terminal = account.sign_in();
-    let screen = terminal.expect("Paste code here").screen();
-    let (_, state) = screen.split_once("state=").unwrap();
-    let state = state.split(['&', '\n']).next().unwrap().trim();
-    account.converse(terminal.enter_code(&format!("{}#{state}", random(16))));
+    let code = format!("{}#{}", random(16), random(16));
+    account.converse(terminal.expect("Paste code here").enter_code(&code));
 }
 
 #[test]

@@ -25,7 +25,7 @@ struct Line {
 #[derive(Serialize, Deserialize)]
 struct Value {
     name: String,
-    value: Vec<u8>,
+    bytes: Vec<u8>,
     public_prefix: usize,
 }
 
@@ -121,7 +121,7 @@ impl Line {
     fn encrypt(source: &str, secrets: &[Secret], key: &Key) -> io::Result<Self> {
         let value = |secret: &Secret| Value {
             name: secret.name().to_owned(),
-            value: secret.expose().to_vec(),
+            bytes: secret.expose().to_vec(),
             public_prefix: secret.public_prefix(),
         };
         let values: Vec<_> = secrets.iter().map(value).collect();
@@ -137,7 +137,7 @@ impl Line {
         let encrypted = BASE64.decode(self.values.as_bytes()).ok()?;
         let plain = key.cipher().decrypt(self.source.as_bytes(), &encrypted)?;
         let values: Vec<Value> = serde_json::from_slice(&plain).ok()?;
-        let secret = |it: &Value| Secret::remembered(&it.name, &it.value, it.public_prefix);
+        let secret = |it: &Value| Secret::remembered(&it.name, &it.bytes, it.public_prefix);
         Some(values.iter().map(secret).collect())
     }
 }
@@ -147,6 +147,28 @@ mod tests {
     use doberman_log::random;
 
     use super::*;
+
+    /// Another implementation of the cipher wrote this line, under a key of zeros.
+    #[test]
+    fn a_line_of_version_1_opens() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("key");
+        Key::load_or_create(&path).unwrap();
+        std::fs::write(&path, format!("doberman-key-v1:{}", "0".repeat(64))).unwrap();
+        let line = Line {
+            source: ".env".to_owned(),
+            values: "AAAAAAAAAAAAAAAAQsSyeqARaY/Bhke6DQwYKGQf2GSOpiSvjDhZQGjrTf9bKMwxMb9oKOkZd+8lt0/jFW/GnvTjqj/zNIeFS78W5g==".to_owned(),
+        };
+        let secrets = line.decrypt(&Key::load(&path).unwrap()).unwrap();
+        let parts = |it: &Secret| {
+            (
+                it.name().to_owned(),
+                it.expose().to_vec(),
+                it.public_prefix(),
+            )
+        };
+        assert_eq!(parts(&secrets[0]), ("N".to_owned(), b"ab".to_vec(), 1));
+    }
 
     #[test]
     fn values_come_back_once_under_their_key_and_a_cut_line_loses_none() {

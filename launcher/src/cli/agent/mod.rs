@@ -173,8 +173,8 @@ fn choose_access(
 
 /// Whether a person is there to answer. CI systems may give a job a terminal.
 fn is_attended() -> bool {
-    let is_ci = std::env::var_os("CI")
-        .is_some_and(|value| !["", "0", "false"].map(Into::into).contains(&value));
+    let ci = std::env::var("CI").unwrap_or_default().to_lowercase();
+    let is_ci = !matches!(ci.as_str(), "" | "0" | "false");
     attach::wiring().is_terminal() && !is_ci
 }
 
@@ -199,16 +199,20 @@ fn earlier_work(
     home: &Home,
     dirs: &Dirs,
 ) -> miette::Result<Option<Earlier>> {
-    let Some(earlier) = Earlier::find(home, dirs)?.filter(|_| !args.fresh) else {
+    if args.fresh {
         return Ok(None);
-    };
+    }
+    let found = Earlier::find(home, dirs);
     let mut arguments = args.arguments.iter();
     let resumes = arguments.any(|argument| agent.resumes_on(&argument.to_string_lossy()));
     if resumes && plan.profile.workspace.writable && plan.commit.is_none() {
-        earlier.check_fit()?;
-        return Ok(Some(earlier));
+        let earlier = found?;
+        earlier.as_ref().map(Earlier::check_fit).transpose()?;
+        return Ok(earlier);
     }
-    earlier.warn_of_absence();
+    if let Ok(Some(earlier)) = found {
+        earlier.warn_of_absence();
+    }
     Ok(None)
 }
 

@@ -85,7 +85,7 @@ impl Model {
                     let live = live.filter_map(|pid| self.commands.remove_entry(pid));
                     self.commands = live.collect();
                 }
-                let command = command_line(argv)
+                let command = without_directory(argv)
                     .chars()
                     .take(COMMAND_CHARACTERS)
                     .collect();
@@ -163,4 +163,13 @@ impl Model {
         obstacle.clone_into(&mut self.message);
         None
     }
+}
+
+/// A panel is narrow, and a program's name says more than the way to it.
+fn without_directory(argv: &[String]) -> String {
+    let mut argv = argv.to_vec();
+    if let Some(path) = argv.first_mut() {
+        path.drain(..path.rfind('/').map_or(0, |slash| slash + 1));
+    }
+    command_line(&argv)
 }
