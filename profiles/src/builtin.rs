@@ -1,6 +1,6 @@
 //! The profiles that ship in the binary.
 
-use crate::{Credential, CredentialSource, Error, Profile, VariableName};
+use crate::{Credential, CredentialSource, Error, Profile, Rule, VariableName};
 
 pub(crate) const AGENT: &str = "agent";
 /// The first release had no such profile, so a user's own of this name comes first.
@@ -41,14 +41,7 @@ pub(crate) fn keep_providers_in_use(
             variables: variables.join(", "),
         });
     }
-    let hosts: Vec<_> = profile
-        .credentials
-        .iter()
-        .flat_map(|credential| &credential.hosts)
-        .collect();
-    profile.allow.retain(|rule| {
-        !agent.allow.contains(rule) || hosts.iter().any(|host| host.overlaps(&rule.host))
-    });
+    close_hosts_without_key(profile, &agent.allow);
     Ok(())
 }
 
@@ -62,4 +55,16 @@ pub(crate) fn drop_unset_keys(
     profile
         .credentials
         .retain(|credential| !(optional.contains(credential) && lacks_key(credential)));
+}
+
+/// Takes out those of the `optional` rules whose host has no credential, and would so take anyone's.
+pub(crate) fn close_hosts_without_key(profile: &mut Profile, optional: &[Rule]) {
+    let hosts: Vec<_> = profile
+        .credentials
+        .iter()
+        .flat_map(|credential| &credential.hosts)
+        .collect();
+    profile.allow.retain(|rule| {
+        !optional.contains(rule) || hosts.iter().any(|host| host.overlaps(&rule.host))
+    });
 }

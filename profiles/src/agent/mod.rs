@@ -177,6 +177,7 @@ impl Agent {
         if access == Access::Key && lacks_key(&profile, &beneath) {
             return Ok(None);
         }
+        builtin::close_hosts_without_key(&mut profile, &rules_with_key(&beneath));
         if access == Access::SignIn {
             keep_to_sign_in(&mut profile, &beneath.allow);
         }
@@ -201,6 +202,13 @@ fn lacks_key(profile: &Profile, agent: &Profile) -> bool {
     let mut wanted = agent.credentials.iter();
     let is_granted = |env: &VariableName| profile.credentials.iter().any(|own| own.env == *env);
     !agent.credentials.is_empty() && !wanted.any(|credential| is_granted(&credential.env))
+}
+
+/// The agent's rules for the hosts of its own credentials. A profile may send those elsewhere, as to a gateway.
+fn rules_with_key(agent: &Profile) -> Vec<Rule> {
+    let hosts = || agent.credentials.iter().flat_map(|it| &it.hosts);
+    let has_key = |rule: &&Rule| hosts().any(|host| host.overlaps(&rule.host));
+    agent.allow.iter().filter(has_key).cloned().collect()
 }
 
 /// Takes away every way in or out but the hosts that signing in needs.

@@ -1,5 +1,6 @@
 //! Profiles as a user writes them.
 
+mod agents;
 mod errors;
 mod inheritance;
 mod remotes;
