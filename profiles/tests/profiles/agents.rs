@@ -13,8 +13,10 @@ const AGENTS: [(&str, &str); 3] = [
 fn granted(agent: &str, access: Access, variable: &str, profile: &str) -> Option<Profile> {
     let mut loader = Loader::default();
     loader.set_variables.insert(variable.to_owned());
-    let agent = Agent::find(agent, Path::new("/nowhere")).unwrap();
-    let setting = agent.setting(access, &loader, profile).unwrap();
+    let agent = Agent::find(agent, Path::new("/nowhere")).expect("a built-in agent");
+    let setting = agent
+        .setting(access, &loader, profile)
+        .expect("a valid profile");
     setting.map(|setting| setting.profile)
 }
 
