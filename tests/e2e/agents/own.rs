@@ -205,14 +205,9 @@ fn an_agent_has_an_image_of_its_own_and_shares_the_projects_set_up() {
         &file,
         format!("install = 'echo tool >/opt/tool'\ncommand = ['cat']\n{rule}"),
     );
-    let flags = [
-        "--image",
-        "base",
-        "--profile",
-        "test",
-        "--setup",
-        "echo made >made",
-    ];
+    // Tests share their layers, and this one must be new.
+    let setup = format!("echo made >made # {name}");
+    let flags = ["--image", "base", "--profile", "test", "--setup", &setup];
     user.run(&flags, "true").success().says("setting up");
 
     let start = [
