@@ -92,9 +92,15 @@ impl Moves {
     }
 
     pub fn catch_up(&self) {
-        let mut state = self.state();
+        self.read_events(&mut self.state());
+    }
+
+    /// Whether there were any.
+    fn read_events(&self, state: &mut State) -> bool {
         let mut buffer = vec![0; 16 << 10];
+        let mut has_read = false;
         while let Ok(length) = nix::unistd::read(&self.group, &mut buffer) {
+            has_read = true;
             let mut events = buffer.get(..length).unwrap_or_default();
             while let Some(event) = take_event(&mut events) {
                 if let Some(rename) = Rename::parse(event) {
@@ -102,25 +108,20 @@ impl Moves {
                 }
             }
         }
+        has_read
     }
 
     /// Where the file that had this path at the start is now, if it was moved within the workspace.
     pub fn trace(&self, path: &Path, seals: &Seals) -> Option<PathBuf> {
-        let state = self.state();
-        let is_present = |path: &Path| {
-            files::inspect(Area::Source, path, seals).is_ok_and(|found| found.kind != Kind::Gone)
-        };
-        // The file itself may have been moved, or any directory above it. The nearest counts most.
-        for (mut place, rest) in state.way_to(path).into_iter().rev() {
-            for _ in 0..MAX_HOPS {
-                let Some(next) = state.destination(&place) else {
-                    break;
-                };
-                let now = path_of(next).map(|top| top.iter().chain(rest).collect::<PathBuf>());
-                if now.as_deref().is_some_and(is_present) {
-                    return now;
-                }
-                place = next.clone();
+        let mut state = self.state();
+        if !state.was_moved(path) {
+            return None;
+        }
+        // The workload may have moved it on since the events were last read.
+        for _ in 0..MAX_HOPS {
+            let found = state.follow(path, seals);
+            if found.is_some() || !self.read_events(&mut state) {
+                return found;
             }
         }
         None
@@ -153,6 +154,32 @@ impl State {
             self.older = std::mem::take(&mut self.recent);
         }
         self.recent.insert(rename.from, rename.to);
+    }
+
+    fn was_moved(&self, path: &Path) -> bool {
+        let mut way = self.way_to(path).into_iter();
+        way.any(|(place, _)| self.destination(&place).is_some())
+    }
+
+    /// The first place that the known renames lead to, and that has the file.
+    fn follow(&self, path: &Path, seals: &Seals) -> Option<PathBuf> {
+        let is_present = |path: &Path| {
+            files::inspect(Area::Source, path, seals).is_ok_and(|found| found.kind != Kind::Gone)
+        };
+        // The file itself may have been moved, or any directory above it. The nearest counts most.
+        for (mut place, rest) in self.way_to(path).into_iter().rev() {
+            for _ in 0..MAX_HOPS {
+                let Some(next) = self.destination(&place) else {
+                    break;
+                };
+                let now = path_of(next).map(|top| top.iter().chain(rest).collect::<PathBuf>());
+                if now.as_deref().is_some_and(is_present) {
+                    return now;
+                }
+                place = next.clone();
+            }
+        }
+        None
     }
 
     fn destination(&self, place: &Place) -> Option<&Place> {

@@ -319,6 +319,18 @@ fn core_a_move_comes_back_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_file_that_moves_on_while_it_is_traced_is_not_taken_for_deleted() {
+    let user = repository("echo build > .gitignore; for n in $(seq 300); do echo $n > $n; done");
+    let script = r#"mkdir build; perl -e 'rename $_, "build/$_.0" for 1..300;
+        for $hop (0..11) {
+            for (1..300) { rename "build/$_.$hop", "build/$_." . ($hop + 1); select $a, $a, $a, 0.001 }
+        }'"#;
+    user.run(&TEST, script).success();
+    let patch = fs::read_to_string(user.session().join("output/changes.patch"));
+    assert_eq!(patch.unwrap(), "");
+}
+
+#[test]
 fn commits_are_kept_from_a_guest_without_memory_and_from_any_branch() {
     let user = repository("echo one > file");
     user.profile(
