@@ -36,7 +36,7 @@ pub use ref_update::RefUpdate;
 pub use story::{LeftOut, Story};
 pub use summary::{Answered, Destination, Held, Refusal, Summary};
 pub use verdict::{Reason, Verdict};
-pub use wording::{Label, command_line, describe};
+pub use wording::{Label, command_line, describe, program_name};
 
 /// A panic under a lock may have left its state half changed, so nothing may go on from it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -16,6 +16,7 @@ use crate::error::LogError;
 use crate::event::{Event, VERSION};
 use crate::key::Key;
 use crate::reader::{Integrity, verify};
+use crate::wording::program_name;
 use crate::writer::Writer;
 use crate::{lock, random, scrub};
 
@@ -194,7 +195,7 @@ impl Log {
     }
 
     fn count_program(&self, argv: &[String]) {
-        let Some(name) = argv.first().and_then(|path| path.rsplit('/').next()) else {
+        let Some(name) = argv.first().map(|path| program_name(path)) else {
             return;
         };
         let mut programs = lock(&self.0.programs);

@@ -177,6 +177,11 @@ pub fn describe(event: &Event) -> String {
     }
 }
 
+/// A program's path without its directory.
+pub fn program_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// Arguments as a shell would take them.
 pub fn command_line(argv: &[String]) -> String {
     if argv.is_empty() {

@@ -12,6 +12,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::MAX_REMEMBERED;
 use crate::event::{Entry, Event};
+use crate::wording::program_name;
 
 /// The guest's first process, which starts each of the session's own commands.
 const AGENT_PID: u32 = 1;
@@ -90,8 +91,7 @@ impl Commands {
 
     /// Whether somebody chose to run this, and what its own children will be.
     fn judge(&mut self, argv: &[String], parent: u32) -> (bool, Children) {
-        let program = argv.first().and_then(|path| path.rsplit('/').next());
-        let program = program.unwrap_or_default();
+        let program = argv.first().map_or("", |path| program_name(path));
         let is_shell = SHELLS.contains(&program);
         let is_readable = argv.iter().map(String::len).sum::<usize>() <= READABLE_LINE;
         match self.processes.get(&parent).map(|parent| parent.children) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use doberman_log::{Event, Verdict};
+use doberman_log::{Event, Verdict, program_name};
 use doberman_profiles::{HostPattern, ValueError};
 
 /// The kernel keeps this many bytes of a program's name.
@@ -51,7 +51,10 @@ impl Filter {
             VerdictFlag::Block => Verdict::Block,
         };
         let hosts = args.host.iter().map(|host| host.parse());
-        let programs = args.program.iter().map(|path| file_name(path).to_owned());
+        let programs = args
+            .program
+            .iter()
+            .map(|path| program_name(path).to_owned());
         Ok(Some(Self {
             verdicts: args.verdict.iter().map(verdict).collect(),
             hosts: hosts.collect::<Result<_, _>>()?,
@@ -73,7 +76,7 @@ impl Filter {
         let Event::Exec { argv, pid, .. } = event else {
             return;
         };
-        let name = argv.first().map_or("", |path| file_name(path));
+        let name = argv.first().map_or("", |path| program_name(path));
         if self.programs.iter().any(|wanted| wanted == name) {
             self.pids.insert(*pid);
         } else {
@@ -110,8 +113,4 @@ impl Filter {
         };
         pid.is_some_and(|pid| self.pids.contains(&pid)) || name.is_some_and(is_wanted)
     }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

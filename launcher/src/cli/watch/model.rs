@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use doberman_client::{State, Status};
-use doberman_log::{Answer, Entry, Event, Held, Story, command_line};
+use doberman_log::{Answer, Entry, Event, Held, Story, command_line, program_name};
 use doberman_protocol::MAX_LISTED_PROCESSES;
 use doberman_workspace::export::saved::ChangedFile;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -169,7 +169,7 @@ impl Model {
 fn without_directory(argv: &[String]) -> String {
     let mut argv = argv.to_vec();
     if let Some(path) = argv.first_mut() {
-        path.drain(..path.rfind('/').map_or(0, |slash| slash + 1));
+        *path = program_name(path).to_owned();
     }
     command_line(&argv)
 }
