@@ -27,6 +27,13 @@ impl Digest {
         HEXLOWER.encode(&self.0)
     }
 
+    /// The first digits, for a name.
+    pub fn short_hex(&self, digits: usize) -> String {
+        let mut hex = self.hex();
+        hex.truncate(digits);
+        hex
+    }
+
     pub(crate) fn finish(hasher: Sha256) -> Self {
         Self(hasher.finalize().into())
     }

@@ -31,11 +31,10 @@ pub async fn provide_for(
     let store = prepare::open_store(plan, notices)?;
     let beneath = prepare::choose_image(plan, &store)?;
     let from = beneath.digest;
-    let family = format!("agent-{program}-{}-", hash(&beneath.name, FAMILY_DIGITS));
-    let name = format!(
-        "{family}{}",
-        hash(&format!("{from} {script}"), BUILD_DIGITS)
-    );
+    let of_beneath = Digest::of(beneath.name.as_bytes()).short_hex(FAMILY_DIGITS);
+    let of_build = Digest::of(format!("{from} {script}").as_bytes()).short_hex(BUILD_DIGITS);
+    let family = format!("agent-{program}-{of_beneath}-");
+    let name = format!("{family}{of_build}");
     Image::check_name(&name)?;
 
     if store.stored_image(&name)?.is_none() {
@@ -67,12 +66,6 @@ pub async fn provide_for(
         addition.project.image = from.to_string();
     }
     Ok(signals)
-}
-
-fn hash(text: &str, digits: usize) -> String {
-    let mut hex = Digest::of(text.as_bytes()).hex();
-    hex.truncate(digits);
-    hex
 }
 
 /// Each takes gigabytes, and nothing would ask for an earlier one again.

@@ -43,8 +43,7 @@ pub struct Folder {
 
 impl Folder {
     pub fn of(dirs: &Dirs, name: &HomeName, workspace: &Path) -> Self {
-        let mut hash = Digest::of(workspace.as_os_str().as_bytes()).hex();
-        hash.truncate(WORKSPACE_DIGITS);
+        let hash = Digest::of(workspace.as_os_str().as_bytes()).short_hex(WORKSPACE_DIGITS);
         Self {
             name: name.to_string(),
             path: dirs.homes().join(format!("{name}.{hash}")),
