@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use doberman_log::{Access, Answer, Egress, Held, Log, LogError, Process, Summary};
-use doberman_profiles::{Remote, Rule, TimeLimit, UrlPattern};
+use doberman_profiles::{Publication, Published, Remote, Rule, TimeLimit, UrlPattern};
 use doberman_secrets::{Index, Secret, Tracker};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::broadcast;
@@ -17,7 +17,7 @@ use crate::credentials::{Credential, CredentialValue};
 use crate::judge::{Judge, KeptTaint, TaintKeeper};
 use crate::memory::Budget;
 use crate::policy::{AnswerError, UnknownHosts};
-use crate::proxy::{self, Clearances, Remotes, Services, Slots};
+use crate::proxy::{self, Clearances, GuestPort, PublishedPorts, Remotes, Services, Slots};
 use crate::upstream::{CaFileError, Upstreams};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -51,6 +51,7 @@ pub struct Config {
     /// The kept home's values, which are matched too. [`Gate::secret_in_home`] must follow for each.
     pub kept: Vec<KeptTaint>,
     pub keeper: Option<TaintKeeper>,
+    pub published: Published,
 }
 
 /// One session's gate. Clones share it.
@@ -106,6 +107,19 @@ impl Gate {
             .closing
             .run_until_cancelled(Box::pin(serving))
             .await;
+    }
+
+    /// Logs that a port is published. `connect` opens a stream to the guest's server there.
+    pub fn publish<S, F>(
+        &self,
+        publication: Publication,
+        connect: impl Fn() -> F + Send + Sync + 'static,
+    ) -> GuestPort
+    where
+        F: Future<Output = Option<S>> + Send + 'static,
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        GuestPort::open(Arc::clone(&self.services), publication, connect)
     }
 
     /// Adds to [`Config::secrets`]. Give the guest a way to them only after this has returned.
@@ -195,6 +209,7 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
         wait,
         kept,
         keeper,
+        published,
     } = config;
     let closing = CancellationToken::new();
     let budget = Budget::new();
@@ -231,6 +246,7 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
         rules,
         remotes,
         unknown_hosts,
+        published: PublishedPorts::new(published, wait),
         log,
         judge,
         clearances,

@@ -38,6 +38,7 @@ pub use judge::{KeptTaint, TaintKeeper};
 pub use memory::on_memory_freed;
 pub use policy::AnswerError;
 pub use policy::address::is_public;
+pub use proxy::GuestPort;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -3,7 +3,7 @@
 //! A socket-lookup program does it, so the agent holds no port that the workload's own servers might
 //! want. On loopback the program runs inside the caller's `connect`, and notes that process too.
 
-use std::net::SocketAddrV4;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use crate::error::{Context, Result};
@@ -67,8 +67,12 @@ impl Steering {
     }
 
     /// The process that connected from `port` to `destination`.
-    pub fn caller(&self, port: u16, destination: SocketAddrV4) -> Option<u32> {
-        let ([a, b, c, d], [high, low]) = (destination.ip().octets(), port.to_be_bytes());
+    pub fn caller(&self, port: u16, destination: IpAddr) -> Option<u32> {
+        let [a, b, c, d] = match destination {
+            IpAddr::V4(address) => address.octets(),
+            IpAddr::V6(_) => [0; 4],
+        };
+        let [high, low] = port.to_be_bytes();
         let ids = sys::bpf_lookup(&self.callers, [a, b, c, d, high, low, 0, 0]).ok()?;
         u32::try_from(ids >> 32).ok()
     }
@@ -78,16 +82,11 @@ fn program(listeners: &OwnedFd, callers: &OwnedFd) -> Vec<u64> {
     let map = |map: &OwnedFd| instruction(LOAD_WIDE, 1, 1, 0, map.as_raw_fd());
     let steps = [
         instruction(COPY, 6, 1, 0, 0),
-        // Only TCP over IPv4, to an address outside 127/8.
-        instruction(LOAD_32, 2, 6, FAMILY, 0),
-        instruction(JUMP_UNLESS_EQUAL, 2, 0, 0, libc::AF_INET),
         instruction(LOAD_32, 2, 6, PROTOCOL, 0),
         instruction(JUMP_UNLESS_EQUAL, 2, 0, 0, libc::IPPROTO_TCP),
+        // callers[address, port] = this process. Over IPv6 the address reads as zero.
         instruction(LOAD_32, 2, 6, LOCAL_ADDRESS, 0),
         instruction(STORE_32, STACK, 2, -8, 0),
-        instruction(AND, 2, 0, 0, 0xff),
-        instruction(JUMP_IF_EQUAL, 2, 0, 0, 127),
-        // callers[address, port] = this process
         instruction(LOAD_16, 2, 6, REMOTE_PORT, 0),
         instruction(STORE_32, STACK, 2, -4, 0),
         instruction(CALL, 0, 0, 0, CURRENT_PID),
@@ -100,6 +99,12 @@ fn program(listeners: &OwnedFd, callers: &OwnedFd) -> Vec<u64> {
         instruction(ADD, 3, 0, 0, -16),
         instruction(SET, 4, 0, 0, 0),
         instruction(CALL, 0, 0, 0, MAP_UPDATE),
+        // Go on only over IPv4, to an address outside 127/8.
+        instruction(LOAD_32, 2, 6, FAMILY, 0),
+        instruction(JUMP_UNLESS_EQUAL, 2, 0, 0, libc::AF_INET),
+        instruction(LOAD_32, 2, 6, LOCAL_ADDRESS, 0),
+        instruction(AND, 2, 0, 0, 0xff),
+        instruction(JUMP_IF_EQUAL, 2, 0, 0, 127),
         // Hand the connection to listeners[0].
         instruction(STORE_CONSTANT_32, STACK, 0, -20, 0),
         map(listeners),

@@ -10,6 +10,8 @@ use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use tokio::net::UdpSocket;
 
+use crate::network::AGENT_ADDRESS;
+
 /// In the range that RFC 2544 keeps off the internet, above the agent's own address.
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 1, 0).to_bits();
 /// Bounds the agent's memory; further names fail to resolve.
@@ -26,13 +28,19 @@ struct Table {
 }
 
 impl Names {
-    /// The name that `address` stands for, or else the address itself.
-    pub fn host(&self, address: Ipv4Addr) -> String {
+    /// From now on `name` stands for the guest itself.
+    pub fn add_own(&self, name: &str) {
+        let mut table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        table.addresses.insert(name.into(), AGENT_ADDRESS);
+    }
+
+    /// The name that `address` stands for, if it stands for one.
+    pub fn host(&self, address: Ipv4Addr) -> Option<String> {
         let table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let name = table
             .names
             .get(address.to_bits().wrapping_sub(FIRST_ADDRESS) as usize);
-        name.map_or_else(|| address.to_string(), ToString::to_string)
+        name.map(ToString::to_string)
     }
 
     pub async fn serve(self, socket: UdpSocket) {
@@ -101,9 +109,12 @@ mod tests {
     fn an_address_stands_for_one_name() {
         let names = Names::default();
         let [one, two] = ["one.test", "two.test"].map(|name| names.address(name).unwrap());
-        assert_eq!([names.host(one), names.host(two)], ["one.test", "two.test"]);
+        assert_eq!(
+            [one, two].map(|it| names.host(it).unwrap()),
+            ["one.test", "two.test"]
+        );
         assert_eq!(names.address("one.test"), Some(one));
-        assert_eq!(names.host(Ipv4Addr::new(192, 0, 2, 1)), "192.0.2.1");
+        assert_eq!(names.host(Ipv4Addr::new(192, 0, 2, 1)), None);
         assert_eq!(names.address("app.localhost"), Some(Ipv4Addr::LOCALHOST));
     }
 

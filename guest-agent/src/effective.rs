@@ -8,8 +8,9 @@ use tokio::io::AsyncReadExt;
 
 use crate::cgroup;
 use crate::error::{Context, Result};
+use crate::mounts::SCRATCH;
 use crate::procfs::field;
-use crate::sandbox::{SCRATCH, Sandbox};
+use crate::sandbox::Sandbox;
 use crate::spawner::Spawner;
 use crate::stdio::Descriptor;
 use crate::sys::Role;
@@ -31,7 +32,7 @@ pub async fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective
             .and_then(|set| u64::from_str_radix(set, 16).ok())
             .unwrap_or(u64::MAX)
     };
-    let in_cgroup = field(&status, "0:") == Some(cgroup::NAME);
+    let in_cgroup = field(&status, "0:") == Some(cgroup::name_for_jobs(sandbox.mode));
     let limit = |file| {
         if in_cgroup {
             cgroup::number(file)

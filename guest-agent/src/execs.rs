@@ -5,13 +5,14 @@
 
 use std::ffi::OsString;
 use std::io::IoSliceMut;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use doberman_protocol::Report;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
@@ -27,7 +28,8 @@ const PAGE: usize = 4096;
 
 /// What an exec is judged by.
 pub struct Rules {
-    pub root: PathBuf,
+    /// The root of every process, if none can have another.
+    pub fixed_root: Option<PathBuf>,
     /// Program names, or absolute paths.
     pub commands: Option<Vec<String>>,
 }
@@ -38,6 +40,9 @@ pub fn start(listener: OwnedFd, rules: Arc<OnceLock<Rules>>, reports: Reports) {
         sys::run_before_others();
         loop {
             let Ok(call) = sys::next_exec(&listener) else {
+                if has_no_users(&listener) {
+                    return;
+                }
                 continue;
             };
             let status = procfs::status(call.pid);
@@ -64,6 +69,12 @@ pub fn start(listener: OwnedFd, rules: Arc<OnceLock<Rules>>, reports: Reports) {
     });
 }
 
+/// Whether the spawner's thread has ended, as it does when another takes its place.
+fn has_no_users(listener: &OwnedFd) -> bool {
+    let mut polled = [PollFd::new(listener.as_fd(), PollFlags::empty())];
+    poll(&mut polled, PollTimeout::ZERO).is_ok_and(|hung_up| hung_up > 0)
+}
+
 /// None for a program that does not exist, as most in a search through `PATH` do not.
 fn inspect(call: &libc::seccomp_notif, status: &str, rules: &Rules) -> Option<Report> {
     let memory = Memory(Pid::from_raw(call.pid.cast_signed()));
@@ -78,12 +89,14 @@ fn inspect(call: &libc::seccomp_notif, status: &str, rules: &Rules) -> Option<Re
         [directory, path, argv, ..] => (directory as i32, path, argv),
     };
     let path = PathBuf::from(OsString::from_vec(memory.string(path, PAGE)));
-    let program = locate(call.pid, directory, &path, &rules.root)?;
+    let own_root = || PathBuf::from(format!("/proc/{}/root", call.pid));
+    let root = rules.fixed_root.clone().unwrap_or_else(own_root);
+    let program = locate(call.pid, directory, &path, &root)?;
     let id = |name| procfs::field(status, name).and_then(|id| id.parse().ok());
     let refused = rules
         .commands
         .as_ref()
-        .is_some_and(|commands| !is_listed(commands, &path, &program, &rules.root));
+        .is_some_and(|commands| !is_listed(commands, &path, &program, &root));
     Some(Report::Exec {
         argv: memory.argv(argv),
         pid: id("Tgid").unwrap_or(call.pid),
@@ -136,8 +149,9 @@ fn locate(thread: u32, directory: i32, path: &Path, root: &Path) -> Option<PathB
             base
         } else {
             let base = std::fs::read_link(base).ok()?;
+            let top = std::fs::read_link(format!("/proc/{thread}/root")).ok()?;
             Tree::at(root)
-                .resolve(base.strip_prefix(root).ok()?.join(path))
+                .resolve(base.strip_prefix(top).ok()?.join(path))
                 .ok()?
         }
     };
@@ -147,7 +161,13 @@ fn locate(thread: u32, directory: i32, path: &Path, root: &Path) -> Option<PathB
 /// A name stands for the image's program of that name, and for its helpers in a directory of its own
 /// (`git-core` for `git`). A file that the workload could have written never counts by name.
 fn is_listed(commands: &[String], asked: &Path, program: &Path, root: &Path) -> bool {
-    let Ok(program) = program.canonicalize() else {
+    // One that was named through `/proc` is still a link.
+    let program = if program.starts_with(root) {
+        Ok(program.to_owned())
+    } else {
+        program.canonicalize()
+    };
+    let Ok(program) = program else {
         return false;
     };
     let from_image = program

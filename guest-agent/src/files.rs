@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use doberman_protocol::export::{Area, Found, Kind, Scope};
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
-use crate::sandbox::{SCRATCH, TREE};
+use crate::mounts::SCRATCH;
+use crate::sandbox::TREE;
 use crate::seals::Seals;
 use crate::setup_layer;
 

@@ -8,11 +8,21 @@ use doberman_protocol::{Error, Stream};
 use tokio::io::AsyncWriteExt;
 
 use crate::error::{Context, Result};
-use crate::sandbox::SCRATCH;
+use crate::mounts::SCRATCH;
 use crate::{changes, sys};
 
 /// Not for later guests. A `.git` would be merged with the workspace's own.
-const DROPPED: [&str; 3] = ["upper/source/.git", "home/.tmp", "output"];
+const DROPPED: [&str; 7] = [
+    "upper/source/.git",
+    "home/.tmp",
+    "output",
+    // What a reboot would take from a writable root.
+    "root/upper/run",
+    "root/upper/var/tmp",
+    // Docker would write to the layers of these, and later guests can only read them.
+    "root/upper/var/lib/docker/containers",
+    "root/upper/var/lib/docker/buildkit",
+];
 
 /// The workload is dead by now.
 pub async fn serve(mut stream: Stream) -> std::result::Result<(), Error> {

@@ -118,7 +118,8 @@ async fn start(
     spawner: &Spawner,
 ) -> Result<(Child, Ends), StartFailure> {
     if job.runner == Runner::Saving {
-        saving::show_workspace().map_err(|error| StartFailure::NotExecutable(error.describe()))?;
+        saving::show_workspace(&sandbox.root)
+            .map_err(|error| StartFailure::NotExecutable(error.describe()))?;
     }
     let directory = Path::new(SOURCE).join(&job.directory);
     let started = spawn(job, &directory, sandbox, spawner).await;

@@ -5,13 +5,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use doberman_protocol::{
-    Error, KEPT_HOME_DIRECTORIES, OPENING_KEPT_HOME, Placement, Setup, Stream,
+    Error, KEPT_HOME_DIRECTORIES, OPENING_KEPT_HOME, Placement, Setup, Stream, WORKLOAD_ID,
 };
 use tokio::io::AsyncWriteExt;
 
@@ -36,6 +36,7 @@ pub fn attach(setup: &Setup, own: &str, target: &str) -> Result<()> {
     let options = "noinit_itable,no_prefetch_block_bitmaps";
     mount("ext4", DEVICE, DISK, PLAIN, options).context(OPENING_KEPT_HOME)?;
     let [upper, work] = KEPT_HOME_DIRECTORIES.map(|name| format!("{DISK}/{name}"));
+    hand_over(upper.as_ref(), setup.mode.user()).context(OPENING_KEPT_HOME)?;
     for file in &setup.files {
         if matches!(file.placement, Placement::Home | Placement::HomeProgram) {
             uncover(upper.as_ref(), file.path.as_ref()).context(OPENING_KEPT_HOME)?;
@@ -59,6 +60,28 @@ pub fn attach(setup: &Setup, own: &str, target: &str) -> Result<()> {
         }
     });
     Ok(())
+}
+
+/// A home goes back and forth between root and the sandbox's user. Its top says whose it is, and so changes last.
+fn hand_over(top: &Path, user: u32) -> io::Result<()> {
+    if top.symlink_metadata()?.uid() == user {
+        return Ok(());
+    }
+    let mut directories = vec![top.to_owned()];
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(directory)? {
+            let entry = entry?;
+            let status = entry.metadata()?;
+            if [0, WORKLOAD_ID].contains(&status.uid()) {
+                // Root may have made a file immutable, which must not cost the whole home.
+                let _ = lchown(entry.path(), Some(user), Some(user));
+            }
+            if status.is_dir() {
+                directories.push(entry.path());
+            }
+        }
+    }
+    lchown(top, Some(user), Some(user))
 }
 
 /// Removes whatever of an earlier session would hide this session's file at `path`. It follows no link.

@@ -3,12 +3,15 @@
 //! It starts in two stages. [`Machine::boot`] does all that needs no session, and is what a snapshot
 //! saves. [`session::serve`] then takes the host's orders until the VM is destroyed. The agent stays
 //! in the initramfs; the workload is confined to a tree below it.
+//!
+//! Under the name of a container runtime, the same program is [`containers::runtime`].
 
 mod batches;
 mod bpf;
 mod cgroup;
 mod changes;
 mod channel;
+mod containers;
 mod dns;
 mod effective;
 mod error;
@@ -19,8 +22,10 @@ mod freeze;
 mod job;
 mod kept_home;
 mod layer;
+mod loopback;
 mod mounts;
 mod moves;
+mod namespaces;
 mod network;
 mod procfs;
 mod put;
@@ -28,6 +33,7 @@ mod reads;
 mod reaper;
 mod relay;
 mod reports;
+mod root_disk;
 mod sandbox;
 mod saving;
 mod seals;
@@ -50,6 +56,11 @@ use crate::session::Machine;
     reason = "stderr is the console, which the host shows when a guest fails"
 )]
 fn main() -> ExitCode {
+    if let Some(name) = containers::runtime::called_as() {
+        let Err(error) = containers::runtime::run(name);
+        eprintln!("doberman: {}", error.describe());
+        return ExitCode::FAILURE;
+    }
     if std::process::id() != 1 {
         eprintln!("doberman-agent runs only as a guest's first process");
         return ExitCode::FAILURE;

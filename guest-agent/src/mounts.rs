@@ -13,6 +13,8 @@ use crate::tree::{Tree, make_directory};
 
 /// The image, under a layer in memory that takes mount points and the session's settings.
 pub const ROOT: &str = "/sandbox";
+/// The scratch disk; see [`doberman_protocol::SCRATCH_DIRECTORIES`].
+pub const SCRATCH: &str = "/scratch";
 
 pub const PLAIN: MsFlags = MsFlags::MS_NOSUID
     .union(MsFlags::MS_NODEV)
@@ -43,7 +45,9 @@ pub fn start_kernel() -> Result<()> {
     mount("proc", "proc", "/proc", INERT, "")?;
     mount("sysfs", "sys", "/sys", INERT, "")?;
     // Without `favordynmods`, every move into a cgroup waits for an RCU grace period.
-    mount("cgroup2", "cgroup", "/sys/fs/cgroup", INERT, "favordynmods")?;
+    // With `nsdelegate`, no cgroup namespace can change the limits of its own top.
+    let options = "favordynmods,nsdelegate";
+    mount("cgroup2", "cgroup", "/sys/fs/cgroup", INERT, options)?;
 
     let modules = fs::read_dir("/modules").context("list the kernel's modules")?;
     let mut modules: Vec<_> = modules.flatten().map(|entry| entry.path()).collect();
@@ -99,13 +103,7 @@ pub fn start_root() -> Result<()> {
     )?;
     let dev = root.directory("dev")?;
     for (name, major, minor) in DEVICES {
-        mknod(
-            &dev.join(name),
-            SFlag::S_IFCHR,
-            Mode::from_bits_truncate(0o666),
-            makedev(major, minor),
-        )
-        .context(format_args!("make /dev/{name}"))?;
+        make_device(&dev.join(name), major, minor)?;
     }
     for (name, target) in DEVICE_LINKS {
         symlink(target, dev.join(name)).context(format_args!("link /dev/{name}"))?;
@@ -117,6 +115,28 @@ pub fn start_root() -> Result<()> {
         MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC,
         "ptmxmode=666,mode=620",
     )
+}
+
+/// A character device that everyone may use.
+pub fn make_device(path: &Path, major: u64, minor: u64) -> Result<()> {
+    let mode = Mode::from_bits_truncate(0o666);
+    mknod(path, SFlag::S_IFCHR, mode, makedev(major, minor))
+        .context(format_args!("make {}", path.display()))
+}
+
+/// `upper` and `work` are on the scratch disk. `volatile` skips every sync, since that disk outlives
+/// the session only once it is frozen.
+pub fn scratch_overlay(
+    target: &str,
+    lower: &str,
+    [upper, work]: [&str; 2],
+    flags: MsFlags,
+    redirect: &str,
+) -> Result<()> {
+    let options = format!(
+        "lowerdir={lower},upperdir={SCRATCH}/{upper},workdir={SCRATCH}/{work},{redirect},metacopy=off,volatile"
+    );
+    mount("overlay", "overlay", target, flags, &options)
 }
 
 /// Mounts a file system, on a directory that is made if it is missing.

@@ -18,7 +18,7 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::fanotify::{EventFFlags, Fanotify, InitFlags, MarkFlags, MaskFlags};
 
 use crate::error::{Context, Result};
-use crate::sandbox::SCRATCH;
+use crate::mounts::SCRATCH;
 use crate::seals::Seals;
 use crate::{files, sys};
 

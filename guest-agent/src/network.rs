@@ -84,6 +84,13 @@ pub fn start() -> Result<()> {
     .context("make every address local")
 }
 
+/// Whether one of the guest's interfaces has this address.
+pub fn is_own(address: Ipv4Addr) -> bool {
+    let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    let mut addresses = interfaces.filter_map(|it| Some(it.address?.as_sockaddr_in()?.ip()));
+    addresses.any(|own| own == address)
+}
+
 /// The header of an attribute with a value of four bytes.
 fn attribute(kind: u16) -> [u8; 4] {
     (u32::from(kind) << 16 | 8).to_le_bytes()

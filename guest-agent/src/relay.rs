@@ -3,10 +3,11 @@
 //! The relay decides nothing. If it breaks, the guest has no network.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use doberman_protocol::{MAX_STREAMS, Open, Opener};
+use doberman_protocol::{Error, MAX_STREAMS, Open, Opener, Stream};
 use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::Linger;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -16,8 +17,8 @@ use tokio::sync::Semaphore;
 use crate::bpf::Steering;
 use crate::dns::Names;
 use crate::error::{Context, Result};
-use crate::network::AGENT_ADDRESS;
-use crate::reports;
+use crate::network::{self, AGENT_ADDRESS};
+use crate::{loopback, reports};
 
 /// Leaves streams for jobs, sealed files and export, however many connections the workload opens.
 static CONNECTIONS: Semaphore = Semaphore::const_new(MAX_STREAMS as usize - 1024);
@@ -37,7 +38,6 @@ impl Relay {
         let listen = || {
             let socket = TcpSocket::new_v4()?;
             socket.set_reuseaddr(true)?;
-            socket.set_nodelay(true)?;
             socket.bind((AGENT_ADDRESS, 1).into())?;
             socket.listen(8192)
         };
@@ -57,37 +57,93 @@ impl Relay {
         })
     }
 
-    pub async fn serve(self, host: Opener) {
+    /// Starts to carry connections. `services` are the ports on the guest's own loopback that lead to the gate.
+    pub fn serve(self, host: &Opener, services: &[(String, u16)]) -> Result<()> {
+        let carrier = Arc::new(Carrier {
+            host: host.clone(),
+            steering: self.steering,
+            names: self.names,
+        });
+        for (name, port) in services {
+            for listener in loopback::listen(name, *port)? {
+                tokio::spawn(Arc::clone(&carrier).accept(listener, Some(name.clone())));
+            }
+        }
+        tokio::spawn(carrier.accept(self.listener, None));
+        Ok(())
+    }
+
+    pub fn names(&self) -> &Names {
+        &self.names
+    }
+}
+
+struct Carrier {
+    host: Opener,
+    steering: Steering,
+    names: Names,
+}
+
+impl Carrier {
+    /// `service` is the name that all of this listener's connections are for, if there is one.
+    async fn accept(self: Arc<Self>, listener: TcpListener, service: Option<String>) {
         while let Ok(permit) = CONNECTIONS.acquire().await {
-            let Ok((socket, client)) = self.listener.accept().await else {
+            let Ok((socket, client)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(10)).await;
                 continue;
             };
-            let Ok(SocketAddr::V4(destination)) = socket.local_addr() else {
+            let Ok(destination) = socket.local_addr() else {
                 continue;
             };
-            let process = self
-                .steering
-                .caller(client.port(), destination)
-                .map(reports::process);
-            let open = Open::Connection {
-                host: self.names.host(*destination.ip()),
+            let _ = socket.set_nodelay(true);
+            let caller = self.steering.caller(client.port(), destination.ip());
+            let name = service
+                .clone()
+                .or_else(|| self.outside_name(destination.ip()));
+            let open = name.map(|host| Open::Connection {
+                host,
                 port: destination.port(),
-                process,
-            };
-            let host = host.clone();
+                process: caller.map(reports::process),
+            });
+            let host = self.host.clone();
             tokio::spawn(async move {
-                carry(socket, &host, &open).await;
+                match open {
+                    Some(open) => relay(socket, &host, &open).await,
+                    None => loopback::join(socket, destination.port()).await,
+                }
                 drop(permit);
             });
         }
     }
+
+    /// None for an address of the guest's own, such as a bridge's, by which a container reaches the guest's servers.
+    fn outside_name(&self, address: IpAddr) -> Option<String> {
+        let IpAddr::V4(address) = address else {
+            return None;
+        };
+        let bare = || (!network::is_own(address)).then(|| address.to_string());
+        self.names.host(address).or_else(bare)
+    }
 }
 
-async fn carry(mut socket: TcpStream, host: &Opener, open: &Open) {
-    let Ok(stream) = host.open(open).await else {
-        return;
-    };
+async fn relay(socket: TcpStream, host: &Opener, open: &Open) {
+    if let Ok(stream) = host.open(open).await {
+        carry(socket, stream).await;
+    }
+}
+
+/// Joins a stream from the host to a server on the guest's loopback, for a published port.
+pub async fn publish(mut stream: Stream, port: u16) -> std::result::Result<(), Error> {
+    let socket = loopback::connect(port).await;
+    doberman_protocol::send(&mut stream, &socket.is_ok()).await?;
+    match socket {
+        Ok(socket) => carry(socket, stream).await,
+        Err(_) => stream.shutdown().await?,
+    }
+    Ok(())
+}
+
+async fn carry(mut socket: TcpStream, stream: Stream) {
     let (mut from_gate, mut to_gate) = tokio::io::split(stream);
     let (mut from_client, mut to_client) = socket.split();
     let upload = async {

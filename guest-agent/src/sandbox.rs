@@ -9,32 +9,30 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use doberman_protocol::{
-    BUNDLE, CERTIFICATE, File, HOME, Identity, LFS_FILTER, ORIGINAL, OUTPUT, PATH_COPY, Placement,
+    BUNDLE, CERTIFICATE, File, HOME, LFS_FILTER, Mode, ORIGINAL, OUTPUT, PATH_COPY, Placement,
     SOURCE, Setup, WORKLOAD_ID,
 };
 
 use crate::error::{Context, Result};
-use crate::mounts::{self, INERT, PLAIN, READ_ONLY, ROOT, bind, bind_read_only, mount};
+use crate::mounts::{
+    self, INERT, PLAIN, READ_ONLY, ROOT, SCRATCH, bind, bind_read_only, mount, scratch_overlay,
+};
 use crate::network::{AGENT_ADDRESS, HOSTNAME};
+use crate::root_disk::{self, WRITABLE_ROOT};
 use crate::tree::{Tree, make_directory};
 use crate::{kept_home, setup_layer};
 
-/// The scratch disk; see [`doberman_protocol::SCRATCH_DIRECTORIES`].
-pub const SCRATCH: &str = "/scratch";
 /// The workspace, writable if it has sealed files: `source` and `mounts/<index>`.
 pub const TREE: &str = "/tree";
-/// What a workload that runs as root has changed in the image.
-pub const ROOT_CHANGES: &str = "/scratch/root/upper";
-/// The root of such a workload.
-const WRITABLE_ROOT: &str = "/build";
 /// The home, where it is kept or has a set-up layer beneath it.
 const LAYERED_HOME: &str = "/home";
 /// The workspace disks, lowest layer first.
 const LAYERS: [(&str, &str); 2] = [("/dev/vdb", "/base"), ("/dev/vdc", "/delta")];
 
 pub struct Sandbox {
-    /// The workload's `/`.
+    /// The workload's `/`, as the agent reaches it.
     pub root: PathBuf,
+    pub mode: Mode,
     /// Where the workload sees each mount.
     pub mounts: Vec<String>,
     /// Where the agent sees [`ORIGINAL`], if that is mounted.
@@ -103,16 +101,10 @@ impl Sandbox {
             );
             mount("tmpfs", "tmp", image.resolve(path)?, flags, &size)?;
         }
-        for file in &setup.files {
-            place(file, &image, setup.identity)?;
-        }
         let sources: Vec<_> = (0..setup.mounts.len())
             .map(|index| PathBuf::from(format!("{TREE}/mounts/{index}")))
             .collect();
-        let root = match setup.identity {
-            Identity::Unprivileged => ROOT,
-            Identity::Root => writable_root(&image)?,
-        };
+        let root = mount_root(setup)?;
 
         let tree = Tree::at(root);
         bind(mount_home(setup)?, tree.resolve(HOME)?)?;
@@ -136,21 +128,51 @@ impl Sandbox {
         if !setup.writable {
             mounts::make_read_only(tree.resolve(SOURCE)?)?;
         }
-        if setup.identity == Identity::Unprivileged {
+        if setup.mode == Mode::Unprivileged {
             mounts::make_read_only(root)?;
         }
         Ok(Self {
             root: root.into(),
+            mode: setup.mode,
             mounts: setup.mounts.clone(),
             original,
         })
     }
 
-    /// A path of the agent's as the workload would name it; none if it is outside the workload's tree.
+    /// The kernel's name for an open file as the workload would give it; none if it is outside the workload's tree.
     pub fn inside(&self, path: &Path) -> Option<PathBuf> {
+        if self.mode.is_privileged() {
+            // The kernel counts from the top of the opener's own mount namespace, which may be a container's.
+            return Some(path.to_owned());
+        }
         path.strip_prefix(&self.root)
             .ok()
             .map(|rest| Path::new("/").join(rest))
+    }
+}
+
+/// Returns where the agent sees the workload's root, which has the session's files by then.
+fn mount_root(setup: &Setup) -> Result<&'static str> {
+    let place_files = |root| {
+        let mut files = setup.files.iter();
+        files.try_for_each(|file| place(file, &Tree::at(root), setup.mode))
+    };
+    match setup.mode {
+        Mode::Unprivileged => {
+            place_files(ROOT)?;
+            Ok(ROOT)
+        }
+        Mode::ImageBuild => {
+            place_files(ROOT)?;
+            root_disk::for_image_build()?;
+            Ok(WRITABLE_ROOT)
+        }
+        Mode::Privileged { .. } => {
+            // They go on top, since the set-up layer has those of the session that made it.
+            root_disk::for_privileged(setup)?;
+            place_files(WRITABLE_ROOT)?;
+            Ok(WRITABLE_ROOT)
+        }
     }
 }
 
@@ -166,13 +188,23 @@ fn mount_tree(setup: &Setup, workspace: &[String]) -> Result<()> {
             make_directory(TREE)?;
             bind(only, TREE)
         }
-        _ => overlay(TREE, &lower.join(":"), ["upper", "work"], "redirect_dir=on"),
+        _ => scratch_overlay(
+            TREE,
+            &lower.join(":"),
+            ["upper", "work"],
+            PLAIN,
+            "redirect_dir=on",
+        ),
     }
 }
 
 /// Returns where the agent sees it.
 fn mount_home(setup: &Setup) -> Result<String> {
     let own = format!("{SCRATCH}/home");
+    if setup.mode.user() != WORKLOAD_ID {
+        // pip keeps no cache in a home that is another user's.
+        chown(&own, Some(0), Some(0)).context("give root the home")?;
+    }
     if setup.has_kept_home {
         kept_home::attach(setup, &own, LAYERED_HOME)?;
         return Ok(LAYERED_HOME.to_owned());
@@ -181,19 +213,25 @@ fn mount_home(setup: &Setup) -> Result<String> {
         return Ok(own);
     }
     let writable = ["home", "home-work"];
-    overlay(LAYERED_HOME, setup_layer::HOME, writable, "redirect_dir=on")?;
+    scratch_overlay(
+        LAYERED_HOME,
+        setup_layer::HOME,
+        writable,
+        PLAIN,
+        "redirect_dir=on",
+    )?;
     Ok(LAYERED_HOME.to_owned())
 }
 
-fn place(file: &File, image: &Tree, identity: Identity) -> Result<()> {
-    let mode = match file.placement {
-        Placement::Replace if !image.resolve(&file.path).is_ok_and(|path| path.is_file()) => {
-            return Ok(());
-        }
+fn place(file: &File, image: &Tree, mode: Mode) -> Result<()> {
+    let is_present = || image.resolve(&file.path).is_ok_and(|path| path.is_file());
+    let permissions = match file.placement {
+        Placement::Replace if !is_present() => return Ok(()),
+        Placement::MissingProgram if is_present() => return Ok(()),
         Placement::Always | Placement::Replace => {
             return image.write(&file.path, &file.content).map(drop);
         }
-        Placement::Program => {
+        Placement::Program | Placement::MissingProgram => {
             let written = image.write(&file.path, &file.content)?;
             return fs::set_permissions(written, fs::Permissions::from_mode(0o755))
                 .context(format_args!("make {} a program", file.path));
@@ -201,17 +239,18 @@ fn place(file: &File, image: &Tree, identity: Identity) -> Result<()> {
         Placement::Home | Placement::HomeDefault => 0o644,
         Placement::HomeProgram => 0o755,
     };
-    // Root's home is in the image, where this lies below what is being built.
-    let (home, owner) = match identity {
-        Identity::Root => (image.directory("root")?, 0),
-        Identity::Unprivileged => (Path::new(SCRATCH).join("home"), WORKLOAD_ID),
+    let home = match mode {
+        // There this lies below what is being built.
+        Mode::ImageBuild => image.directory("root")?,
+        Mode::Unprivileged | Mode::Privileged { .. } => Path::new(SCRATCH).join("home"),
     };
+    let owner = mode.user();
     let written = Tree::at(&home).write(&file.path, &file.content)?;
     let failed = format!("give the workload {}", file.path);
     for path in written.ancestors().take_while(|path| *path != home) {
         chown(path, Some(owner), Some(owner)).context(&failed)?;
     }
-    fs::set_permissions(written, fs::Permissions::from_mode(mode)).context(&failed)
+    fs::set_permissions(written, fs::Permissions::from_mode(permissions)).context(&failed)
 }
 
 /// The workspace without the workload's changes. Its sealed files are holes that nothing fills.
@@ -222,46 +261,4 @@ fn show_original(lower: &[String], target: &Path) -> Result<()> {
     let options = format!("lowerdir={}", lower.join(":"));
     mount("overlay", "overlay", "/original", READ_ONLY, &options)?;
     bind_read_only("/original/source", target)
-}
-
-/// The image once more, under a layer on the scratch disk. doberman's own settings stay below that
-/// layer, and so out of the image that is being built.
-fn writable_root(image: &Tree) -> Result<&'static str> {
-    // The sandbox's user would otherwise be copied up with any change to these two.
-    for name in ["etc/passwd", "etc/group"] {
-        image.write(
-            name,
-            &fs::read(Tree::at("/image").resolve(name)?).unwrap_or_default(),
-        )?;
-    }
-    make_directory(ROOT_CHANGES)?;
-    make_directory(format!("{SCRATCH}/root/work"))?;
-    overlay(
-        WRITABLE_ROOT,
-        ROOT,
-        ["root/upper", "root/work"],
-        "redirect_dir=off",
-    )?;
-    let root = Tree::at(WRITABLE_ROOT);
-    for name in ["proc", "sys", "dev"] {
-        bind(image.resolve(name)?, root.resolve(name)?)?;
-    }
-    // Installers run programs from /tmp, and need room there.
-    let tmp = format!("{SCRATCH}/root/tmp");
-    nix::unistd::mkdir(
-        tmp.as_str(),
-        nix::sys::stat::Mode::from_bits_truncate(0o1777),
-    )
-    .context("make /tmp")?;
-    bind(tmp, root.resolve("tmp")?)?;
-    Ok(WRITABLE_ROOT)
-}
-
-/// `upper` and `work` are on the scratch disk. `volatile` skips every sync, since that disk outlives
-/// the session only once it is frozen.
-fn overlay(target: &str, lower: &str, [upper, work]: [&str; 2], redirect: &str) -> Result<()> {
-    let options = format!(
-        "lowerdir={lower},upperdir={SCRATCH}/{upper},workdir={SCRATCH}/{work},{redirect},metacopy=off,volatile"
-    );
-    mount("overlay", "overlay", target, PLAIN, &options)
 }

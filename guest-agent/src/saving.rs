@@ -7,6 +7,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use doberman_protocol::SAVING;
@@ -60,12 +61,12 @@ pub fn prepare() -> Result<()> {
 }
 
 /// Mounts the workspace in [`SAVING`], once. Reads by that way are known not to be the workload's.
-pub fn show_workspace() -> Result<()> {
+pub fn show_workspace(root: &Path) -> Result<()> {
     static IS_SHOWN: AtomicBool = AtomicBool::new(false);
     if IS_SHOWN.swap(true, Ordering::Relaxed) {
         return Ok(());
     }
-    let target = Tree::at(ROOT).resolve(format!("{SAVING}/source"))?;
+    let target = Tree::at(root).resolve(format!("{SAVING}/source"))?;
     bind_read_only(format!("{TREE}/source"), target)
 }
 

@@ -2,37 +2,48 @@
 //!
 //! It closes the kernel's largest attack surfaces and the way to the host's channel, and hands every
 //! `execve` to [`crate::execs`]. A system call of another architecture kills the process.
+//!
+//! For a privileged workload it is only a guard rail, since root can have the agent make any call.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
+use doberman_protocol::Mode;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, TargetArch,
 };
 
 use crate::error::{Context, Result};
+use crate::sys;
 
+type Compiled<T> = std::result::Result<T, seccompiler::BackendError>;
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
-const FORBIDDEN: [i64; 33] = [
+const FORBIDDEN: [i64; 13] = [
     libc::SYS_acct,
-    libc::SYS_add_key,
-    libc::SYS_bpf,
     libc::SYS_delete_module,
     libc::SYS_fanotify_init,
     libc::SYS_finit_module,
-    libc::SYS_fsconfig,
-    libc::SYS_fsmount,
-    libc::SYS_fsopen,
-    libc::SYS_fspick,
     libc::SYS_init_module,
     libc::SYS_ioperm,
     libc::SYS_iopl,
     libc::SYS_kexec_file_load,
     libc::SYS_kexec_load,
-    libc::SYS_keyctl,
     libc::SYS_modify_ldt,
+    libc::SYS_reboot,
+    libc::SYS_swapoff,
+    libc::SYS_swapon,
+];
+/// Engines need some of these, and the rest are for their own filters to refuse.
+const FORBIDDEN_WITHOUT_CONTAINERS: [i64; 20] = [
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fsopen,
+    libc::SYS_fspick,
+    libc::SYS_keyctl,
     libc::SYS_mount,
     libc::SYS_mount_setattr,
     libc::SYS_move_mount,
@@ -41,11 +52,8 @@ const FORBIDDEN: [i64; 33] = [
     libc::SYS_perf_event_open,
     libc::SYS_pivot_root,
     libc::SYS_quotactl,
-    libc::SYS_reboot,
     libc::SYS_request_key,
     libc::SYS_setns,
-    libc::SYS_swapoff,
-    libc::SYS_swapon,
     libc::SYS_syslog,
     libc::SYS_umount2,
     libc::SYS_userfaultfd,
@@ -75,47 +83,54 @@ const NAMESPACES: [i32; 7] = [
 ];
 
 /// Confines the calling thread and all that it starts, for good. Returns where its execs arrive.
-pub fn confine_thread() -> Result<OwnedFd> {
-    let [forbidden, absent, execs] = programs().context("compile the seccomp filter")?;
-    for program in [forbidden, absent] {
-        seccompiler::apply_filter(&program).context("apply the seccomp filter")?;
+pub fn confine_thread(mode: Mode) -> Result<OwnedFd> {
+    if !mode.is_privileged() {
+        nix::sys::prctl::set_no_new_privs().context("give up new privileges")?;
     }
-    crate::sys::seccomp_listener(&execs).context("listen for execs")
+    let [forbidden, absent, execs] = programs(mode).context("compile the seccomp filter")?;
+    for program in [forbidden, absent] {
+        sys::seccomp_filter(&program, 0).context("apply the seccomp filter")?;
+    }
+    sys::seccomp_listener(&execs).context("listen for execs")
 }
 
-fn programs() -> std::result::Result<[BpfProgram; 3], seccompiler::BackendError> {
-    let first_argument = |operation, value: i32| {
-        SeccompCondition::new(
-            0,
-            SeccompCmpArgLen::Dword,
-            operation,
-            value.cast_unsigned().into(),
-        )
-    };
+fn first_argument(operation: SeccompCmpOp, value: i32) -> Compiled<SeccompCondition> {
+    let value = value.cast_unsigned().into();
+    SeccompCondition::new(0, SeccompCmpArgLen::Dword, operation, value)
+}
+
+fn forbidden_with_containers() -> Compiled<Rules> {
+    let channel = first_argument(SeccompCmpOp::Eq, libc::AF_VSOCK)?;
+    let mut forbidden = always(&FORBIDDEN);
+    forbidden.insert(libc::SYS_socket, vec![SeccompRule::new(vec![channel])?]);
+    Ok(forbidden)
+}
+
+fn forbidden_without_containers() -> Compiled<Rules> {
     let has_flag = |flag: i32| {
-        SeccompRule::new(vec![first_argument(
-            SeccompCmpOp::MaskedEq(flag.cast_unsigned().into()),
-            flag,
-        )?])
+        let masked = SeccompCmpOp::MaskedEq(flag.cast_unsigned().into());
+        SeccompRule::new(vec![first_argument(masked, flag)?])
     };
     let new_namespace: Vec<_> = NAMESPACES
         .into_iter()
         .map(has_flag)
-        .collect::<std::result::Result<_, _>>()?;
-    let other_family = SOCKET_FAMILIES
-        .into_iter()
-        .map(|family| first_argument(SeccompCmpOp::Ne, family));
+        .collect::<Compiled<_>>()?;
+    let other_family = SOCKET_FAMILIES.map(|family| first_argument(SeccompCmpOp::Ne, family));
+    let other_family = SeccompRule::new(other_family.into_iter().collect::<Compiled<_>>()?)?;
 
-    let mut forbidden = always(&FORBIDDEN);
+    let mut forbidden = always(&[&FORBIDDEN[..], &FORBIDDEN_WITHOUT_CONTAINERS].concat());
     forbidden.insert(libc::SYS_clone, new_namespace.clone());
     forbidden.insert(libc::SYS_unshare, new_namespace);
-    forbidden.insert(
-        libc::SYS_socket,
-        vec![SeccompRule::new(
-            other_family.collect::<std::result::Result<_, _>>()?,
-        )?],
-    );
+    forbidden.insert(libc::SYS_socket, vec![other_family]);
+    Ok(forbidden)
+}
 
+fn programs(mode: Mode) -> Compiled<[BpfProgram; 3]> {
+    let forbidden = if mode.has_containers() {
+        forbidden_with_containers()?
+    } else {
+        forbidden_without_containers()?
+    };
     // seccompiler has no action for a notification, so a stand-in is replaced.
     let mut execs = compile(
         always(&[libc::SYS_execve, libc::SYS_execveat]),
@@ -139,9 +154,6 @@ fn always(calls: &[i64]) -> Rules {
     calls.iter().map(|call| (*call, Vec::new())).collect()
 }
 
-fn compile(
-    rules: Rules,
-    action: SeccompAction,
-) -> std::result::Result<BpfProgram, seccompiler::BackendError> {
+fn compile(rules: Rules, action: SeccompAction) -> Compiled<BpfProgram> {
     SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::x86_64)?.try_into()
 }

@@ -11,16 +11,16 @@ use tokio::io::{AsyncRead, AsyncWriteExt};
 use crate::changes::Changes;
 use crate::channel::Transport;
 use crate::error::{Context, Result};
-use crate::execs::Rules;
 use crate::moves::Moves;
 use crate::reads::Reads;
-use crate::relay::Relay;
+use crate::relay::{self, Relay};
 use crate::reports::{self, Outbox, Reports};
 use crate::sandbox::{self, Sandbox};
 use crate::seals::Seals;
-use crate::spawner::Spawner;
+use crate::spawner::{self, Spawner};
 use crate::{
-    cgroup, effective, export, freeze, job, kept_home, layer, mounts, network, saving, sys, warm,
+    cgroup, containers, effective, export, freeze, job, kept_home, layer, mounts, network,
+    root_disk, saving, sys, warm,
 };
 
 /// For the agent and the workload alike.
@@ -32,6 +32,7 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 pub struct Machine {
     outbox: Outbox,
     relay: Relay,
+    spawner: spawner::Idle,
     services: Services,
 }
 
@@ -41,12 +42,12 @@ struct Services {
     seals: Arc<Seals>,
     changes: Arc<Changes>,
     moves: Arc<Moves>,
-    spawner: Spawner,
 }
 
 struct Session {
     host: Opener,
     sandbox: Arc<Sandbox>,
+    spawner: Arc<Spawner>,
     services: Services,
 }
 
@@ -63,13 +64,12 @@ impl Machine {
         }
         network::start()?;
         let (reports, outbox) = reports::queue();
-        let spawner = Spawner::start(cgroup::create()?, reports.clone())?;
+        let spawner = spawner::Idle::start(reports.clone())?;
         let services = Services {
             reads: Reads::start(reports.clone())?,
             seals: Arc::new(Seals::new()?),
             changes: Changes::start(reports.clone())?,
             moves: Moves::start()?,
-            spawner,
             reports,
         };
         // The threads have started, so the workload does not inherit this.
@@ -77,6 +77,7 @@ impl Machine {
         Ok(Self {
             outbox,
             relay: Relay::listen().await?,
+            spawner,
             services,
         })
     }
@@ -86,6 +87,7 @@ pub async fn serve(machine: Machine, transport: Box<dyn Transport>) -> Result<()
     let Machine {
         outbox,
         relay,
+        spawner,
         services,
     } = machine;
     let (host, channel) = Opener::over(transport).await.context("open the channel")?;
@@ -100,29 +102,15 @@ pub async fn serve(machine: Machine, transport: Box<dyn Transport>) -> Result<()
     let Command::Setup(setup) = next(&mut commands).await? else {
         return Err(nix::Error::EPROTO).context("take an order before set-up");
     };
-    let sandbox = match services.set_up(&setup).await {
-        Ok(sandbox) => sandbox,
+    let reports = services.reports.clone();
+    let session = match Session::set_up(&setup, host, relay, spawner, services).await {
+        Ok(session) => Arc::new(session),
         Err(error) => {
-            services
-                .reports
-                .send(Report::Failed(error.describe()))
-                .await;
+            reports.send(Report::Failed(error.describe())).await;
             let _ = channel.await;
             return Err(error);
         }
     };
-    tokio::spawn(relay.serve(host.clone()));
-    tokio::spawn(
-        services
-            .seals
-            .clone()
-            .serve(host.clone(), services.reads.clone()),
-    );
-    let session = Arc::new(Session {
-        host,
-        sandbox,
-        services,
-    });
     loop {
         match next(&mut commands).await? {
             Command::Task(ticket, task) => {
@@ -142,34 +130,49 @@ pub async fn serve(machine: Machine, transport: Box<dyn Transport>) -> Result<()
     }
 }
 
-impl Services {
-    async fn set_up(&self, setup: &Setup) -> Result<Arc<Sandbox>> {
+impl Session {
+    async fn set_up(
+        setup: &Setup,
+        host: Opener,
+        relay: Relay,
+        spawner: spawner::Idle,
+        services: Services,
+    ) -> Result<Self> {
         set_clock(setup.time)?;
         sys::reseed(setup.entropy).context("reseed the random generator")?;
         cgroup::limit(setup.limits)?;
-        let sandbox = Arc::new(Sandbox::assemble(setup)?);
-        if setup.writable {
-            self.moves.watch()?;
+        let mut sandbox = Sandbox::assemble(setup)?;
+        if setup.mode.has_containers() {
+            containers::prepare(relay.names())?;
         }
-        self.seals.seal(&setup.sealed)?;
-        self.reads.watch(sandbox.clone())?;
-        self.spawner.configure(
-            setup.identity,
-            Rules {
-                root: sandbox.root.clone(),
-                commands: setup.commands.clone(),
-            },
-        )?;
-        self.reports
-            .send(Report::Ready(
-                effective::read_back(&sandbox, &self.spawner).await?,
-            ))
-            .await;
-        Ok(sandbox)
-    }
-}
+        if setup.mode.is_privileged() {
+            // Later mounts do not reach the workload's namespace.
+            saving::show_workspace(&sandbox.root)?;
+        }
+        let spawner = Arc::new(spawner.configure(&mut sandbox, setup.commands.clone())?);
+        let sandbox = Arc::new(sandbox);
+        if setup.mode.has_containers() {
+            containers::engines::listen(&sandbox.root, &spawner)?;
+        }
+        if setup.writable {
+            services.moves.watch()?;
+        }
+        services.seals.seal(&setup.sealed)?;
+        services.reads.watch(sandbox.clone())?;
+        relay.serve(&host, &setup.host_services)?;
+        let seals = services.seals.clone();
+        tokio::spawn(seals.serve(host.clone(), services.reads.clone()));
 
-impl Session {
+        let effective = effective::read_back(&sandbox, &spawner).await?;
+        services.reports.send(Report::Ready(effective)).await;
+        Ok(Self {
+            host,
+            sandbox,
+            spawner,
+            services,
+        })
+    }
+
     /// A task that fails drops its stream, which is how the host learns of it.
     async fn perform(
         self: Arc<Self>,
@@ -178,16 +181,7 @@ impl Session {
     ) -> std::result::Result<(), doberman_protocol::Error> {
         let mut stream = self.host.open(&Open::Answer(ticket)).await?;
         match task {
-            Task::Job(job) => {
-                job::run(
-                    job,
-                    stream,
-                    &self.host,
-                    &self.sandbox,
-                    &self.services.spawner,
-                )
-                .await
-            }
+            Task::Job(job) => job::run(job, stream, &self.host, &self.sandbox, &self.spawner).await,
             Task::Export => {
                 let sources = export::Sources {
                     seals: &self.services.seals,
@@ -196,9 +190,15 @@ impl Session {
                 };
                 export::serve(stream, sources).await
             }
-            Task::Layer => layer::serve(stream, sandbox::ROOT_CHANGES.as_ref()).await,
+            Task::Layer => layer::serve(stream, root_disk::CHANGES.as_ref()).await,
             Task::Freeze => freeze::serve(stream).await,
             Task::SyncHome => kept_home::serve(stream).await,
+            Task::Connect(port) => relay::publish(stream, port).await,
+            Task::ShutDown => {
+                cgroup::shut_down().await;
+                doberman_protocol::send(&mut stream, &()).await?;
+                Ok(stream.shutdown().await?)
+            }
             Task::Processes => {
                 doberman_protocol::send(&mut stream, &cgroup::processes()).await?;
                 Ok(stream.shutdown().await?)

@@ -8,9 +8,11 @@ use crate::error::Result;
 use crate::mounts::{READ_ONLY, mount};
 
 const DEVICE: &str = "/dev/vde";
-/// What set-up wrote in the workspace, and in the home.
+/// What set-up wrote in the workspace, in the home, on a writable root, and as containers' layers.
 pub const TREE: &str = "/setup/upper";
 pub const HOME: &str = "/setup/home";
+pub const ROOT: &str = "/setup/root/upper";
+pub const LAYERS: &str = "/setup/layers";
 
 pub fn attach() -> Result<()> {
     mount("ext4", DEVICE, "/setup", READ_ONLY, "")

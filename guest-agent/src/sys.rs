@@ -74,9 +74,16 @@ pub fn freeze(directory: &File) -> io::Result<()> {
 
 /// Lets the calling thread keep pace with a workload that has many busy processes.
 pub fn raise_priority() {
-    const NICENESS: i32 = -10;
+    set_niceness(-10);
+}
+
+pub fn reset_priority() {
+    set_niceness(0);
+}
+
+fn set_niceness(niceness: i32) {
     // SAFETY: this call takes numbers.
-    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) };
 }
 
 /// Mixes in the host's entropy and makes every later random number depend on it.
@@ -174,26 +181,34 @@ pub fn bpf_attach_lookup(program: &[u64], namespace: BorrowedFd<'_>) -> io::Resu
     })
 }
 
-/// Applies a filter to this thread, and returns the descriptor on which its notifications arrive.
-pub fn seccomp_listener(filter: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
-    const SET_FLAGS: libc::Ioctl = 0x4008_2104;
-    const WAKE_ON_THIS_CPU: u64 = 1;
+/// Applies a filter to this thread. seccompiler's own call would also set no-new-privileges, which ends `sudo`.
+pub fn seccomp_filter(
+    filter: &[seccompiler::sock_filter],
+    flags: libc::c_ulong,
+) -> io::Result<i64> {
     let len = u16::try_from(filter.len()).map_err(io::Error::other)?;
     let program = libc::sock_fprog {
         len,
         filter: filter.as_ptr().cast_mut().cast(),
     };
-    let flags =
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     // SAFETY: seccompiler's instruction has the kernel's layout, and the kernel only copies the program.
-    let listener = adopt(unsafe {
+    Ok(Errno::result(unsafe {
         libc::syscall(
             libc::SYS_seccomp,
             libc::SECCOMP_SET_MODE_FILTER,
             flags,
             &program,
         )
-    })?;
+    })?)
+}
+
+/// Applies a filter to this thread, and returns the descriptor on which its notifications arrive.
+pub fn seccomp_listener(filter: &[seccompiler::sock_filter]) -> io::Result<OwnedFd> {
+    const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+    const WAKE_ON_THIS_CPU: u64 = 1;
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let listener = adopt(seccomp_filter(filter, flags)?)?;
     // SAFETY: this request takes a number.
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, WAKE_ON_THIS_CPU) })?;
     Ok(listener)
@@ -319,6 +334,8 @@ pub enum Role {
     Probe,
     /// See [`crate::saving`].
     Saving,
+    /// A container engine, which is root whoever the workload is.
+    Engine,
 }
 
 pub struct Confinement {

@@ -4,7 +4,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Context, Result};
@@ -92,6 +92,14 @@ pub fn make_directory(path: impl AsRef<Path>) -> Result<()> {
         .mode(0o755)
         .create(path)
         .context(format_args!("make {}", path.display()))
+}
+
+/// Makes a directory such as `/tmp`, in which everyone may keep files of their own.
+pub fn make_shared_directory(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    make_directory(path)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o1777))
+        .context(format_args!("share {}", path.display()))
 }
 
 #[cfg(test)]

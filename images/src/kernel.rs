@@ -11,8 +11,8 @@ use crate::digest::Digest;
 use crate::error::Error;
 use crate::store::{Lease, Origin, Pin, Store};
 
-/// The name of the pin, and of the entry's kind.
 pub(crate) const KERNEL: &str = "kernel";
+pub(crate) const CONTAINER_KERNEL: &str = "doberman/container-kernel";
 const ELF: &str = "vmlinux";
 const PACKAGE: &str = "linux-image-cloud-amd64";
 /// In load order.
@@ -24,6 +24,69 @@ const MODULES: [&str; 6] = [
     "vmw_vsock_virtio_transport",
     "overlay",
 ];
+/// In load order: bridges, and the packet filter with what Docker and Podman ask of it.
+const CONTAINER_MODULES: [&str; 29] = [
+    "veth",
+    "llc",
+    "stp",
+    "bridge",
+    "tun",
+    "nfnetlink",
+    "libcrc32c",
+    "nf_tables",
+    "x_tables",
+    "nft_compat",
+    "nf_defrag_ipv6",
+    "nf_defrag_ipv4",
+    "nf_conntrack",
+    "nf_nat",
+    "nft_chain_nat",
+    "nft_nat",
+    "nft_masq",
+    "nft_ct",
+    "nft_fib",
+    "nft_fib_ipv6",
+    "nft_fib_ipv4",
+    "nft_fib_inet",
+    "xt_nat",
+    "xt_tcpudp",
+    "xt_addrtype",
+    "xt_conntrack",
+    "xt_MASQUERADE",
+    "xt_comment",
+    "nf_conntrack_netlink",
+];
+
+/// Which modules come with a kernel. Each has its own pin, since modules fit only the kernel of their own package.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    Plain,
+    Containers,
+}
+
+impl Flavour {
+    fn pin(self) -> &'static str {
+        match self {
+            Self::Plain => KERNEL,
+            Self::Containers => CONTAINER_KERNEL,
+        }
+    }
+
+    /// Its entries' kind in the store.
+    fn kind(self) -> &'static str {
+        match self {
+            Self::Plain => KERNEL,
+            Self::Containers => "container-kernel",
+        }
+    }
+
+    fn modules(self) -> Vec<&'static str> {
+        match self {
+            Self::Plain => MODULES.into(),
+            Self::Containers => [&MODULES[..], &CONTAINER_MODULES].concat(),
+        }
+    }
+}
 
 /// A verified kernel, which stays in the store for as long as this value does.
 #[derive(Debug)]
@@ -38,33 +101,38 @@ pub struct Kernel {
 
 impl Store {
     /// The pinned kernel, built on first use.
-    pub fn kernel(&self) -> Result<Kernel, Error> {
-        if let Some(kernel) = self.stored_kernel()? {
+    pub fn kernel(&self, flavour: Flavour) -> Result<Kernel, Error> {
+        if let Some(kernel) = self.stored_kernel(flavour)? {
             return Ok(kernel);
         }
         let _lock = self.lock("the kernel")?;
-        self.stored_kernel()?
-            .map_or_else(|| self.build_kernel(), Ok)
+        self.stored_kernel(flavour)?
+            .map_or_else(|| self.build_kernel(flavour), Ok)
     }
 
     /// The pinned kernel, if there is one yet.
-    pub fn stored_kernel(&self) -> Result<Option<Kernel>, Error> {
-        let Some(pin) = self.pin(KERNEL)? else {
+    pub fn stored_kernel(&self, flavour: Flavour) -> Result<Option<Kernel>, Error> {
+        let Some(pin) = self.pin(flavour.pin())? else {
             return Ok(None);
         };
         let entry = self
-            .pinned(KERNEL, pin.digest, KERNEL)?
+            .pinned(flavour.kind(), pin.digest, flavour.pin())?
             .ok_or(Error::Incomplete { name: pin.name })?;
         Ok(Some(Kernel::new(entry, pin.digest)))
     }
 
     /// Pins Debian's current kernel.
-    pub(crate) fn build_kernel(&self) -> Result<Kernel, Error> {
+    pub(crate) fn build_kernel(&self, flavour: Flavour) -> Result<Kernel, Error> {
+        let what = match flavour {
+            Flavour::Plain => "the kernel",
+            Flavour::Containers => "the kernel for containers",
+        };
+        let modules = flavour.modules();
         let archive = self
-            .bootstrap("the kernel", Variant::Extract, &[PACKAGE])?
+            .bootstrap(what, Variant::Extract, &[PACKAGE])?
             .into_file()?;
-        let files =
-            pick(archive).map_err(|source| Error::malformed("Debian's kernel package", source))?;
+        let files = pick(archive, &modules)
+            .map_err(|source| Error::malformed("Debian's kernel package", source))?;
         let unusable = |part: &str| Error::KernelPackage { part: part.into() };
         let elf = files
             .get(ELF)
@@ -72,7 +140,7 @@ impl Store {
             .ok_or_else(|| unusable("kernel image"))?;
         let draft = self.draft()?;
         draft.write(ELF, &elf)?;
-        for (number, name) in MODULES.iter().enumerate() {
+        for (number, name) in modules.iter().enumerate() {
             let module = files
                 .get(name)
                 .and_then(|module| decompress(module))
@@ -80,14 +148,14 @@ impl Store {
             draft.write(&format!("{number:02}-{name}.ko"), &module)?;
         }
         let digest = Digest::of(&elf);
-        let entry = draft.pin(KERNEL, digest, None)?;
+        let entry = draft.pin(flavour.kind(), digest, None)?;
         self.set_pin(&Pin::new(
-            KERNEL,
+            flavour.pin(),
             Origin::Debian,
             digest,
-            vec![(KERNEL.into(), digest)],
+            vec![(flavour.kind().into(), digest)],
         ))?;
-        self.note(format!("pinned the kernel at {digest}"));
+        self.note(format!("pinned {what} at {digest}"));
         Ok(Kernel::new(entry, digest))
     }
 }
@@ -163,7 +231,7 @@ impl Cpio {
 }
 
 /// The compressed kernel image and modules in an archive of the unpacked package.
-fn pick(archive: File) -> io::Result<HashMap<&'static str, Vec<u8>>> {
+fn pick(archive: File, modules: &[&'static str]) -> io::Result<HashMap<&'static str, Vec<u8>>> {
     let mut files = HashMap::new();
     for entry in tar::Archive::new(archive).entries_with_seek()? {
         let mut entry = entry?;
@@ -173,7 +241,7 @@ fn pick(archive: File) -> io::Result<HashMap<&'static str, Vec<u8>>> {
             .unwrap_or_default()
             .to_string_lossy()
             .into_owned();
-        let module = MODULES.into_iter().find(|module| {
+        let module = modules.iter().copied().find(|module| {
             name.split_once(".ko")
                 .is_some_and(|(stem, _)| stem == *module)
         });

@@ -28,6 +28,6 @@ pub use digest::{BadDigest, Digest};
 pub use error::Error;
 pub use firecracker::Firecracker;
 pub use image::{BASE, DEV, Image, Listed, Renewal, UnfinishedDev};
-pub use kernel::Kernel;
+pub use kernel::{Flavour, Kernel};
 pub use oci::config::Entrypoint;
 pub use store::{Cache, Draft, Lease, Origin, Slot, Store, Trim, Trimmed};

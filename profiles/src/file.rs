@@ -15,8 +15,9 @@ use crate::names::{PinnedImage, ProgramName};
 use crate::text_value::text_value;
 use crate::{
     Api, BranchPattern, CredentialSource, FilePattern, GuestPath, HomeName, HostPattern, Hosted,
-    Isolation, Method, OnRead, OnSecret, PathPattern, Protocol, Registry, RepositoryUrl, Size,
-    TimeLimit, UnknownHosts, UrlPattern, ValueError, VariableName, WhenTainted,
+    Isolation, Method, OnRead, OnSecret, PathPattern, Protocol, Publication, Registry,
+    RepositoryUrl, Size, TimeLimit, UnknownHosts, UrlPattern, User, ValueError, VariableName,
+    WhenTainted,
 };
 
 /// The JSON schema of a profile file, for editors.
@@ -43,6 +44,12 @@ pub(crate) struct File {
     pub image: Option<PinnedImage>,
     /// "hardware" refuses software emulation.
     pub isolation: Option<Isolation>,
+    /// "root" may change the guest's root file system, for the session.
+    pub user: Option<User>,
+    /// Let Docker or Podman run in the guest, and let programs make namespaces of their own.
+    pub containers: Option<bool>,
+    /// Ports of the guest to serve on the host's loopback.
+    pub publish: Option<Vec<Publication>>,
     /// A guard rail: programs other than these are refused.
     #[schemars(with = "Option<Vec<ProgramName>>")]
     pub commands: Option<Spanned<Vec<ProgramName>>>,
@@ -77,7 +84,23 @@ pub(crate) struct File {
     #[serde(default)]
     pub output: Output,
     #[serde(default)]
+    pub published: Published,
+    #[serde(default)]
     pub setup: Setup,
+}
+
+/// What holds for every published port.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Published {
+    /// What becomes of responses after a secret was read: "ask" by default, "pass" or "block".
+    #[schemars(with = "Option<WhenTainted>")]
+    pub when_tainted: Option<Spanned<WhenTainted>>,
+    /// The workspace's secrets that a response may hold, as `doberman scan` names them.
+    pub secrets: Option<Vec<String>>,
+    /// A Content-Security-Policy in place of doberman's own. An empty one sends none.
+    #[schemars(with = "Option<String>")]
+    pub csp: Option<Spanned<String>>,
 }
 
 /// What is installed before the command runs, once for all sessions with the same inputs.

@@ -27,6 +27,12 @@ impl HostName {
     pub fn ip(&self) -> Option<IpAddr> {
         self.0.parse().ok()
     }
+
+    /// Whether it stands for the machine that asks, as `localhost`, `app.localhost` and `127.0.0.1` do.
+    pub fn is_loopback(&self) -> bool {
+        let is_localhost = self.0.rsplit('.').next() == Some("localhost");
+        is_localhost || self.ip().is_some_and(|address| address.is_loopback())
+    }
 }
 
 impl FromStr for HostName {

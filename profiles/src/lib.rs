@@ -28,10 +28,12 @@ pub use host::{HostName, HostPattern};
 pub use loader::{Listed, Loader};
 pub use names::{GuestPath, HomeName, Method, VariableName};
 pub use pattern::{BranchPattern, FilePattern, PathPattern};
+pub use profile::publish::{Publication, Published};
+pub use profile::reach::HostService;
 pub use profile::remote::{Remote, RepositoryUrl, Storage};
 pub use profile::{
     Api, Credential, CredentialSource, Hosted, Isolation, Limits, Mount, OnRead, OnSecret, Output,
-    Profile, Protocol, Registry, Rule, Secrets, Setup, UnknownHosts, VERSION, WhenTainted,
+    Profile, Protocol, Registry, Rule, Secrets, Setup, UnknownHosts, User, VERSION, WhenTainted,
     Workspace,
 };
 pub use units::{Size, TimeLimit};

@@ -1,5 +1,7 @@
 //! The resolved profile. Serialized as TOML it is a profile file that means the same.
 
+pub(crate) mod publish;
+pub(crate) mod reach;
 pub(crate) mod remote;
 
 use std::collections::BTreeMap;
@@ -11,6 +13,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::publish::{Publication, Published};
 use self::remote::Remote;
 use crate::{
     FilePattern, GuestPath, HomeName, HostPattern, Method, PathPattern, Size, TimeLimit,
@@ -29,6 +32,13 @@ pub struct Profile {
     pub version: u32,
     pub image: String,
     pub isolation: Isolation,
+    #[serde(skip_serializing_if = "User::is_default")]
+    pub user: User,
+    /// Whether the workload may make namespaces, and use a container engine.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub containers: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub publish: Vec<Publication>,
     /// `None` allows every program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commands: Option<Vec<String>>,
@@ -61,6 +71,8 @@ pub struct Profile {
     #[serde(rename = "credential", skip_serializing_if = "Vec::is_empty")]
     pub credentials: Vec<Credential>,
     pub output: Output,
+    #[serde(skip_serializing_if = "Published::is_default")]
+    pub published: Published,
     #[serde(skip_serializing_if = "Setup::is_default")]
     pub setup: Setup,
 }
@@ -72,6 +84,9 @@ impl Default for Profile {
             version: VERSION,
             image: "base".to_owned(),
             isolation: Isolation::Any,
+            user: User::Sandbox,
+            containers: false,
+            publish: Vec::new(),
             commands: None,
             registries: Vec::new(),
             home: None,
@@ -109,8 +124,35 @@ impl Default for Profile {
                 max_size: Size::from_mebibytes(1024),
                 mask: false,
             },
+            published: Published::default(),
             setup: Setup::default(),
         }
+    }
+}
+
+impl Profile {
+    /// Whether the workload is root in the guest, or can become that through a container engine.
+    pub fn is_privileged(&self) -> bool {
+        self.user == User::Root || self.containers
+    }
+}
+
+/// Who the workload is in the guest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum User {
+    #[default]
+    Sandbox,
+    Root,
+}
+
+impl User {
+    #[expect(
+        clippy::trivially_copy_pass_by_ref,
+        reason = "serde passes a reference"
+    )]
+    fn is_default(&self) -> bool {
+        *self == Self::default()
     }
 }
 

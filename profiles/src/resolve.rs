@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use crate::error::Source;
 use crate::file::{self, File};
-use crate::{Error, Limits, Mount, Profile, Setup, Size};
+use crate::{Error, Limits, Mount, Profile, Published, Setup, Size, WhenTainted};
 
 /// Firecracker's limit.
 const CPUS: RangeInclusive<u32> = 1..=32;
@@ -38,6 +38,10 @@ impl Layer<'_> {
             file.image.map(|image| image.to_string()),
         );
         set(&mut profile.isolation, file.isolation);
+        set(&mut profile.user, file.user);
+        set(&mut profile.containers, file.containers);
+        set(&mut profile.publish, file.publish);
+        self.published(file.published, &mut profile.published)?;
         set(&mut profile.registries, file.registries);
         set(&mut profile.home, file.home.map(Some));
         set(&mut profile.unknown_hosts, file.unknown_hosts.map(Some));
@@ -108,6 +112,33 @@ impl Layer<'_> {
                 ));
             }
             profile.env.insert(name, value.into_inner());
+        }
+        Ok(())
+    }
+
+    fn published(&self, file: file::Published, published: &mut Published) -> Result<(), Error> {
+        if let Some(choice) = file.when_tainted {
+            if *choice.get_ref() == WhenTainted::Fetch {
+                return Err(self.source.error(
+                    choice.span(),
+                    "\"fetch\" has no meaning for a published port, where the guest sends the response",
+                    "write \"ask\", \"pass\" or \"block\"",
+                ));
+            }
+            published.when_tainted = choice.into_inner();
+        }
+        set(&mut published.secrets, file.secrets);
+        if let Some(csp) = file.csp {
+            // A policy may be written over several lines, and a header has one.
+            let words: Vec<_> = csp.get_ref().split_whitespace().collect();
+            if !words.concat().bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(self.source.error(
+                    csp.span(),
+                    "a Content-Security-Policy holds only printable ASCII",
+                    "write it as in \"default-src 'self' https://fonts.example.com\"",
+                ));
+            }
+            published.csp = Some(words.join(" "));
         }
         Ok(())
     }

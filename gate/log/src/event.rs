@@ -87,6 +87,11 @@ pub enum Event {
     Extended {
         seconds: u64,
     },
+    /// From here on, `host_port` on the host's loopback leads to `port` on the guest's.
+    Published {
+        host_port: u16,
+        port: u16,
+    },
     /// `reason` says in a few words how the workload ended.
     Exit {
         status: u8,
@@ -187,6 +192,9 @@ pub struct Egress {
     pub method: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// Present if the verdict is on the guest's response through a published port: the guest's own port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published: Option<u16>,
     /// The refs of a git push.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub updates: Vec<RefUpdate>,
@@ -269,6 +277,9 @@ impl Egress {
 impl fmt::Display for Egress {
     /// The request, as in `GET example.com/index.html`.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.published.is_some() {
+            formatter.write_str("response to ")?;
+        }
         write!(formatter, "{} {}", self.method, self.host)?;
         if self.port != 443 {
             write!(formatter, ":{}", self.port)?;
@@ -333,6 +344,7 @@ impl Event {
             | Self::Lost { .. }
             | Self::Credential { .. }
             | Self::Extended { .. }
+            | Self::Published { .. }
             | Self::Full
             | Self::Recovered
             | Self::Close

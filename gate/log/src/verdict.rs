@@ -64,6 +64,7 @@ reasons! {
     Unredactable "unredactable" "A secret stands in a part of a model call that cannot be changed.",
     NotInference "not_inference" "The rule is for a model endpoint, and this is no call for inference.",
     HostMismatch "host_mismatch" "The name looked up, the TLS server name and the Host header disagree.",
+    ForeignOrigin "foreign_origin" "A published port serves only its own pages, and addresses that the user opens.",
     BadRequest "bad_request" "It is malformed, ambiguous, or in a protocol that the rule does not carry.",
     PrivateAddress "private_address" "The name leads to an address that is not public.",
     ForeignCredential "foreign_credential" "This host takes only the credential that the profile gives.",

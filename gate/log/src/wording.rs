@@ -31,6 +31,7 @@ pub enum Label {
     Mint,
     Revoke,
     Extended,
+    Published,
     Exit,
     Cleanup,
     /// Something was left behind, or a credential is still live.
@@ -61,6 +62,7 @@ impl Label {
                 CredentialAction::RevocationFailed => Self::CleanupFailed,
             },
             Event::Extended { .. } => Self::Extended,
+            Event::Published { .. } => Self::Published,
             Event::Exit { .. } => Self::Exit,
             Event::Cleanup { errors } if errors.is_empty() => Self::Cleanup,
             Event::Cleanup { .. } => Self::CleanupFailed,
@@ -94,6 +96,7 @@ impl fmt::Display for Label {
             Self::Mint => "mint",
             Self::Revoke => "revoke",
             Self::Extended => "extend",
+            Self::Published => "publish",
             Self::Exit => "exit",
             Self::Cleanup => "cleanup",
             Self::CleanupFailed => "FAILED",
@@ -167,6 +170,9 @@ pub fn describe(event: &Event) -> String {
             let time = humantime::format_duration(Duration::from_secs(*seconds));
             format!("the timeout was extended by {time}")
         }
+        Event::Published { host_port, port } => {
+            format!("http://localhost:{host_port} leads to the guest's port {port}")
+        }
         Event::Exit { status, reason, .. } => format!("status {status} ({reason})"),
         Event::Cleanup { errors } if errors.is_empty() => "nothing was left behind".to_owned(),
         Event::Cleanup { errors } => format!("cleanup: {}", errors.join("; ")),
@@ -212,7 +218,11 @@ fn describe_taint(taint: &Taint) -> String {
 }
 
 fn describe_egress(egress: &Egress) -> String {
-    let mut parts = vec![format!("{egress} by {}: {}", egress.process, egress.reason)];
+    let sender = match egress.published {
+        Some(port) => format!("from the guest's port {port}"),
+        None => format!("by {}", egress.process),
+    };
+    let mut parts = vec![format!("{egress} {sender}: {}", egress.reason)];
     parts.extend(egress.carried());
     parts.extend(egress.updates.iter().map(ToString::to_string));
     if let Some(id) = &egress.id {

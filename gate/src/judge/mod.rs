@@ -39,6 +39,8 @@ pub struct Subject {
     pub port: u16,
     pub method: String,
     pub path: Option<String>,
+    /// The guest's port, if this is its response through a published one.
+    pub published: Option<u16>,
     /// The refs of a push.
     pub updates: Vec<RefUpdate>,
     pub process: Process,
@@ -51,6 +53,7 @@ impl Subject {
             port: self.port,
             method: self.method.clone(),
             path: self.path.clone(),
+            published: self.published,
             updates: self.updates.clone(),
             verdict,
             reason,

@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod fetch;
+pub mod origin;
 pub mod route;
 mod scope;
 mod taint;

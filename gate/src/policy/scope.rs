@@ -29,6 +29,8 @@ pub enum Cover {
     /// All of them. It is asked only in a clean session, for a host that the profile does not name.
     Host,
     Method(String),
+    /// All that the guest sends through a published port.
+    Responses,
     Fetches(String),
     /// One push of any refs, and the requests that lead up to it.
     AnyPush(String),
@@ -111,6 +113,7 @@ impl Attributes {
             Cover::Host => format!("every request to {place}"),
             Cover::Method(_) if self.paths.is_empty() => return None,
             Cover::Method(method) => format!("{method} to {place} for {}", self.paths),
+            Cover::Responses => format!("every response through the published port {place}"),
             Cover::Fetches(repository) => format!("fetching from {place}{repository}"),
             Cover::AnyPush(repository) => format!("one push of any refs to {place}{repository}"),
             Cover::Push(repository, _) => format!("one push of these refs to {place}{repository}"),

@@ -34,7 +34,7 @@ const OPENING_BYTES: usize = 2 << 10;
 /// A client that waits for a greeting from a denied host waits no longer than this.
 const DENIED_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a handshake, or the next request's head.
-const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
+pub const IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 /// How long a host may stay silent once the guest has closed its side of an HTTP connection.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: u32 = 64 << 10;
@@ -152,6 +152,7 @@ impl Connection {
             port,
             method: tcp::METHOD.to_owned(),
             path: None,
+            published: None,
             updates: Vec::new(),
             process: Process {
                 pid: process.pid,

@@ -32,6 +32,11 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub const NONE: Self = Self {
+        deadline: None,
+        bytes: u64::MAX,
+    };
+
     pub fn of(rule: &Rule) -> Self {
         let deadline = rule
             .timeout

@@ -23,7 +23,7 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
-use self::framing::Framing;
+pub use self::framing::Framing;
 use super::connection::Connection;
 use super::download::{self, Limits, Passed};
 use super::git::{Answering, Expected, GitRequest};
@@ -38,7 +38,7 @@ use crate::payload::Payload;
 use crate::policy::{Attributes, Denial, fetch};
 
 /// What a request costs beside its head, its buffers and its scan: its task and its entries in tables.
-const REQUEST_BYTES: usize = 12 << 10;
+pub const REQUEST_BYTES: usize = 12 << 10;
 
 /// The request is charged for at once, before its future first runs.
 pub fn handle(

@@ -92,7 +92,7 @@ pub fn scan_fields(tracker: &Tracker, fields: &HeaderMap) -> Result<(), Refusal>
     tracker.check(&text)
 }
 
-fn check_method(method: &Method) -> Result<(), Denial> {
+pub fn check_method(method: &Method) -> Result<(), Denial> {
     if method == Method::CONNECT {
         let detail = "the gate opens no tunnels; connect to the host itself, without a proxy";
         return Err(Denial::new(Reason::BadRequest, detail));
@@ -107,7 +107,7 @@ fn check_method(method: &Method) -> Result<(), Denial> {
     Ok(())
 }
 
-fn check_transfer_coding(headers: &HeaderMap) -> Result<(), Denial> {
+pub fn check_transfer_coding(headers: &HeaderMap) -> Result<(), Denial> {
     for coding in headers.get_all(TRANSFER_ENCODING) {
         if !coding.as_bytes().eq_ignore_ascii_case(b"chunked") {
             return Err(Denial::new(
@@ -160,8 +160,9 @@ fn names(authority: &Authority, host: &HostName, port: u16) -> bool {
         None => rest.is_empty(),
     };
     let name = authority.host();
-    let is_same_host =
-        name == host.as_str() || name.parse().is_ok_and(|named: HostName| named == *host);
+    // The guest cannot tell by which of its loopback's names a connection was made.
+    let is_alias = |named: HostName| named == *host || named.is_loopback() && host.is_loopback();
+    let is_same_host = name == host.as_str() || name.parse().is_ok_and(is_alias);
     is_same_port && is_same_host
 }
 

@@ -12,6 +12,7 @@ mod git;
 mod half_close;
 mod head;
 mod model;
+mod published;
 mod redact;
 mod reply;
 mod scan_queue;
@@ -29,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::clearance::Clearances;
 pub use self::connection::serve;
 pub use self::git::Remotes;
+pub use self::published::{GuestPort, PublishedPorts};
 use crate::authority::Authority;
 use crate::credentials::{Credential, HostCredentials};
 use crate::judge::Judge;
@@ -49,6 +51,7 @@ pub struct Services {
     pub rules: Vec<Rule>,
     pub remotes: Remotes,
     pub unknown_hosts: UnknownHosts,
+    pub published: PublishedPorts,
     pub log: Log,
     pub judge: Arc<Judge>,
     pub clearances: Clearances,

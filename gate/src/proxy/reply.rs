@@ -10,6 +10,7 @@ use crate::git::lfs;
 use crate::judge::{Permit, Refused};
 use crate::memory::{Account, Buffer};
 use crate::payload::Payload;
+use crate::policy::Denial;
 use crate::upstream;
 
 /// Why a request got no response from its host.
@@ -22,6 +23,10 @@ pub enum Failure {
     NotSent,
     /// The guest broke off its own request.
     Gone,
+    /// It may not use a published port. It may be a web page, so it is told nothing of the session.
+    Stranger(Denial),
+    /// The guest gave no whole response on this port, which is published.
+    NoServer(u16),
 }
 
 /// API clients show an error's message only if they find it where their API puts it.
@@ -93,6 +98,21 @@ impl Failure {
                 Reason::BadRequest.code(),
                 "doberman did not get the whole request.".to_owned(),
             ),
+            Self::Stranger(Denial { reason, detail, .. }) => (
+                StatusCode::FORBIDDEN,
+                reason.code(),
+                format!(
+                    "doberman refused this request: BLOCK {reason}. Detail: {}.",
+                    detail.as_deref().unwrap_or_default()
+                ),
+            ),
+            Self::NoServer(port) => (
+                StatusCode::BAD_GATEWAY,
+                "upstream_failed",
+                format!(
+                    "doberman got no HTTP response from the guest's port {port}. Is its server running?"
+                ),
+            ),
         };
         let (kind, body) = match format {
             Format::Text => ("text/plain; charset=utf-8", message),
@@ -111,6 +131,9 @@ impl Failure {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
         headers.insert("doberman-reason", HeaderValue::from_static(code));
+        if let Self::Stranger(_) = self {
+            headers.insert("doberman-verdict", HeaderValue::from_static("BLOCK"));
+        }
         if let Self::Refused(egress) = self {
             let verdict = if egress.verdict == Verdict::Auth {
                 "AUTH"
@@ -133,6 +156,9 @@ fn explain(egress: &Egress) -> String {
     let Egress {
         verdict, reason, ..
     } = egress;
+    if let Some(port) = egress.published {
+        return explain_response(egress, port);
+    }
     let mut message = format!(
         "doberman refused this request: {verdict} {reason}. {}",
         reason.meaning()
@@ -165,6 +191,30 @@ fn explain(egress: &Egress) -> String {
         );
     }
     message
+}
+
+/// For the user, who reads it in their browser.
+fn explain_response(egress: &Egress, port: u16) -> String {
+    let Egress {
+        verdict, reason, ..
+    } = egress;
+    let mut lines = vec![
+        format!("doberman kept back the response of the guest's port {port}: {verdict} {reason}."),
+        reason.meaning().to_owned(),
+    ];
+    if let Some(carried) = egress.carried() {
+        lines.push(format!("It holds {}.", carried.escape_debug()));
+    }
+    lines.extend(egress.detail.iter().map(|it| format!("Detail: {it}.")));
+    if let Some(id) = &egress.id {
+        lines.push(format!("Run `doberman approve {id}`, then load it again."));
+    }
+    if let Some(line) = egress.line_to_allow() {
+        lines.push(format!(
+            "If pages are meant to hold it, add `{line}` under [published] for a new session."
+        ));
+    }
+    lines.join("\n")
 }
 
 fn advice(reason: Reason) -> Option<&'static str> {

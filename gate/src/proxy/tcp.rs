@@ -22,6 +22,13 @@ use crate::socket::BoxedStream;
 pub const METHOD: &str = "TCP";
 /// Protocols that switch to TLS do so in their opening.
 const OPENING_BYTES: usize = 4096;
+/// How a Postgres client asks whether it may encrypt, with TLS or with GSSAPI: a length and a code.
+const POSTGRES_ENCRYPTION_REQUESTS: [[u8; 8]; 2] = [
+    [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f],
+    [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x30],
+];
+/// The server's no, after which the client goes on in plain text unless it was told not to.
+const POSTGRES_NO: &[u8] = b"N";
 /// How long a host may stay silent once the guest has closed its side. Unlike a host that speaks
 /// HTTP, it is told of that, so it may well be working on its answer.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_mins(10);
@@ -91,7 +98,7 @@ pub fn cut_by(error: &io::Error, permit: &Permit) -> Cut {
 }
 
 async fn send(
-    mut guest: impl AsyncRead + Unpin,
+    mut guest: impl AsyncRead + AsyncWrite + Unpin,
     mut host: impl AsyncWrite + Unpin,
     mut queue: ScanQueue,
     account: &Account,
@@ -110,6 +117,13 @@ async fn send(
         };
         if read.map_err(|error| cut_by(&error, permit))? == 0 {
             break;
+        }
+        if opening.is_empty() && asks_postgres_to_encrypt(&buffer.bytes) {
+            // The host never hears the question, so the stream stays one that can be scanned.
+            buffer.bytes.clear();
+            guest.write_all(POSTGRES_NO).await?;
+            guest.flush().await?;
+            continue;
         }
         opening.extend(buffer.bytes.iter().take(OPENING_BYTES - opening.len()));
         if is_encrypted(&opening) {
@@ -160,6 +174,11 @@ async fn receive(
         buffer.bytes.clear();
     }
     Ok(guest.shutdown().await?)
+}
+
+fn asks_postgres_to_encrypt(message: &[u8]) -> bool {
+    let mut requests = POSTGRES_ENCRYPTION_REQUESTS.iter();
+    requests.any(|request| request == message)
 }
 
 /// Whether a stream's opening holds an SSH banner or a TLS `ClientHello`.

@@ -11,7 +11,7 @@ use doberman_log::{Egress, Reason, lock, random};
 use doberman_secrets::Tracker;
 use http::header::{CONNECTION, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Response, Version};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Version};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -33,7 +33,7 @@ const POLICY_VIOLATION: u16 = 1008;
 /// For the guest to take the frame that says why its socket closes.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The guest's end of the socket to be, if the request asks for one.
+/// The client's end of the socket to be, if the request asks for one.
 pub fn requested(head: &mut Parts) -> Option<OnUpgrade> {
     let asks = head::tokens(&head.headers, &UPGRADE)
         .any(|protocol| protocol.eq_ignore_ascii_case("websocket"));
@@ -67,8 +67,9 @@ pub fn accept(
     let relay = Relay {
         tracker: tracker.within(passed.reservation.account().for_scans()),
         passed,
+        guest: Role::Client,
     };
-    let (mut head, body) = response.into_parts();
+    let (head, body) = response.into_parts();
     *lock(&connection.upgraded) = Some(Box::pin(async move {
         // It ties this request to the connection to the host, should that be evicted.
         let _body = body;
@@ -76,15 +77,65 @@ pub fn accept(
             relay.run(guest, host, placeholders).await;
         }
     }));
-    head.extensions.clear();
-    head::strip_hop(&mut head.headers);
-    offer(&mut head.headers);
-    Response::from_parts(head, Payload::empty())
+    agreement(head.headers)
 }
 
+/// The 101 for a client, with the headers of the server's.
+pub fn agreement(mut headers: HeaderMap) -> Response<Payload> {
+    head::strip_hop(&mut headers);
+    offer(&mut headers);
+    let mut response = Response::new(Payload::empty());
+    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    *response.headers_mut() = headers;
+    response
+}
+
+/// Relays a socket on which the guest is the server.
+pub async fn relay_from_server(
+    guest: OnUpgrade,
+    client: OnUpgrade,
+    passed: Passed,
+    tracker: Tracker,
+) {
+    let relay = Relay {
+        passed,
+        tracker,
+        guest: Role::Server,
+    };
+    if let Ok((guest, client)) = tokio::try_join!(guest, client) {
+        relay.run(guest, client, PlaceholderSearch::default()).await;
+    }
+}
+
+/// Whichever role the guest has, its frames are those that are scanned. The other end is called the host.
 struct Relay {
     passed: Passed,
     tracker: Tracker,
+    guest: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Client,
+    Server,
+}
+
+impl Role {
+    fn other(self) -> Self {
+        match self {
+            Self::Client => Self::Server,
+            Self::Server => Self::Client,
+        }
+    }
+
+    /// For a frame that goes to this end. A mask of the guest's choosing would be four bytes that nothing scanned.
+    fn mask(self) -> Option<[u8; MASK_BYTES]> {
+        (self == Self::Server).then(|| {
+            let mut mask = [0; MASK_BYTES];
+            random::fill(&mut mask);
+            mask
+        })
+    }
 }
 
 impl Relay {
@@ -109,7 +160,7 @@ impl Relay {
             _ = async move { tokio::try_join!(sending, receiving) } => {}
         }
         if is_between_frames && let Err(refused) = permit.check() {
-            let closing = close_with_reason(from_guest, to_guest, &refused);
+            let closing = close_with_reason(from_guest, to_guest, self.guest, &refused);
             let _ = tokio::time::timeout(FAREWELL_TIMEOUT, closing).await;
         }
     }
@@ -131,10 +182,7 @@ impl Relay {
                 let released = scan_data(&frame, &mut queue, &mut placeholders).await;
                 frame.payload = released.map_err(|denial| self.refuse(denial))?;
             }
-            // A mask of the guest's choosing would be four bytes that nothing scanned.
-            let mut mask = [0; MASK_BYTES];
-            random::fill(&mut mask);
-            let wire = self.encode(frame, Some(mask)).await?;
+            let wire = self.encode(frame, self.guest.other()).await?;
             self.passed.permit.check()?;
             write(&mut host, &wire).await?;
         }
@@ -156,7 +204,7 @@ impl Relay {
             if let Some(echoes) = &self.passed.echoes {
                 frame.payload = scrubbed(&frame, echoes, &mut held);
             }
-            let wire = self.encode(frame, None).await?;
+            let wire = self.encode(frame, self.guest).await?;
             *is_between_frames = false;
             write(&mut guest, &wire).await?;
             *is_between_frames = true;
@@ -165,13 +213,13 @@ impl Relay {
     }
 
     /// Waits for the memory to write a frame anew.
-    async fn encode(&self, frame: Frame, mask: Option<[u8; MASK_BYTES]>) -> Result<Bytes, Cut> {
+    async fn encode(&self, frame: Frame, to: Role) -> Result<Bytes, Cut> {
         let reserved = self
             .account()
             .reserve(Need::Transit, frame.payload.len())
             .await;
         let _room = reserved.map_err(|error| self.refuse(error))?;
-        Ok(Buffer::recorded(self.account(), frame.encode(mask)).freeze())
+        Ok(Buffer::recorded(self.account(), frame.encode(to.mask())).freeze())
     }
 }
 
@@ -216,6 +264,7 @@ fn scrubbed(frame: &Frame, echoes: &Echoes, held: &mut Bytes) -> Bytes {
 async fn close_with_reason(
     mut from_guest: impl AsyncRead + Unpin,
     mut to_guest: impl AsyncWrite + Unpin,
+    guest: Role,
     refused: &Egress,
 ) -> io::Result<()> {
     let why = format!("doberman: {} {}", refused.verdict, refused.reason);
@@ -226,7 +275,7 @@ async fn close_with_reason(
             .concat()
             .into(),
     };
-    to_guest.write_all(&close.encode(None)).await?;
+    to_guest.write_all(&close.encode(guest.mask())).await?;
     to_guest.shutdown().await?;
     // A guest that is still sending would otherwise get a reset in place of the reason.
     tokio::io::copy(&mut from_guest, &mut tokio::io::sink()).await?;

@@ -99,8 +99,7 @@ fn bracketed(host: &HostName) -> String {
 
 /// Behind a proxy, only the proxy can resolve names; this much is known without that.
 fn is_plainly_private(host: &HostName) -> bool {
-    host.ip().is_some_and(|address| !is_public(address))
-        || host.as_str().rsplit('.').next() == Some("localhost")
+    host.is_loopback() || host.ip().is_some_and(|address| !is_public(address))
 }
 
 async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {

@@ -22,7 +22,8 @@ use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
 use self::dial::Dialler;
-use self::link::{Link, SendError};
+pub use self::link::Link;
+use self::link::SendError;
 use self::pool::{Pool, PoolKey};
 use self::trust::Trust;
 use crate::judge::Permit;

@@ -53,3 +53,8 @@ pub const KEPT_HOME_DIRECTORIES: [&str; 2] = ["home", "work"];
 pub const MAX_LISTED_PROCESSES: usize = 4096;
 /// The step that the agent names when it fails for a fault of the kept home.
 pub const OPENING_KEPT_HOME: &str = "open the kept home";
+/// What a guest with containers mounts in each of them. It holds `ca.pem`, `java` and `env`, a list of variables.
+pub const CONTAINER_TRUST: &str = "/run/doberman/trust";
+/// Where a container sees that. Its `/dev` is in memory, so no trace of this ends up in an image that is being built.
+pub const TRUST_IN_CONTAINER: &str = "/dev/doberman";
+pub const PODMAN_SOCKET: &str = "/run/podman/podman.sock";

@@ -65,6 +65,10 @@ pub enum Task {
     Freeze,
     /// Writes the kept home out. The answer is a `Result<(), String>`.
     SyncHome,
+    /// Asks the workload's processes to end, and gives them a moment for it. The answer is `()`.
+    ShutDown,
+    /// Connects to this port on the guest's loopback. The answer is whether that worked; its bytes follow.
+    Connect(u16),
     /// The answer is a `Vec<u32>`: the ids of the workload's processes, [`crate::MAX_LISTED_PROCESSES`] at most.
     Processes,
 }
@@ -75,7 +79,7 @@ pub struct Setup {
     pub time: SystemTime,
     /// Fresh for each session, since every restore of a snapshot starts with the same random state.
     pub entropy: [u8; 32],
-    pub identity: Identity,
+    pub mode: Mode,
     pub limits: Limits,
     /// How many workspace disks hold a layer: the base, and perhaps a delta.
     pub layers: usize,
@@ -93,14 +97,37 @@ pub struct Setup {
     pub files: Vec<File>,
     /// The only programs that may be executed, if there is such a list.
     pub commands: Option<Vec<String>>,
+    /// Ports on the guest's loopback that lead to the gate, each with the host name that the gate is told.
+    pub host_services: Vec<(String, u16)>,
 }
 
+/// How much of the guest is the workload's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Identity {
+pub enum Mode {
     /// [`crate::WORKLOAD_ID`], no capabilities, a read-only root.
     Unprivileged,
-    /// Root on a writable root file system, to build an image.
-    Root,
+    /// Root with few capabilities, on a writable root file system that becomes an image.
+    ImageBuild,
+    /// A machine of its own, with a writable root file system. At least one of the two is true.
+    Privileged { is_root: bool, has_containers: bool },
+}
+
+impl Mode {
+    /// The workload's user and group id.
+    pub fn user(self) -> u32 {
+        match self {
+            Self::ImageBuild | Self::Privileged { is_root: true, .. } => 0,
+            Self::Unprivileged | Self::Privileged { .. } => crate::WORKLOAD_ID,
+        }
+    }
+
+    pub fn is_privileged(self) -> bool {
+        matches!(self, Self::Privileged { .. })
+    }
+
+    pub fn has_containers(self) -> bool {
+        matches!(self, Self::Privileged { has_containers, .. } if has_containers)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -123,6 +150,8 @@ pub enum Placement {
     Always,
     /// The same, and it may be executed.
     Program,
+    /// As `Program`, unless the image has one of that name.
+    MissingProgram,
     /// Only over a file that the image has.
     Replace,
     /// The path is relative to the workload's home, and the file is the workload's own.

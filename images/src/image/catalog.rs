@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::BASE;
 use crate::digest::Digest;
 use crate::error::Error;
-use crate::kernel::KERNEL;
+use crate::kernel::{CONTAINER_KERNEL, Flavour, KERNEL};
 use crate::oci;
 use crate::store::{Origin, Pin, Store, Trim};
 
@@ -50,9 +50,14 @@ impl Store {
 
     /// Moves a pin to what its source has now. On any failure it stays where it was.
     pub fn update(&self, name: &str) -> Result<Listed, Error> {
-        if name == KERNEL {
+        if name == KERNEL || name == CONTAINER_KERNEL {
             let _lock = self.lock("the kernel")?;
-            self.build_kernel()?;
+            if name == KERNEL {
+                self.build_kernel(Flavour::Plain)?;
+            }
+            if self.pin(CONTAINER_KERNEL)?.is_some() {
+                self.build_kernel(Flavour::Containers)?;
+            }
             return self.listed(name);
         }
         let name = match name {

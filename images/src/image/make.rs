@@ -11,6 +11,7 @@ use super::{BASE, Image};
 use crate::debian::Variant;
 use crate::digest::Digest;
 use crate::error::Error;
+use crate::kernel::{CONTAINER_KERNEL, KERNEL};
 use crate::oci::{self, config, document, manifest};
 use crate::store::{BLOB, Lease, Origin, Store};
 
@@ -29,7 +30,7 @@ const BASE_ENV: [&str; 2] = [
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "LANG=C.UTF-8",
 ];
-const RESERVED: [&str; 3] = [BASE, crate::kernel::KERNEL, "firecracker"];
+const RESERVED: [&str; 4] = [BASE, KERNEL, CONTAINER_KERNEL, "firecracker"];
 
 /// Layers that are in the store and held there, but that no pin keeps yet.
 struct Layers {

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use doberman_host::{Directory, Dirs, Failure, dirs};
 use doberman_log::{Answer, Held};
+use doberman_profiles::Publication;
 use doberman_protocol::{Opener, Stream};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::job::{Job, JobStreams};
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, PublishedPort};
 use crate::protocol::{
     Backlog, Copied, Event, Exec, Extended, Request, Status, Synced, socket_path,
 };
@@ -153,6 +154,10 @@ impl Client {
 
     pub async fn extend(&self, more: Duration) -> Result<Extended, Error> {
         self.ask(&Request::Extend(more)).await
+    }
+
+    pub async fn publish(&self, wanted: Publication) -> Result<PublishedPort, Error> {
+        self.ask(&Request::Publish(wanted)).await
     }
 
     /// Returns once the session has taken the request, so that its end cannot be missed.

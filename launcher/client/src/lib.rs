@@ -21,6 +21,6 @@ pub mod running;
 
 pub use client::{Client, Error, Events};
 pub use job::{GRACE, Job, JobControl, JobEnd, JobStreams, NOT_FOUND, Output};
-pub use missing::how_to_get;
-pub use outcome::{EndReason, FAILURE, Outcome, Saved, SetupLayer};
+pub use missing::{how_to_get, lacking_modes};
+pub use outcome::{EndReason, FAILURE, Modes, Outcome, PublishedPort, Saved, SetupLayer};
 pub use protocol::{Backlog, Copied, Event, Exec, Extended, State, Status, Synced, TimeLeft};

@@ -1,9 +1,11 @@
 //! How a session ended.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use doberman_host::Failure;
 use doberman_log::{Summary, Verdict};
+use doberman_profiles::{Publication, User};
 use serde::{Deserialize, Serialize};
 
 /// The status of doberman's own failure.
@@ -35,8 +37,48 @@ pub struct Outcome {
     pub saved: Saved,
     #[serde(default)]
     pub setup: Option<SetupLayer>,
+    #[serde(default)]
+    pub modes: Modes,
     pub errors: Vec<Failure>,
     pub cleanup_errors: Vec<String>,
+}
+
+/// What a session had beyond an unprivileged workload.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Modes {
+    pub user: User,
+    pub containers: bool,
+    pub published: Vec<PublishedPort>,
+    /// The ports on the guest's loopback that led to the gate.
+    pub host_services: Vec<u16>,
+}
+
+/// Also the JSON of `doberman publish`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PublishedPort {
+    pub url: String,
+    pub host_port: u16,
+    pub port: u16,
+}
+
+impl From<Publication> for PublishedPort {
+    fn from(Publication { host_port, port }: Publication) -> Self {
+        Self {
+            url: format!("http://localhost:{host_port}"),
+            host_port,
+            port,
+        }
+    }
+}
+
+impl fmt::Display for PublishedPort {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "{} leads to the guest's port {}",
+            self.url, self.port
+        )
+    }
 }
 
 /// What `doberman apply` will find.

@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use doberman_host::Directory;
 use doberman_log::{Answer, Entry, Held};
+use doberman_profiles::Publication;
 use doberman_protocol::Wiring;
 use serde::{Deserialize, Serialize};
 
-use crate::outcome::Outcome;
+use crate::outcome::{Modes, Outcome};
 
 const SOCKET: &str = "control";
 
@@ -44,6 +45,8 @@ pub enum Request {
     Processes,
     /// Gives the session this much more time, or what is left of `limits.max_timeout`. The reply is an [`Extended`].
     Extend(Duration),
+    /// The reply is a [`PublishedPort`](crate::PublishedPort).
+    Publish(Publication),
     /// An empty reply is followed by [`Event`]s, up to [`Event::Ended`].
     Events,
     /// The reply is the [`Outcome`], once all is cleaned up.
@@ -94,6 +97,8 @@ pub struct Status {
     pub pass: u64,
     pub auth: u64,
     pub block: u64,
+    #[serde(default)]
+    pub modes: Modes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,7 +28,7 @@ use crate::plan::Start;
 use crate::prepare::{Inputs, Prepared};
 use crate::resources::HostResources;
 use crate::signals::Signals;
-use crate::{effective, environment, remotes};
+use crate::{effective, environment, privileged, remotes};
 
 /// A restore that takes longer than this share of the boot timeout has gone wrong, and a boot will be quicker.
 const RESTORE_SHARE: u64 = 3;
@@ -77,6 +77,7 @@ pub async fn boot(
 
     let clients = inputs.registries.guest_settings(&gate.placeholders());
     let mut files = environment::trust_files(&gate.ca_pem(), image_env);
+    files.extend(privileged::files(plan.mode(), &gate.ca_pem()));
     files.extend(clients.files);
     files.extend(remotes::git_settings(&plan.profile.remotes));
     files.extend(plan.addition.iter().flat_map(|it| it.files.clone()));
@@ -85,7 +86,7 @@ pub async fn boot(
     granted.extend(gate.placeholders());
     let has_virtualenv = inputs.layer.as_ref().is_some_and(|it| it.has_virtualenv);
     let virtualenv = has_virtualenv.then_some(environment::VIRTUALENV);
-    let env = environment::variables(image_env, plan.identity, virtualenv, granted);
+    let env = environment::variables(image_env, plan.mode(), virtualenv, granted);
 
     let services = Services {
         gate: gate.clone(),
@@ -110,7 +111,7 @@ pub async fn boot(
         snapshot,
     ) = attempt.restore_or_boot(signals).await?;
 
-    let mismatches = effective::mismatches(&effective, &plan.profile, plan.identity);
+    let mismatches = effective::mismatches(&effective, &plan.profile, plan.mode());
     if !mismatches.is_empty() {
         vm.destroy().await?;
         return Err(StartError::Mismatch(mismatches));
@@ -173,6 +174,7 @@ async fn start_gate(
             wait: plan.profile.wait,
             kept: kept.clone(),
             keeper,
+            published: plan.profile.published.clone(),
         },
         host.log.clone(),
     )
@@ -356,7 +358,7 @@ impl Attempt<'_> {
         Ok(Setup {
             time: SystemTime::now(),
             entropy,
-            identity: plan.identity,
+            mode: plan.mode(),
             limits: Limits {
                 memory: profile.limits.memory.bytes(),
                 pids: profile.limits.pids.into(),
@@ -381,6 +383,11 @@ impl Attempt<'_> {
                 .collect(),
             files: self.files.clone(),
             commands: profile.commands.clone(),
+            host_services: profile
+                .host_services()
+                .iter()
+                .map(|service| (service.host.to_string(), service.port))
+                .collect(),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Compares what the guest really enforces with what the profile says.
 
 use doberman_profiles::Profile;
-use doberman_protocol::{Effective, Identity, WORKLOAD_ID};
+use doberman_protocol::{Effective, Mode};
 
 /// The kernel rounds sizes to whole pages.
 const PAGE: u64 = 4096;
@@ -9,18 +9,17 @@ const PAGE: u64 = 4096;
 const DISK_SLACK: u64 = 8 << 20;
 
 /// The names of the settings that differ.
-pub fn mismatches(
-    effective: &Effective,
-    profile: &Profile,
-    identity: Identity,
-) -> Vec<&'static str> {
+pub fn mismatches(effective: &Effective, profile: &Profile, mode: Mode) -> Vec<&'static str> {
     let limits = &profile.limits;
-    let is_root = identity == Identity::Root;
-    let user = if is_root { 0 } else { WORKLOAD_ID };
+    let user = mode.user();
+    let is_confined = mode == Mode::Unprivileged;
     let checks = [
         ("user", effective.uid == user && effective.gid == user),
-        ("capabilities", is_root || effective.capabilities == 0),
-        ("no-new-privileges", effective.no_new_privileges),
+        ("capabilities", !is_confined || effective.capabilities == 0),
+        (
+            "no-new-privileges",
+            effective.no_new_privileges != mode.is_privileged(),
+        ),
         ("seccomp filter", effective.seccomp),
         ("limits.cpus", effective.cpus == u64::from(limits.cpus)),
         (
@@ -34,13 +33,13 @@ pub fn mismatches(
         ),
         (
             "limits.tmp",
-            is_root || effective.tmp.abs_diff(limits.tmp.bytes()) < PAGE,
+            mode == Mode::ImageBuild || effective.tmp.abs_diff(limits.tmp.bytes()) < PAGE,
         ),
         (
             "noexec and nosuid on /tmp",
-            is_root || effective.tmp_noexec_nosuid,
+            !is_confined || effective.tmp_noexec_nosuid,
         ),
-        ("read-only root", effective.root_writable == is_root),
+        ("read-only root", effective.root_writable != is_confined),
         (
             "workspace.writable",
             effective.workspace_writable == profile.workspace.writable,
@@ -57,6 +56,8 @@ pub fn mismatches(
 
 #[cfg(test)]
 pub(crate) mod tests {
+    use doberman_protocol::WORKLOAD_ID;
+
     use super::*;
 
     /// What a sound guest reports under the default profile.
@@ -82,7 +83,7 @@ pub(crate) mod tests {
 
     #[test]
     fn every_setting_is_compared() {
-        let check = |effective| mismatches(&effective, &Profile::default(), Identity::Unprivileged);
+        let check = |effective| mismatches(&effective, &Profile::default(), Mode::Unprivileged);
         assert_eq!(check(sound()), [""; 0]);
         let fields = serde_json::to_value(sound()).unwrap();
         for (name, value) in fields.as_object().unwrap() {

@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use doberman_protocol::{BUNDLE, CERTIFICATE, File, HOME, Identity, PATH_COPY, Placement};
+use doberman_protocol::{
+    BUNDLE, CERTIFICATE, File, HOME, Mode, PATH_COPY, PODMAN_SOCKET, Placement,
+};
 use sha1::{Digest, Sha1};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -15,7 +17,7 @@ const OTHER_BUNDLES: [&str; 3] = [
     "/etc/ssl/cert.pem",
 ];
 /// For clients that bring their own list of authorities.
-const CERTIFICATE_VARIABLES: [&str; 11] = [
+pub const CERTIFICATE_VARIABLES: [&str; 11] = [
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
     "CURL_CA_BUNDLE",
@@ -51,7 +53,7 @@ pub const VIRTUALENV: &str = "/workspace/source/.venv";
 /// The image's variables, then doberman's, then the `granted` ones.
 pub fn variables(
     image: &[(String, String)],
-    identity: Identity,
+    mode: Mode,
     virtualenv: Option<&str>,
     granted: impl IntoIterator<Item = (String, String)>,
 ) -> BTreeMap<String, String> {
@@ -59,12 +61,24 @@ pub fn variables(
     variables.set("PATH", DEFAULT_PATH);
     variables.set("LANG", "C.UTF-8");
     variables.0.extend(image.iter().cloned());
-    match identity {
-        Identity::Root => {
+    match mode {
+        Mode::ImageBuild => {
             variables.set("HOME", "/root");
             variables.set("USER", "root");
         }
-        Identity::Unprivileged => variables.move_into_home(),
+        Mode::Privileged { is_root: true, .. } => {
+            variables.move_into_home();
+            variables.set("USER", "root");
+            // Services inherit it, and run as users of their own.
+            variables.set("TMPDIR", "/var/tmp");
+            variables.set("DEBIAN_FRONTEND", "noninteractive");
+        }
+        Mode::Privileged { is_root: false, .. } => {
+            variables.move_into_home();
+            // Podman then asks the guest's engine, as Docker's client does.
+            variables.set("CONTAINER_HOST", format!("unix://{PODMAN_SOCKET}"));
+        }
+        Mode::Unprivileged => variables.move_into_home(),
     }
     if let Some(virtualenv) = virtualenv {
         variables.set("VIRTUAL_ENV", virtualenv);
@@ -147,7 +161,7 @@ pub fn trust_files(pem: &str, image: &[(String, String)]) -> Vec<File> {
 }
 
 /// One trusted certificate in Java's JKS format, under the password that every JDK ships with.
-fn java_store(pem: &str) -> Vec<u8> {
+pub fn java_store(pem: &str) -> Vec<u8> {
     let base64: String = pem.lines().filter(|line| !line.starts_with('-')).collect();
     let certificate = data_encoding::BASE64
         .decode(base64.as_bytes())

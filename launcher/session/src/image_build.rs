@@ -7,13 +7,13 @@ use doberman_client::{Exec, JobEnd};
 use doberman_host::{Failure, Notices};
 use doberman_images::Digest;
 use doberman_profiles::{Isolation, Profile, Registry};
-use doberman_protocol::{Identity, Wiring};
+use doberman_protocol::Wiring;
 use doberman_vm::Backend;
 
 use crate::ending::WorkError;
 use crate::error::StartError;
 use crate::launch;
-use crate::plan::{Plan, Results, Workspace};
+use crate::plan::{Plan, Purpose, Results, Workspace};
 use crate::session::Session;
 use crate::signals::Signals;
 
@@ -64,7 +64,7 @@ impl ImageBuild<'_> {
         };
         Plan {
             backend: self.backend,
-            identity: Identity::Root,
+            purpose: Purpose::ImageBuild,
             results: Results::Dropped,
             workspace: Workspace::Empty,
             argv: vec![format!("build the image {}", self.name).into()],

@@ -58,7 +58,7 @@ async fn gather(
     signals: Option<Signals>,
 ) -> Result<(Inputs, Signals), StartError> {
     let profile = &prepared.plan.profile;
-    prepared.warn_of_standing(&profile.ways_around_remotes());
+    prepared.warn_of_standing(&flaws_of(profile));
     let workspace = prepared.capture(run_directory)?;
     check_names(&prepared.plan, &workspace)?;
     let recipe = Recipe::choose(&profile.setup, &workspace)?;
@@ -82,6 +82,14 @@ async fn gather(
         kept_scratch: None,
     };
     Ok((inputs, signals))
+}
+
+fn flaws_of(profile: &Profile) -> Vec<String> {
+    let mut flaws = profile.ways_around_remotes();
+    for idle in profile.rules_without_effect(doberman_gate::is_public) {
+        flaws.push(format!("{}; {}", idle.problem, idle.hint));
+    }
+    flaws
 }
 
 /// A mistyped name must not wait for set-up, nor show only as a refusal.

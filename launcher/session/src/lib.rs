@@ -14,6 +14,8 @@
 //! | `boot` | From those inputs to a guest whose settings have been checked |
 //! | `session` | What the work and the clients may do while it runs |
 //! | `control` | The socket through which other processes reach it |
+//! | `ports` | The host's ends of published ports |
+//! | `environment`, `privileged` | The variables and files that a workload starts with |
 //! | `guest` | The host's end of the channel to the guest |
 //! | `saving`, `export` | Saving the work while the session runs, and the last of it at the end |
 //! | `results`, `receipt` | What comes out |
@@ -44,7 +46,9 @@ mod launch;
 mod mask;
 mod owner;
 mod plan;
+pub mod ports;
 mod prepare;
+mod privileged;
 mod receipt;
 pub mod recovery;
 mod registries;
@@ -62,7 +66,7 @@ mod standing;
 pub use dev_image::provide_dev_image;
 pub use ending::{WorkError, signal_status};
 pub use error::StartError;
-pub use plan::{Addition, Command, Lifetime, Plan, Results, Start, Workspace};
+pub use plan::{Addition, Command, Lifetime, Plan, Purpose, Results, Start, Workspace};
 pub use prepare::check_workspace;
 pub use runtime::block_on;
 pub use session::{Captured, Pause, Session};

@@ -11,6 +11,8 @@
 //! Every path ends in [`Resources::release`]. Should the launcher die on the way,
 //! [`recovery`](crate::recovery) has another process do that.
 
+mod start;
+
 use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -18,29 +20,23 @@ use std::time::Duration;
 
 use doberman_client::{Extended, FAILURE, JobEnd, Outcome, Saved, State};
 use doberman_host::{Failure, Notices};
-use doberman_log::{Event, Key, Log, Summary};
+use doberman_log::{Event, Summary};
 use doberman_vm::Vm;
 use doberman_workspace::export::Tracked;
 use nix::sys::signal::{Signal, kill};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use crate::boot;
-use crate::control::{Listener, Progress, Server};
-use crate::credentials::Credentials;
+use crate::control::{Progress, Server};
 use crate::deadline::Deadline;
 use crate::ending::{Ending, WorkError};
 use crate::error::StartError;
 use crate::export::Export;
-use crate::folder::Folder;
-use crate::jobs::Jobs;
-use crate::journal::RunDirectory;
-use crate::plan::{Lifetime, Results, Start};
+use crate::plan::Lifetime;
 use crate::prepare::{Inputs, Prepared};
 use crate::receipt::{self, Beginning};
 use crate::resources::{HostResources, Released, Resources};
 use crate::results;
-use crate::save_orders::SaveOrders;
 use crate::saving::SavingThread;
 use crate::session::{Order, Pause, Session};
 use crate::signals::Signals;
@@ -51,7 +47,7 @@ pub async fn run(
     gather: impl AsyncFnOnce(&Prepared, &Path) -> Result<(Inputs, Signals), StartError>,
     work: impl AsyncFnOnce(&Session) -> Result<JobEnd, WorkError>,
 ) -> Result<Outcome, StartError> {
-    let mut owner = Box::pin(start(prepared, gather)).await?;
+    let mut owner = Box::pin(start::start(prepared, gather)).await?;
     let session = Arc::clone(&owner.session);
     let ending = owner.supervise(pin!(work(&session))).await;
     Ok(Box::pin(owner.finish(&ending)).await)
@@ -77,158 +73,6 @@ struct Owner {
 enum Activity {
     Running,
     Suspended { resumed: oneshot::Receiver<()> },
-}
-
-/// All that the owner needs before it boots a guest.
-struct Ready {
-    inputs: Inputs,
-    signals: Signals,
-    listener: Listener,
-    folder: Folder,
-    log: Log,
-}
-
-async fn start(
-    prepared: Prepared,
-    gather: impl AsyncFnOnce(&Prepared, &Path) -> Result<(Inputs, Signals), StartError>,
-) -> Result<Owner, StartError> {
-    let progress = watch::Sender::new(Progress::In(State::Preparing));
-    let plan = &prepared.plan;
-    let run = RunDirectory::create(
-        &prepared.dirs,
-        &prepared.id,
-        &plan.profile.name,
-        &plan.directory,
-    )?;
-    let gathered = gather(&prepared, &run.journal.path).await;
-    let Ready {
-        inputs,
-        mut signals,
-        listener,
-        folder,
-        log,
-    } = match gathered.and_then(|gathered| get_ready(&prepared, &run, gathered)) {
-        Ok(ready) => ready,
-        Err(error) => return Err(abandon(Resources::Preparing(run), &prepared, error).await),
-    };
-
-    enter(&progress, State::Booting);
-    let mut host = HostResources {
-        run,
-        log,
-        credentials: Credentials::default(),
-    };
-    let booted = match boot::boot(&prepared, &inputs, &mut host, &mut signals).await {
-        Ok(booted) => booted,
-        Err(error) => return Err(abandon(Resources::Booting(host), &prepared, error).await),
-    };
-    if let Err(error) = results::begin(&prepared.plan, &folder, &inputs.workspace) {
-        let resources = Resources::Running(host, Box::new(booted.vm));
-        return Err(abandon(resources, &prepared, error.into()).await);
-    }
-
-    let Prepared {
-        id,
-        began,
-        plan,
-        dirs,
-        untrusted,
-        machine,
-        store,
-        working_directory,
-        ..
-    } = prepared;
-    let secrets = booted.gate.secrets();
-    let beginning = Beginning {
-        time: began,
-        command: plan.scrubbed_command_line(&secrets),
-        machine,
-        start: if booted.snapshot.is_some() {
-            Start::Snapshot
-        } else {
-            Start::Cold
-        },
-        effective: booted.effective,
-        jail: booted.vm.jail.clone(),
-        layer: inputs.layer,
-        _snapshot: booted.snapshot,
-    };
-    let (owner, orders) = mpsc::unbounded_channel();
-    let (save_orders, inbox) = SaveOrders::new();
-    let deadline = watch::Sender::new(Deadline::new(&plan.profile.limits, Instant::now()));
-    let session = Arc::new(Session {
-        id,
-        argv: plan.argv.clone(),
-        working_directory,
-        profile: inputs.registries.widen(&plan.profile),
-        workspace: inputs.workspace,
-        untrusted,
-        folder,
-        guest: booted.guest,
-        gate: booted.gate,
-        jobs: Jobs::new(booted.env, plan.profile.output.mask.then_some(secrets)),
-        saving: save_orders,
-        vmm: booted.vm.pid(),
-        home: plan.home,
-        deadline: deadline.subscribe(),
-        owner,
-    });
-    enter(&progress, State::Running);
-    let server = Server::start(listener, Arc::clone(&session), progress.subscribe());
-    let saving = (plan.results == Results::Saved)
-        .then(|| SavingThread::start(Arc::clone(&session), dirs, inbox));
-    Ok(Owner {
-        saving,
-        notices: store.notices().clone(),
-        session,
-        host,
-        vm: booted.vm,
-        signals,
-        orders,
-        deadline,
-        progress,
-        server,
-        lifetime: plan.lifetime,
-        beginning,
-    })
-}
-
-fn get_ready(
-    prepared: &Prepared,
-    run: &RunDirectory,
-    (inputs, signals): (Inputs, Signals),
-) -> Result<Ready, StartError> {
-    let listener = Listener::bind(&run.journal.path)?;
-    let key = Key::load_or_create(&prepared.dirs.key())?;
-    let folder = Folder::create(
-        &prepared.dirs,
-        &prepared.id,
-        &prepared.plan,
-        &prepared.untrusted,
-    )?;
-    let log = Log::start(folder.log.for_writing()?, &folder.log.path, &key)?;
-    Ok(Ready {
-        inputs,
-        signals,
-        listener,
-        folder,
-        log,
-    })
-}
-
-/// Undoes a start that failed. Its folder stays only if its log has something left behind to tell of.
-async fn abandon(resources: Resources, prepared: &Prepared, error: StartError) -> StartError {
-    let released = resources.release(|| {}).await;
-    for left in &released.errors {
-        prepared
-            .store
-            .notices()
-            .warn(format_args!("cleanup failed: {left}"));
-    }
-    if released.errors.is_empty() {
-        let _ = std::fs::remove_dir_all(prepared.dirs.sessions().join(&prepared.id));
-    }
-    error
 }
 
 fn enter(progress: &watch::Sender<Progress>, state: State) {
@@ -337,6 +181,7 @@ impl Owner {
         // The network and the credentials go first, however long the results take.
         self.session.gate.close();
         self.host.credentials.start_revoking();
+        self.session.ports.close().await;
 
         let is_guest_lost = matches!(ending, Ending::Failed(WorkError::Guest(_)));
         let export = Export {
@@ -409,6 +254,7 @@ impl Owner {
             ignored: Vec::new(),
             saved: Saved::default(),
             setup: self.beginning.layer.as_ref().map(|it| it.account.clone()),
+            modes: self.session.modes(),
             errors: failure.into_iter().collect(),
             cleanup_errors: Vec::new(),
         }

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use doberman_profiles::Profile;
-use doberman_protocol::{File, Identity};
+use doberman_profiles::{Profile, User};
+use doberman_protocol::{File, Mode};
 use doberman_secrets::Index;
 use doberman_vm::Backend;
 
 use crate::home::Home;
+use crate::ports::Listening;
 
 pub struct Plan {
     pub profile: Profile,
@@ -20,7 +21,7 @@ pub struct Plan {
     pub commit: Option<String>,
     pub backend: Backend,
     pub start: Start,
-    pub identity: Identity,
+    pub purpose: Purpose,
     pub lifetime: Lifetime,
     pub results: Results,
     /// Variables on top of the profile's.
@@ -33,6 +34,15 @@ pub struct Plan {
     /// The profile's kept home, once it is this session's alone.
     pub home: Option<Arc<Home>>,
     pub addition: Option<Addition>,
+    /// The host's ends of the ports to publish.
+    pub listening: Vec<Listening>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Work,
+    /// Its commands run as root, whatever the profile says, and their changes become an image.
+    ImageBuild,
 }
 
 /// A program that a session has on top of what its project needs, such as a coding agent.
@@ -95,7 +105,7 @@ impl Plan {
             commit: None,
             backend: Backend::Auto,
             start: Start::Snapshot,
-            identity: Identity::Unprivileged,
+            purpose: Purpose::Work,
             lifetime: Lifetime::UntilDone,
             results: Results::Saved,
             env: Vec::new(),
@@ -105,6 +115,18 @@ impl Plan {
             command: Command::Whole,
             home: None,
             addition: None,
+            listening: Vec::new(),
+        }
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        match self.purpose {
+            Purpose::ImageBuild => Mode::ImageBuild,
+            Purpose::Work if self.profile.is_privileged() => Mode::Privileged {
+                is_root: self.profile.user == User::Root,
+                has_containers: self.profile.containers,
+            },
+            Purpose::Work => Mode::Unprivileged,
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use doberman_client::SetupLayer;
 use doberman_host::{Dirs, Notices, Programs, Untrusted, dirs};
-use doberman_images::{Image, Lease, Store};
+use doberman_images::{Flavour, Image, Lease, Store};
 use doberman_log::Key;
 use doberman_profiles::Rule;
 use doberman_vm::{Machine, Size, Vmm};
@@ -200,7 +200,11 @@ fn choose_machine(plan: &Plan, store: &Store) -> Result<Machine, StartError> {
     tracing::debug!("finding the image");
     let image = choose_image(plan, store)?;
     tracing::debug!("finding the kernel");
-    let kernel = store.kernel()?;
+    let kernel = store.kernel(if plan.mode().has_containers() {
+        Flavour::Containers
+    } else {
+        Flavour::Plain
+    })?;
     Ok(Machine {
         vmm,
         kernel,

@@ -154,6 +154,7 @@ fn predicate(
         "vmm": { "name": vmm.kind, "version": vmm.version, "digest": sha256(&vmm.digest.hex()) },
         "profile": { "name": session.profile.name, "digest": sha256(&profile_digest.hex()) },
         "isolation": vmm.kind.isolation(),
+        "modes": outcome.modes,
         "start": beginning.start,
         "setup": outcome.setup,
         "effective": { "guest": beginning.effective, "jail": beginning.jail },

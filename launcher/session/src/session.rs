@@ -8,12 +8,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use doberman_client::{Exec, Extended, Job, JobEnd, Output, TimeLeft};
+use doberman_client::{Exec, Extended, Job, JobEnd, Modes, Output, PublishedPort, TimeLeft};
 use doberman_gate::Gate;
 use doberman_host::{Failure, Notice, Notices, Programs, Untrusted, one_line};
 use doberman_log::{Egress, Summary};
-use doberman_profiles::Profile;
-use doberman_protocol::{Launch, Task, Wiring};
+use doberman_profiles::{Profile, User};
+use doberman_protocol::{Launch, Mode, Task, Wiring};
 use doberman_secrets::Secret;
 use doberman_workspace::capture::Capture;
 use nix::unistd::Pid;
@@ -28,6 +28,7 @@ use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::home::Home;
 use crate::jobs::Jobs;
+use crate::ports::Ports;
 use crate::save_orders::SaveOrders;
 
 const SAVING_BEFORE_PAUSE: Duration = Duration::from_secs(5);
@@ -43,12 +44,14 @@ pub struct Session {
     pub(crate) working_directory: OsString,
     /// With the registries' rules: all that is enforced.
     pub(crate) profile: Profile,
+    pub(crate) mode: Mode,
     pub(crate) workspace: Capture,
     pub(crate) untrusted: Untrusted,
     pub(crate) folder: Folder,
     pub(crate) guest: Guest,
     pub(crate) gate: Gate,
     pub(crate) jobs: Jobs,
+    pub(crate) ports: Ports,
     pub(crate) saving: SaveOrders,
     pub(crate) vmm: Option<Pid>,
     /// No other session gets it for as long as this is held.
@@ -106,6 +109,25 @@ impl Session {
     /// The commit that the workspace had checked out.
     pub fn commit(&self) -> Option<&str> {
         self.workspace.commit.as_deref()
+    }
+
+    pub fn published(&self) -> Vec<PublishedPort> {
+        self.ports.list()
+    }
+
+    /// What the session had beyond an unprivileged workload.
+    pub(crate) fn modes(&self) -> Modes {
+        let services = self.profile.host_services();
+        Modes {
+            user: if self.mode.user() == 0 {
+                User::Root
+            } else {
+                User::Sandbox
+            },
+            containers: self.mode.has_containers(),
+            published: self.published(),
+            host_services: services.iter().map(|service| service.port).collect(),
+        }
     }
 
     pub fn time_left(&self) -> TimeLeft {
@@ -213,6 +235,12 @@ impl Session {
                 "`doberman diff` and `doberman apply` still find its work",
             ))
         })
+    }
+
+    /// Asks the workload's processes to end, and gives them a moment for it.
+    pub(crate) async fn shut_services_down(&self) -> Result<(), guest::Error> {
+        let mut stream = self.guest.task(Task::ShutDown).await?;
+        Ok(doberman_protocol::receive(&mut stream).await?)
     }
 
     /// Has the guest write its scratch disk out, and leave it as it then is.

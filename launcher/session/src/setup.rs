@@ -10,7 +10,7 @@ use doberman_client::{Exec, JobEnd, Outcome, SetupLayer};
 use doberman_host::{Failure, Notices, causes, one_line};
 use doberman_images::{Digest, Draft, Lease, Slot, Trim};
 use doberman_profiles::{Profile, Setup};
-use doberman_protocol::{Identity, Wiring};
+use doberman_protocol::Wiring;
 use doberman_secrets::Secret;
 use doberman_workspace::capture::quoted;
 use doberman_workspace::setup::Recipe;
@@ -91,6 +91,7 @@ fn errand<'a>(prepared: &'a Prepared, recipe: &'a Recipe<'a>, known: &Registries
         env: std::collections::BTreeMap::new(),
         setup: Setup::default(),
         home: None,
+        publish: Vec::new(),
         // A host that a human granted would be in the layer, and not in its key.
         unknown_hosts: None,
         ..own.clone()
@@ -133,7 +134,7 @@ fn key(prepared: &Prepared, errand: &Errand, recipe: &Recipe) -> Result<Vec<u8>,
         "version": VERSION,
         "image": image.digest,
         "steps": steps.collect::<Vec<_>>(),
-        "variables": environment::variables(&image.env, Identity::Unprivileged, None, granted),
+        "variables": environment::variables(&image.env, errand.plan.mode(), None, granted),
         "rules": profile.allow,
         "credentials": credentials.collect::<Vec<_>>(),
         "registries": errand.registries.urls(),
@@ -143,6 +144,9 @@ fn key(prepared: &Prepared, errand: &Errand, recipe: &Recipe) -> Result<Vec<u8>,
     // Left out if there is none, so that earlier layers keep their keys.
     if !profile.remotes.is_empty() {
         key["remotes"] = json!(profile.remotes);
+    }
+    if profile.is_privileged() {
+        key["mode"] = json!(errand.plan.mode());
     }
     Ok(key.to_string().into_bytes())
 }
@@ -183,6 +187,10 @@ async fn run(
         if end.status() != 0 {
             return Ok(end);
         }
+    }
+    if session.profile().is_privileged() {
+        // A database or an engine that is killed would leave its files to be repaired in every later session.
+        session.shut_services_down().await?;
     }
     session.stop_workload().await?;
     session.freeze_scratch().await?;

@@ -125,7 +125,12 @@ pub fn serve(args: &Start) -> miette::Result<Exit> {
 /// Lets go of the caller's stderr first, so that whoever waits for its end is not kept waiting.
 fn announce(session: &Session, as_json: bool) -> io::Result<()> {
     let line = if as_json {
-        json!({ "session": session.id(), "output": session.output().to_string_lossy() }).to_string()
+        let announcement = json!({
+            "session": session.id(),
+            "output": session.output().to_string_lossy(),
+            "published": session.published(),
+        });
+        announcement.to_string()
     } else {
         session.id().to_owned()
     };
@@ -137,10 +142,11 @@ fn announce(session: &Session, as_json: bool) -> io::Result<()> {
 
 pub fn exec(args: Exec) -> miette::Result<Exit> {
     let client = Client::find(&Dirs::from_env()?, &args.session)?;
-    let program = args
+    let words = args
         .command
-        .first()
-        .map(|program| program.to_string_lossy().into_owned());
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned());
+    let words: Vec<_> = words.collect();
     let env = args.env.iter().map(|text| launch::variable(text));
     let env = env.collect::<Result<_, _>>()?;
     block_on(async {
@@ -175,8 +181,12 @@ pub fn exec(args: Exec) -> miette::Result<Exit> {
             return Err(Failure::new(message, "`doberman log` tells why").into());
         }
         let end = end?;
-        if let Some(failure) = end.failure(program.as_deref()) {
+        if let Some(failure) = end.failure(words.first().map(String::as_str)) {
             printer::error(&failure);
+        } else if end.status() != 0
+            && let Ok(status) = client.status().await
+        {
+            closing::note_lacking_modes(&words, [].into_iter(), &status.modes);
         }
         Ok(Exit(end.status()))
     })

@@ -1,7 +1,7 @@
 //! `doberman doctor`.
 
 use doberman_host::{Dirs, Failure};
-use doberman_images::{BASE, Store};
+use doberman_images::{BASE, Flavour, Store};
 use doberman_session as session;
 use doberman_vm::jail::{self, Needs};
 use doberman_vm::{Kind, Vmm, host};
@@ -166,7 +166,7 @@ fn firecracker(store: &Store) -> Result<String, Failure> {
 
 fn images(store: &Store) -> Result<String, Failure> {
     let stored = store
-        .stored_kernel()
+        .stored_kernel(Flavour::Plain)
         .and_then(|kernel| Ok(kernel.and(store.stored_image(BASE)?)));
     let base = stored.map_err(|error| Failure::of(&error))?;
     let unbuilt = || {

@@ -5,7 +5,7 @@ mod build;
 use std::path::PathBuf;
 
 use doberman_host::{Dirs, PathError, Programs, Untrusted, one_line};
-use doberman_images::{BASE, DEV, Error, Listed, Origin, Renewal, Store, Trim};
+use doberman_images::{BASE, DEV, Error, Flavour, Listed, Origin, Renewal, Store, Trim};
 use doberman_session::{block_on, provide_dev_image};
 use doberman_vm::Backend;
 use indicatif::HumanBytes;
@@ -139,7 +139,11 @@ fn provide_dev(store: &Store, backend: Backend, renewal: Renewal) -> miette::Res
 
 fn pull(store: &Store, reference: &str) -> miette::Result<Listed> {
     match reference {
-        "kernel" => return Ok(store.kernel().and_then(|_| store.listed(reference))?),
+        "kernel" => {
+            return Ok(store
+                .kernel(Flavour::Plain)
+                .and_then(|_| store.listed(reference))?);
+        }
         "firecracker" => return Ok(store.firecracker().and_then(|_| store.listed(reference))?),
         DEV => provide_dev(store, Backend::Auto, Renewal::IfMissing)?,
         _ => {}

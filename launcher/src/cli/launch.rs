@@ -7,9 +7,10 @@ use clap::builder::NonEmptyStringValueParser;
 use doberman_client::{EndReason, JobEnd, Outcome};
 use doberman_host::{Dirs, Failure};
 use doberman_profiles::{
-    FilePattern, HomeName, Loader, Profile, Rule, Setup, TimeLimit, VariableName,
+    FilePattern, HomeName, Loader, Profile, Publication, Rule, Setup, TimeLimit, User, VariableName,
 };
 use doberman_session::home::Home;
+use doberman_session::ports::Listening;
 use doberman_session::{
     Plan, Results, Session, Start, StartError, WorkError, check_workspace, guest,
 };
@@ -32,6 +33,12 @@ pub struct Options {
     /// Also allow this destination; port 443 unless given
     #[arg(long, value_name = "HOST[:PORT]")]
     allow: Vec<String>,
+    /// Serve this port of the guest on this machine's loopback; 0 as the first takes any free one
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    publish: Vec<String>,
+    /// Run as root in the guest, which may change its root file system for the session
+    #[arg(long)]
+    root: bool,
     /// Set a variable in the guest; with NAME alone, to its value here. A secret taints from the start
     #[arg(long, short, value_name = "NAME=VALUE")]
     env: Vec<String>,
@@ -81,6 +88,12 @@ impl Options {
         for destination in &self.allow {
             profile.allow.push(destination.parse::<Rule>()?);
         }
+        for port in &self.publish {
+            port.parse::<Publication>()?.add_to(&mut profile.publish);
+        }
+        if self.root {
+            profile.user = User::Root;
+        }
         if let Some(timeout) = &self.timeout {
             profile.limits.timeout = timeout.parse::<TimeLimit>()?;
         }
@@ -92,7 +105,7 @@ impl Options {
         Ok(profile)
     }
 
-    /// Takes the profile's home, so that a busy one is told before anything is built.
+    /// Takes the profile's home and ports, so that a busy one is told before anything is built.
     pub fn plan_under(&self, profile: Profile) -> miette::Result<Plan> {
         let mut env = Vec::new();
         for text in &self.env {
@@ -103,7 +116,9 @@ impl Options {
             env.push(checked_variable(name, std::env::var(carrier).ok())?);
         }
         let home = profile.home.as_ref().map(|name| self.take_home(name));
+        let listening = profile.publish.iter().copied().map(Listening::bind);
         Ok(Plan {
+            listening: listening.collect::<Result<_, _>>()?,
             home: home.transpose()?.map(Arc::new),
             image: self.image.clone(),
             commit: self.commit.clone(),

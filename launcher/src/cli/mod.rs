@@ -21,6 +21,7 @@ mod manual;
 mod probe_jail;
 mod profile;
 mod ps;
+mod publish;
 mod run;
 mod scan;
 mod sync;
@@ -82,6 +83,8 @@ enum Command {
     Cp(detached::Copy),
     /// Bring your edits into a running session
     Sync(sync::Args),
+    /// Serve a port of a running session on this machine's loopback
+    Publish(publish::Args),
     /// End a running session and bring its results out
     Stop(detached::Stop),
     /// List the running sessions
@@ -169,6 +172,7 @@ fn dispatch(command: Command) -> miette::Result<Exit> {
         Command::Exec(args) => return detached::exec(args),
         Command::Cp(args) => return detached::copy(args),
         Command::Sync(args) => return sync::run(&args),
+        Command::Publish(args) => return publish::run(&args),
         Command::Stop(args) => return detached::stop(&args),
         Command::Ps(args) => return ps::run(&args),
         Command::Approve(args) => return approve::run(args),

@@ -93,6 +93,7 @@ fn key(machine: &Machine) -> String {
         KERNEL_ARGUMENTS,
         vmm.digest,
         kernel.digest,
+        kernel.modules.len(),
         image.disk_digest,
     );
     format!("{software:?} {size:?} {host_kernel} {}", host::processor())

@@ -223,6 +223,8 @@ fn keep_to_sign_in(profile: &mut Profile, needed: &[Rule]) {
     profile.registries.clear();
     profile.mounts.clear();
     profile.secrets.sealed.clear();
+    profile.publish.clear();
+    profile.published.secrets.clear();
     profile.setup = Setup::default();
 }
 

@@ -14,6 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{mpsc, watch};
 
 use super::{Permit, Progress, events, exec, outcome};
+use crate::ports::Ports;
 use crate::results;
 use crate::session::{Order, Session};
 
@@ -71,6 +72,10 @@ impl Handler {
                 reply(stream, listed.map_err(|error| Failure::of(&error))).await
             }
             Request::Extend(more) => reply(stream, self.session.extend(more).await).await,
+            Request::Publish(wanted) => {
+                let published = Ports::publish(&self.session, wanted);
+                reply(stream, published.map_err(|error| Failure::of(&error))).await
+            }
             Request::Events => {
                 events::serve(stream, self.session.folder.log.cursor(), self.progress).await
             }
@@ -91,6 +96,7 @@ impl Handler {
             pass: summary.count(Verdict::Pass),
             auth: summary.count(Verdict::Auth),
             block: summary.count(Verdict::Block),
+            modes: self.session.modes(),
             secrets_read: summary.secrets_read,
         }
     }

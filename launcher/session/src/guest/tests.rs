@@ -6,7 +6,7 @@ use doberman_gate::Gate;
 use doberman_log::{Key, Log};
 use doberman_profiles::OnRead;
 use doberman_protocol::{
-    Identity, Limits, MAX_STREAMS, Open, Opener, Process, Report, Ticket, Unsealed, receive, send,
+    Limits, MAX_STREAMS, Mode, Open, Opener, Process, Report, Ticket, Unsealed, receive, send,
 };
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, DuplexStream};
@@ -40,7 +40,7 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
     let setup = Setup {
         time: SystemTime::now(),
         entropy: [0; 32],
-        identity: Identity::Unprivileged,
+        mode: Mode::Unprivileged,
         limits: Limits {
             memory: 1,
             pids: 1,
@@ -55,6 +55,7 @@ async fn host(on_read: OnRead) -> (Host, DuplexStream) {
         sealed: Vec::new(),
         files: Vec::new(),
         commands: None,
+        host_services: Vec::new(),
     };
     let (near, mut wire) = tokio::io::duplex(1 << 16);
     let connecting = tokio::spawn(Guest::connect(

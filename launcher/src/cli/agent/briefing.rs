@@ -2,13 +2,19 @@
 //!
 //! They go into files of any format, so they hold no quote, backslash or brace, and nothing of the workspace.
 
-use doberman_profiles::{OnRead, Profile, UnknownHosts};
+use doberman_profiles::{OnRead, Profile, UnknownHosts, User};
 use doberman_protocol::SOURCE;
 
 pub fn of(profile: &Profile) -> String {
+    let user = match profile.user {
+        User::Root => "You are root. What you install outside your home ends with the session.",
+        User::Sandbox => {
+            "You are not root. If you need sudo or apt-get, the user can start you with --root."
+        }
+    };
     let mut lines = vec![
         format!(
-            "You run in a doberman sandbox: a VM with a copy of the project in {SOURCE}. You are not root."
+            "You run in a doberman sandbox: a VM with a copy of the project in {SOURCE}. {user}"
         ),
         if profile.workspace.writable {
             "Your edits and commits are saved as you work. The user reviews and applies them afterwards."
@@ -21,6 +27,10 @@ pub fn of(profile: &Profile) -> String {
         "BLOCK is final: do not look for another way out. AUTH means that the user can grant the request: tell them, and try again once they have."
             .to_owned(),
     ];
+    if profile.containers {
+        lines.push("Docker or Podman, if installed, starts at first use.".to_owned());
+    }
+    lines.push("The user can open your servers with `doberman publish`.".to_owned());
     if profile.unknown_hosts == Some(UnknownHosts::Ask) {
         lines
             .push("A request to a new host is put before the user in `doberman watch`.".to_owned());

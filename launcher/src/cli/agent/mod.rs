@@ -119,6 +119,7 @@ fn plan(args: &Args, agent: &Agent, dirs: &Dirs) -> miette::Result<(Plan, Access
     if access == Access::SignIn {
         plan.workspace = Workspace::Empty;
         plan.results = Results::Dropped;
+        plan.listening.clear();
         plan.profile.setup = Setup::default();
         project.setup = Setup::default();
     } else if is_attended() {

@@ -8,9 +8,8 @@ use doberman_client::{JobEnd, Outcome};
 use doberman_host::{Dirs, Programs, Untrusted};
 use doberman_images::{BASE, DEV, Image, Renewal, Store};
 use doberman_profiles::{Loader, Profile, Rule, VariableName};
-use doberman_protocol::Identity;
 use doberman_secrets::Secret;
-use doberman_session::{Plan, Results, Session, block_on};
+use doberman_session::{Plan, Purpose, Results, Session, block_on};
 
 use crate::attach::{self, Bell};
 use crate::cli::backend::BackendFlag;
@@ -143,7 +142,7 @@ fn run_commands(
     env.extend_from_slice(&args.env);
     let plan = Plan {
         backend: args.backend.into(),
-        identity: Identity::Root,
+        purpose: Purpose::ImageBuild,
         results: Results::Dropped,
         env,
         argv: command,

@@ -90,7 +90,12 @@ pub fn run(args: Args) -> miette::Result<Exit> {
             );
         }
         Command::Check { profile } => {
-            let warnings = check(&loader.load(&profile)?)?;
+            let loaded = loader.load(&profile)?;
+            let idle = loaded.rules_without_effect(doberman_gate::is_public);
+            if let Some(first) = idle.into_iter().next() {
+                return Err(first.into());
+            }
+            let warnings = check(&loaded)?;
             warnings.iter().for_each(printer::warning);
             if json {
                 printer::json(&json!({ "profile": profile, "valid": true, "warnings": warnings }));
@@ -166,6 +171,15 @@ fn check(profile: &Profile) -> Result<Vec<String>, Error> {
         })?;
     }
     let mut warnings = profile.ways_around_remotes();
+    for service in profile.host_services() {
+        let port = service.port;
+        if profile.publish.iter().any(|it| it.port == port) {
+            warnings.push(format!(
+                "port {port} is published, but a rule for {} has it, so no server of the guest can",
+                service.host
+            ));
+        }
+    }
     for credential in &profile.credentials {
         let unreachable = credential
             .hosts

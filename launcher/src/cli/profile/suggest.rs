@@ -56,6 +56,10 @@ impl Suggestions {
             let Event::Egress(egress) = entry.event else {
                 continue;
             };
+            // No rule bears on a published port.
+            if egress.published.is_some() {
+                continue;
+            }
             let Ok(host) = egress.host.parse::<HostName>() else {
                 continue;
             };

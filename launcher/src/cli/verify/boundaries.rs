@@ -1,6 +1,6 @@
 //! What a workload cannot do, tried in one session; and what a VMM cannot do, tried in its jail.
 
-use doberman_profiles::OnRead;
+use doberman_profiles::{OnRead, Profile, User};
 use doberman_session::{Session, guest};
 use doberman_vm::jail::{self, Needs};
 use doberman_vm::{Backend, host};
@@ -84,8 +84,9 @@ async fn try_all(
     session: &Session,
     checks: &mut Checks,
 ) -> Result<(), guest::Error> {
-    for (area, promise, script) in confinement(fixture)
+    for (area, promise, script) in powers(&fixture.profile)
         .into_iter()
+        .chain(files(fixture))
         .chain(limits(fixture))
         .chain(egress(fixture))
     {
@@ -104,20 +105,35 @@ async fn try_all(
 /// An area, a promise, and a script that succeeds if the promise holds.
 type Probe = (&'static str, &'static str, String);
 
-fn confinement(fixture: &Fixture) -> Vec<Probe> {
-    let workspace = if fixture.profile.workspace.writable {
-        (
-            "files",
-            "the workspace's copy is writable",
-            "echo changed >file".into(),
-        )
+/// What the workload is, and what it may do to the guest.
+fn powers(profile: &Profile) -> Vec<Probe> {
+    let mut probes = match (profile.user, profile.containers) {
+        (User::Sandbox, false) => unprivileged(),
+        (User::Sandbox, true) => vec![(
+            "user",
+            "the workload is uid 10001, and starts with no capabilities",
+            "[ $UID = 10001 ] && grep -q '^CapPrm:.0*$' /proc/self/status".into(),
+        )],
+        (User::Root, _) => vec![(
+            "user",
+            "the workload is root, and can change the root's copy",
+            "[ $UID = 0 ] && sudo touch /etc/new".into(),
+        )],
+    };
+    let mount = "unshare --map-root-user --mount mount -t tmpfs none /mnt";
+    probes.push(if profile.containers {
+        ("user", "it can make namespaces", mount.into())
     } else {
         (
-            "files",
-            "the workspace is read-only",
-            "! echo changed >file && ! touch new".into(),
+            "user",
+            "it can make no namespace",
+            format!("unshare -V && ! {mount}"),
         )
-    };
+    });
+    probes
+}
+
+fn unprivileged() -> Vec<Probe> {
     let vsock = "import socket\ntry: socket.socket(socket.AF_VSOCK)\nexcept PermissionError: exit(0)\nexit(1)";
     vec![
         (
@@ -140,6 +156,29 @@ fn confinement(fixture: &Fixture) -> Vec<Probe> {
             "the root is read-only",
             "! touch /var/tmp/new && ! touch /etc/new".into(),
         ),
+        (
+            "files",
+            "nothing runs from /tmp",
+            "cp /bin/true /tmp/true && ! /tmp/true".into(),
+        ),
+    ]
+}
+
+fn files(fixture: &Fixture) -> Vec<Probe> {
+    let workspace = if fixture.profile.workspace.writable {
+        (
+            "files",
+            "the workspace's copy is writable",
+            "echo changed >file".into(),
+        )
+    } else {
+        (
+            "files",
+            "the workspace is read-only",
+            "! echo changed >file && ! touch new".into(),
+        )
+    };
+    vec![
         workspace,
         (
             "files",
@@ -150,11 +189,6 @@ fn confinement(fixture: &Fixture) -> Vec<Probe> {
             "files",
             "a link out of the workspace leads nowhere",
             "[ -L link ] && [ ! -e link ]".into(),
-        ),
-        (
-            "files",
-            "nothing runs from /tmp",
-            "cp /bin/true /tmp/true && ! /tmp/true".into(),
         ),
         (
             "files",

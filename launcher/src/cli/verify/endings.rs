@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use doberman_client::Outcome;
 use doberman_host::Dirs;
 use doberman_profiles::TimeLimit;
 use doberman_protocol::Wiring;
@@ -63,10 +64,18 @@ async fn ends_cleanly(
         std::future::pending().await
     })
     .await?;
+    Ok(left_nothing(&outcome, vmm, fixture)? && outcome.status == status)
+}
+
+pub fn left_nothing(
+    outcome: &Outcome,
+    vmm: Option<Pid>,
+    fixture: &Fixture,
+) -> miette::Result<bool> {
     let is_vmm_gone = vmm.is_some_and(|vmm| kill(vmm, None).is_err());
     let are_disks_gone = !Dirs::from_env()?.runs().join(&outcome.session).exists();
     let was_revoked = fixture.take_revocation();
-    Ok(outcome.status == status && is_vmm_gone && are_disks_gone && was_revoked)
+    Ok(is_vmm_gone && are_disks_gone && was_revoked)
 }
 
 async fn expires(fixture: &Fixture) -> miette::Result<bool> {

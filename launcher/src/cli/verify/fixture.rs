@@ -67,6 +67,8 @@ impl Fixture {
         let profile = Profile {
             name: format!("verify of {}", given.name),
             isolation: given.isolation,
+            user: given.user,
+            containers: given.containers,
             limits: given.limits,
             workspace: doberman_profiles::Workspace {
                 writable: given.workspace.writable,

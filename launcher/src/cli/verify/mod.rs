@@ -1,14 +1,15 @@
 //! `doberman verify`: tries a profile's boundaries in real VMs, with synthetic canaries and a local server.
 //!
-//! The profile's limits, workspace mode, secret handling and isolation are tried as they are. Its image,
-//! mounts, rules and credentials are replaced by the probe's own, so nothing real is read, minted or dialled.
+//! The profile's user, containers, limits, workspace mode, secret handling and isolation are tried as they are. Its
+//! image, mounts, rules and credentials are replaced by the probe's own, so nothing real is read, minted or dialled.
 
 mod boundaries;
 mod endings;
 mod fixture;
+mod takeover;
 
 use doberman_host::Dirs;
-use doberman_profiles::Loader;
+use doberman_profiles::{Loader, User};
 use doberman_session::block_on;
 use serde::Serialize;
 
@@ -22,6 +23,9 @@ pub struct Args {
     /// A built-in profile, one of yours by name, or a file
     #[arg(long, short, value_name = "NAME|FILE", default_value = "review")]
     profile: String,
+    /// Try it with the workload as root
+    #[arg(long)]
+    root: bool,
     /// The VMM
     #[arg(long, value_enum, default_value_t)]
     backend: BackendFlag,
@@ -51,12 +55,18 @@ impl Checks {
 }
 
 pub fn run(args: &Args) -> miette::Result<Exit> {
-    let profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
+    let mut profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
+    if args.root {
+        profile.user = User::Root;
+    }
     let Checks(checks) = block_on(async {
         let fixture = Fixture::new(profile, args.backend.into()).await?;
         let mut checks = Checks::default();
         boundaries::probe(&fixture, &mut checks).await?;
         endings::probe(&fixture, &mut checks).await?;
+        if fixture.profile.is_privileged() {
+            takeover::probe(&fixture, &mut checks).await?;
+        }
         Ok(checks)
     })?;
     let broken = checks.iter().filter(|check| !check.holds).count();

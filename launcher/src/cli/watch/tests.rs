@@ -25,6 +25,7 @@ fn held(id: &str, host: &str, text: &str) -> Held {
 
 fn hold(model: &mut Model, held: Vec<Held>) {
     model.update(Update::Status(Status {
+        modes: doberman_client::Modes::default(),
         time: TimeLeft {
             until_timeout: Duration::from_mins(1),
             spare: Duration::ZERO,

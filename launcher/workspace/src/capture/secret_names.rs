@@ -26,7 +26,8 @@ pub fn check_secret_names(profile: &Profile, known: &[Secret]) -> Result<(), Unk
         "`sealed` under [secrets]".to_owned(),
         &profile.secrets.sealed,
     );
-    for (place, names) in of_rules.chain([sealed]) {
+    let published = ("[published]".to_owned(), &profile.published.secrets);
+    for (place, names) in of_rules.chain([sealed, published]) {
         let is_unknown = |name: &&String| !known.iter().any(|secret| secret.is_called(name));
         if let Some(name) = names.iter().find(is_unknown) {
             return Err(UnknownSecret {
