@@ -25,8 +25,8 @@ const BATCH_TIME: Duration = Duration::from_millis(250);
 /// Past this many waiting names, the host lists everything again.
 const MAX_WAITING: usize = 100_000;
 const KERNEL_LIMITS: [(&str, &str); 2] = [
-    ("max_queued_events", "131072"),
-    ("max_user_watches", "2097152"),
+    ("fs/inotify/max_queued_events", "131072"),
+    ("fs/inotify/max_user_watches", "2097152"),
 ];
 /// What ext4 counts for the scratch disk. A write that the host's disk had no room for is a warning.
 const FAULT_COUNTS: [&str; 2] = [
@@ -60,10 +60,7 @@ struct State {
 
 impl Changes {
     pub fn start(reports: Reports) -> Result<Arc<Self>> {
-        for (name, value) in KERNEL_LIMITS {
-            fs::write(format!("/proc/sys/fs/inotify/{name}"), value)
-                .context(format_args!("raise {name}"))?;
-        }
+        crate::procfs::set_all(&KERNEL_LIMITS)?;
         let flags = InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK;
         let changes = Arc::new(Self {
             inotify: Inotify::init(flags).context("start to watch changes")?,

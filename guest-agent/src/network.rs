@@ -13,6 +13,7 @@ pub const HOSTNAME: &str = "doberman";
 /// Where the agent listens. It is also the address that makes resolvers believe in IPv4.
 pub const AGENT_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 const LOOPBACK_INDEX: u32 = 1;
+const IPV4: u8 = 2;
 
 const SETTINGS: [(&str, &str); 5] = [
     // The relay holds port 1; the workload's servers may have any other.
@@ -26,18 +27,9 @@ const SETTINGS: [(&str, &str); 5] = [
 
 pub fn start() -> Result<()> {
     nix::unistd::sethostname(HOSTNAME).context("set the host name")?;
-    for (name, value) in SETTINGS {
-        std::fs::write(format!("/proc/sys/{name}"), value).context(format_args!("set {name}"))?;
-    }
-    let netlink = socket(
-        AddressFamily::Netlink,
-        SockType::Raw,
-        SockFlag::SOCK_CLOEXEC,
-        SockProtocol::NetlinkRoute,
-    )
-    .context("open netlink")?;
+    crate::procfs::set_all(&SETTINGS)?;
+    let netlink = open_netlink()?;
     let (index, up) = (LOOPBACK_INDEX.to_ne_bytes(), libc::IFF_UP.to_ne_bytes());
-    let ipv4 = 2;
 
     // struct ifinfomsg
     request(
@@ -49,7 +41,7 @@ pub fn start() -> Result<()> {
     .context("bring up loopback")?;
     // struct ifaddrmsg
     let address = [
-        [ipv4, 32, 0, 0],
+        [IPV4, 32, 0, 0],
         index,
         attribute(libc::IFA_LOCAL),
         AGENT_ADDRESS.octets(),
@@ -61,27 +53,49 @@ pub fn start() -> Result<()> {
         &address.concat(),
     )
     .context("add the agent's address")?;
-    // struct rtmsg
-    let kind = [
-        libc::RT_TABLE_LOCAL,
-        libc::RTPROT_BOOT,
-        libc::RT_SCOPE_HOST,
-        libc::RTN_LOCAL,
-    ];
-    let route = [
-        [ipv4, 0, 0, 0],
-        kind,
-        [0; 4],
-        attribute(libc::RTA_OIF),
-        index,
-    ];
+    let everything = route_to_loopback(libc::RT_TABLE_LOCAL);
     request(
         &netlink,
         libc::RTM_NEWROUTE,
         libc::NLM_F_CREATE,
-        &route.concat(),
+        &everything,
     )
     .context("make every address local")
+}
+
+/// Moves that route to the table which is looked at last. Outside addresses still end here, but a firewall rule no
+/// longer takes them for the guest's own, and so cannot send what is for the gate to a container's published port.
+pub fn make_outside_foreign() -> Result<()> {
+    let netlink = open_netlink()?;
+    let mut last = route_to_loopback(libc::RT_TABLE_DEFAULT);
+    last.extend([attribute(libc::RTA_PREFSRC), AGENT_ADDRESS.octets()].concat());
+    request(&netlink, libc::RTM_NEWROUTE, libc::NLM_F_CREATE, &last).context("add a route")?;
+    let first = route_to_loopback(libc::RT_TABLE_LOCAL);
+    request(&netlink, libc::RTM_DELROUTE, 0, &first).context("remove a route")
+}
+
+fn open_netlink() -> Result<OwnedFd> {
+    let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
+    socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol).context("open netlink")
+}
+
+/// A `struct rtmsg` that delivers every address to this machine.
+fn route_to_loopback(table: u8) -> Vec<u8> {
+    let kind = [
+        table,
+        libc::RTPROT_BOOT,
+        libc::RT_SCOPE_HOST,
+        libc::RTN_LOCAL,
+    ];
+    let index = LOOPBACK_INDEX.to_ne_bytes();
+    [
+        [IPV4, 0, 0, 0],
+        kind,
+        [0; 4],
+        attribute(libc::RTA_OIF),
+        index,
+    ]
+    .concat()
 }
 
 /// Whether one of the guest's interfaces has this address.

@@ -1,4 +1,14 @@
-//! Reads what the kernel says of a process.
+//! Reads what the kernel says of a process, and changes its settings.
+
+use crate::error::{Context, Result};
+
+/// Each name is a path below `/proc/sys`.
+pub fn set_all(settings: &[(&str, &str)]) -> Result<()> {
+    for (name, value) in settings {
+        std::fs::write(format!("/proc/sys/{name}"), value).context(format_args!("set {name}"))?;
+    }
+    Ok(())
+}
 
 /// Empty if the process has gone.
 pub fn status(pid: u32) -> String {

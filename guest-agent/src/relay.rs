@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use doberman_protocol::{Error, MAX_STREAMS, Open, Opener, Stream};
 use nix::sys::socket::setsockopt;
-use nix::sys::socket::sockopt::Linger;
+use nix::sys::socket::sockopt::{IpTransparent, Linger};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
@@ -38,6 +38,8 @@ impl Relay {
         let listen = || {
             let socket = TcpSocket::new_v4()?;
             socket.set_reuseaddr(true)?;
+            // It answers from whichever address was called.
+            setsockopt(&socket, IpTransparent, &true)?;
             socket.bind((AGENT_ADDRESS, 1).into())?;
             socket.listen(8192)
         };

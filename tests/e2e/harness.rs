@@ -175,6 +175,32 @@ impl User {
         events.filter(|event| event["event"] == kind).collect()
     }
 
+    /// What the latest session's receipt says.
+    pub fn receipt(&self) -> Value {
+        let receipt = fs::read(self.session().join("output/receipt.json")).unwrap();
+        serde_json::from_slice::<Value>(&receipt).unwrap()["predicate"].take()
+    }
+
+    /// The latest session's verdicts other than `PASS`.
+    pub fn refusals(&self) -> Vec<Value> {
+        let mut events = self.events("egress");
+        events.retain(|event| event["verdict"] != "PASS");
+        events
+    }
+
+    /// A headless Chromium that can reach only the loopback, not yet started.
+    pub fn browser(&self) -> Command {
+        let mut browser = self.program("chromium");
+        browser.args(["--headless", "--no-proxy-server", "--disable-gpu"]);
+        browser.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1");
+        // It cannot start its own sandbox as root, nor where user namespaces are restricted.
+        browser.arg("--no-sandbox");
+        let folder = self.path("browser");
+        browser.arg(format!("--user-data-dir={}", folder.display()));
+        browser.env("HOME", folder);
+        browser
+    }
+
     /// The run folders, and the processes that work in this user's state directory.
     pub fn leftovers(&self) -> Vec<PathBuf> {
         let processes = self

@@ -2,7 +2,7 @@
 
 mod guests;
 mod hostile;
-mod registry;
+pub mod registry;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -389,20 +389,7 @@ fn a_browser_shows_hostile_names_as_text_and_links_refusals_to_their_read() {
     })</script>";
     fs::write(user.path("page.html"), page + probe).unwrap();
 
-    let mut browser = user.program("chromium");
-    browser.args([
-        "--headless",
-        "--no-sandbox",
-        "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-    ]);
-    browser
-        .arg(format!(
-            "--user-data-dir={}",
-            user.path("browser").display()
-        ))
-        .env("HOME", user.path("browser"));
-    let shown = Ran::of(browser.arg("--dump-dom").arg(user.path("page.html")))
+    let shown = Ran::of(user.browser().arg("--dump-dom").arg(user.path("page.html")))
         .success()
         .stdout;
     let found: serde_json::Value = shown[shown.find('{').unwrap()..=shown.rfind('}').unwrap()]

@@ -34,8 +34,7 @@ fn run(user: &User, flags: &[&str], script: &str) -> Ran {
 
 /// What the latest session's receipt says of its layer.
 pub fn layer(user: &User) -> Value {
-    let receipt = fs::read(user.session().join("output/receipt.json")).unwrap();
-    serde_json::from_slice::<Value>(&receipt).unwrap()["predicate"]["setup"].take()
+    user.receipt()["setup"].take()
 }
 
 pub fn patched_files(user: &User) -> Vec<String> {

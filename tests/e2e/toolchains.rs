@@ -18,13 +18,6 @@ fn unused_variable() -> String {
     format!("BEGUN={}", now.as_millis())
 }
 
-/// The latest session's verdicts other than `PASS`.
-fn refusals(user: &User) -> Vec<serde_json::Value> {
-    let mut events = user.events("egress");
-    events.retain(|event| event["verdict"] != "PASS");
-    events
-}
-
 /// A private key gets no stand-in, so reading this `.env` taints even under `dev`.
 fn write_sealed_env(user: &User) {
     let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
@@ -60,7 +53,7 @@ fn dev_has_the_common_toolchains_and_global_installs_land_on_the_path() {
         user.run(&DEV, script).success().stdout,
         "from c++\nfrom npm\n/home/sandbox/.local/bin/tabulate\n/home/sandbox/.local/bin/yarn\n"
     );
-    assert!(refusals(&user).is_empty(), "{:?}", refusals(&user));
+    assert!(user.refusals().is_empty(), "{:?}", user.refusals());
 }
 
 #[test]
@@ -129,7 +122,7 @@ fn a_host_with_no_package_client_gets_the_images_registries() {
         user.with_own_mounts(hidden).success().stdout,
         "InRelease\nis-number-7.0.0.tgz\npython/six.py\nitoa-1.0.0.crate\n"
     );
-    assert!(refusals(&user).is_empty(), "{:?}", refusals(&user));
+    assert!(user.refusals().is_empty(), "{:?}", user.refusals());
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod incidents;
 mod memory;
 mod models;
 mod protocols;
+mod published;
 mod remotes;
 mod routing;
 mod secrets;

@@ -262,6 +262,31 @@ fn tls_inside_plain_tcp_is_not_taken_for_scanned() {
 }
 
 #[test]
+fn a_postgres_client_is_told_not_to_encrypt_and_only_at_its_opening() {
+    let (session, received) = database("pass");
+    let mut socket = session.connect("db.test", 5432);
+    read_until(&mut socket, "hello\n");
+    for request in [b"\0\0\0\x08\x04\xd2\x16\x30", b"\0\0\0\x08\x04\xd2\x16\x2f"] {
+        socket.get_mut().write_all(request).unwrap();
+        assert_eq!(read_until(&mut socket, "N"), "N");
+    }
+    socket.get_mut().write_all(b"select\n").unwrap();
+    assert_eq!(read_until(&mut socket, "\n"), "select\n");
+    socket
+        .get_mut()
+        .write_all(b"\0\0\0\x08\x04\xd2\x16\x2f")
+        .unwrap();
+    socket.get_ref().shutdown(Shutdown::Write).unwrap();
+    assert!(received.recv().unwrap().starts_with("select\n\0\0\0\x08"));
+    assert!(
+        session
+            .verdicts()
+            .iter()
+            .all(|it| it.verdict == Verdict::Pass)
+    );
+}
+
+#[test]
 fn shutdown_cuts_every_stream() {
     let (session, received) = database("pass");
     let mut socket = query(&session);

@@ -11,12 +11,18 @@ use std::fs;
 use serde_json::{Map, Value, json};
 
 use crate::dns::Names;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::mounts::make_device;
 use crate::root_disk::WRITABLE_ROOT;
 use crate::tree::Tree;
+use crate::{network, procfs};
 
-const MAX_USER_NAMESPACES: &str = "16384";
+const KERNEL_SETTINGS: [(&str, &str); 3] = [
+    ("user/max_user_namespaces", "16384"),
+    // Docker warns unless the first is on. The second keeps its networks apart, as its firewall rules would have.
+    ("net/ipv4/ip_forward", "1"),
+    ("net/ipv4/conf/default/forwarding", "0"),
+];
 /// Each with its directory in `/dev`, and its numbers.
 const DEVICES: [(&str, &str, u64, u64); 2] = [("", "fuse", 10, 229), ("net", "tun", 10, 200)];
 /// A container's names for the machine that its engine runs on.
@@ -25,8 +31,8 @@ const DOCKER_SETTINGS: &str = "etc/docker/daemon.json";
 
 /// Must come before the workload has a mount namespace of its own.
 pub fn prepare(names: &Names) -> Result<()> {
-    fs::write("/proc/sys/user/max_user_namespaces", MAX_USER_NAMESPACES)
-        .context("allow user namespaces")?;
+    procfs::set_all(&KERNEL_SETTINGS)?;
+    network::make_outside_foreign()?;
     let root = Tree::at(WRITABLE_ROOT);
     for (directory, name, major, minor) in DEVICES {
         let path = root.directory(format!("dev/{directory}"))?.join(name);
@@ -48,10 +54,9 @@ fn configure_docker(root: &Tree) -> Result<()> {
     settings.remove("hosts");
     for (name, value) in [
         ("storage-driver", json!("overlay2")),
-        // Its rules would take every address for the guest's own, and send what is for the gate to a container.
+        // Nothing needs its firewall rules, and each of them costs a program's start.
         ("iptables", json!(false)),
         ("ip6tables", json!(false)),
-        ("ip-forward", json!(false)),
     ] {
         settings.insert(name.to_owned(), value);
     }

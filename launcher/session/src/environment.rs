@@ -80,6 +80,10 @@ pub fn variables(
         }
         Mode::Unprivileged => variables.move_into_home(),
     }
+    if mode.has_containers() {
+        // Its reaper would need a rule for one more registry, and every container ends with the guest anyway.
+        variables.set("TESTCONTAINERS_RYUK_DISABLED", "true");
+    }
     if let Some(virtualenv) = virtualenv {
         variables.set("VIRTUAL_ENV", virtualenv);
         variables.put_first_on_path(&format!("{virtualenv}/bin"));

@@ -3,6 +3,7 @@
 mod agents;
 mod errors;
 mod inheritance;
+mod ports;
 mod remotes;
 mod values;
 

@@ -24,11 +24,28 @@ impl Registry {
             write(&user.path("htpasswd"), line);
             "auth: { htpasswd: { realm: test, path: htpasswd } }"
         });
-        let settings = "version: 0.1\nstorage: { filesystem: { rootdirectory: registry } }\nhttp: { addr: '127.0.0.1:0' }";
-        write(
-            &user.path("registry.yml"),
-            format!("{settings}\n{}\n", auth.unwrap_or_default()),
+        Self::serve(user, "", auth.unwrap_or_default())
+    }
+
+    /// One behind TLS as `registry.test`, and a profile's rule that leads there.
+    pub fn secure(user: &User) -> (Self, String) {
+        let made = rcgen::generate_simple_self_signed(["registry.test".to_owned()]).unwrap();
+        let certificate = user.path("registry.pem");
+        write(&certificate, made.cert.pem());
+        write(&user.path("registry.key"), made.signing_key.serialize_pem());
+        let tls = "tls: { certificate: registry.pem, key: registry.key }";
+        let registry = Self::serve(user, tls, "");
+        let rule = format!(
+            "[[allow]]\nhost = 'registry.test'\naddress = '{}'\nca_file = {certificate:?}\n",
+            registry.address
         );
+        (registry, rule)
+    }
+
+    fn serve(user: &User, tls: &str, auth: &str) -> Self {
+        let storage = "version: 0.1\nstorage: { filesystem: { rootdirectory: registry } }";
+        let settings = format!("{storage}\nhttp: {{ addr: '127.0.0.1:0', {tls} }}\n{auth}\n");
+        write(&user.path("registry.yml"), settings);
         let mut command = user.program("docker-registry");
         let mut child = command
             .args(["serve", "registry.yml"])
@@ -43,7 +60,7 @@ impl Registry {
             Some(
                 line.split_once("listening on ")?
                     .1
-                    .split('"')
+                    .split(['"', ','])
                     .next()?
                     .to_owned(),
             )

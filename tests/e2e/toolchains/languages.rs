@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use super::{refusals, write_sealed_env};
+use super::write_sealed_env;
 use crate::clients::site::{Response, Site};
 use crate::harness::{Ran, User, in_repository, random, write};
 use crate::setup::{layer, patched_files};
@@ -78,9 +78,9 @@ impl Company {
         let ran = Ran::of(command.env("HOME", self.user.path("home"))).success();
         assert!(!ran.stderr.contains(&self.password));
         assert!(
-            refusals(&self.user).is_empty(),
+            self.user.refusals().is_empty(),
             "{:?}",
-            refusals(&self.user)
+            self.user.refusals()
         );
         ran.stdout
     }

@@ -7,7 +7,7 @@ use data_encoding::{BASE64, HEXLOWER};
 use serde_json::json;
 use sha1::{Digest, Sha1};
 
-use super::{DEV, refusals, unused_variable, write_sealed_env};
+use super::{DEV, unused_variable, write_sealed_env};
 use crate::clients::site::{Request, Response, Site};
 use crate::clients::user_with_packages;
 use crate::harness::{Ran, User, random, write};
@@ -81,7 +81,7 @@ impl Company {
         let ran = Ran::of(command.env_remove("NPM_CONFIG_REGISTRY")).success();
         assert!(!ran.stderr.contains(&self.token));
         assert!(!ran.stderr.contains(&basic(&self.token)));
-        assert_eq!(refusals(&self.user), [json!(null); 0]);
+        assert_eq!(self.user.refusals(), [json!(null); 0]);
         ran.stdout
     }
 

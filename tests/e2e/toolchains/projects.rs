@@ -1,6 +1,6 @@
 //! A small monorepo for each package manager, under the profile `dev`.
 
-use super::{DEV, refusals, unused_variable, write_sealed_env};
+use super::{DEV, unused_variable, write_sealed_env};
 use crate::harness::User;
 use crate::setup::{layer, patched_files};
 
@@ -34,7 +34,7 @@ impl Project<'_> {
         let tainted = format!("cat .env >/dev/null; {}", self.install);
         user.run(&without_setup, &tainted).success();
         assert!(!user.events("egress").is_empty());
-        assert!(refusals(&user).is_empty(), "{:?}", refusals(&user));
+        assert!(user.refusals().is_empty(), "{:?}", user.refusals());
         assert_eq!(patched_files(&user), [""; 0]);
 
         let nonce = unused_variable();

@@ -109,6 +109,7 @@ fn config(profile: Profile, secrets: Vec<Secret>) -> Config {
         asks_for_unknown_hosts: profile.unknown_hosts == Some(UnknownHosts::Ask),
         never_ask: profile.never_ask,
         wait: profile.wait,
+        published: profile.published,
         rules: profile.allow,
         remotes: profile.remotes,
         credentials: profile.credentials.into_iter().map(value).collect(),

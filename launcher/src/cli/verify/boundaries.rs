@@ -120,14 +120,14 @@ fn powers(profile: &Profile) -> Vec<Probe> {
             "[ $UID = 0 ] && sudo touch /etc/new".into(),
         )],
     };
-    let mount = "unshare --map-root-user --mount mount -t tmpfs none /mnt";
+    let unshare = "unshare --map-root-user --pid --fork --mount-proc true";
     probes.push(if profile.containers {
-        ("user", "it can make namespaces", mount.into())
+        ("user", "it can make namespaces", unshare.into())
     } else {
         (
             "user",
             "it can make no namespace",
-            format!("unshare -V && ! {mount}"),
+            format!("unshare -V && ! {unshare}"),
         )
     });
     probes
