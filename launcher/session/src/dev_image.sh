@@ -13,7 +13,11 @@ COREPACK_HOME=/tmp/corepack corepack npm@10.9.2 install --global --prefix /usr/l
 cat >/usr/lib/command-not-found <<'SCRIPT'
 #!/bin/sh
 echo "$2: command not found in the image" >&2
-echo "hint: on the host, \`doberman image build tools --from dev --package NAME\` adds a Debian package" >&2
+if [ "$2" = sudo ]; then
+    echo "hint: a session that is started with \`--root\` has it" >&2
+else
+    echo "hint: on the host, \`doberman image build tools --from dev --package NAME\` adds a Debian package" >&2
+fi
 exit 127
 SCRIPT
 chmod +x /usr/lib/command-not-found

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use doberman_client::{EndReason, Modes, NOT_FOUND, Outcome, Saved, how_to_get, lacking_modes};
+use doberman_client::{EndReason, NOT_FOUND, Outcome, Saved, how_to_get};
 use doberman_host::one_line;
-use doberman_log::{Answer, Reason, Refusal, Summary, Verdict, program_name};
+use doberman_log::{Answer, Summary, Verdict};
 use doberman_workspace::export::RECEIPT;
 
+use super::hints;
 use crate::printer;
 
 /// Longer lists are cut in the closing lines; the log and the receipt have them whole.
@@ -27,11 +28,7 @@ pub fn print(outcome: &Outcome) {
     if outcome.status == NOT_FOUND && outcome.reason == EndReason::Exited {
         printer::note(format_args!("a command was not found? {}", how_to_get("")));
     }
-    if outcome.status != 0 && outcome.reason == EndReason::Exited {
-        let started = outcome.summary.commands.keys().map(String::as_str);
-        note_lacking_modes(&outcome.command, started, &outcome.modes);
-        note_closed_apt(outcome);
-    }
+    hints::note_after_session(outcome);
     printer::note(secrets(&outcome.summary));
     printer::note(egress(outcome));
     tell_of_leaks_and_grants(&outcome.summary);
@@ -50,36 +47,6 @@ pub fn print(outcome: &Outcome) {
     note_ignored(&outcome.ignored);
     if let Some(work) = work(outcome) {
         printer::note(work);
-    }
-}
-
-/// For a command that has failed. A program that a shell did not find shows only in the command's own words.
-pub fn note_lacking_modes<'a>(
-    command: &'a [String],
-    started: impl Iterator<Item = &'a str>,
-    modes: &Modes,
-) {
-    let is_separator = |letter: char| letter.is_whitespace() || ";&|()".contains(letter);
-    let words = command
-        .iter()
-        .flat_map(move |word| word.split(is_separator));
-    let programs: Vec<_> = words.chain(started).map(program_name).collect();
-    for hint in lacking_modes(&programs, modes) {
-        printer::note(hint);
-    }
-}
-
-/// Root opens no host, and apt says only that a repository is not signed.
-fn note_closed_apt(outcome: &Outcome) {
-    let mut refusals = outcome.summary.refusals.iter();
-    let is_of_apt = |refusal: &Refusal| {
-        let is_its_helper = matches!(refusal.program.as_deref(), Some("http" | "https"));
-        is_its_helper && refusal.reason == Reason::NotInProfile
-    };
-    if refusals.any(is_of_apt) {
-        printer::note(
-            "apt was refused: `--profile build`, or \"apt\" among a profile's `registries`, opens the image's sources",
-        );
     }
 }
 

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::errors::SetUp;
-use super::{Exit, closing, launch};
+use super::{Exit, closing, hints, launch};
 use crate::{attach, notices, printer};
 
 #[derive(Debug, clap::Args)]
@@ -186,7 +186,7 @@ pub fn exec(args: Exec) -> miette::Result<Exit> {
         } else if end.status() != 0
             && let Ok(status) = client.status().await
         {
-            closing::note_lacking_modes(&words, [].into_iter(), &status.modes);
+            hints::note_after_failure(&words, &status.modes);
         }
         Ok(Exit(end.status()))
     })

@@ -88,9 +88,7 @@ impl Options {
         for destination in &self.allow {
             profile.allow.push(destination.parse::<Rule>()?);
         }
-        for port in &self.publish {
-            port.parse::<Publication>()?.add_to(&mut profile.publish);
-        }
+        self.change_ports(&mut profile.publish)?;
         if self.root {
             profile.user = User::Root;
         }
@@ -139,6 +137,15 @@ impl Options {
         let dirs = Dirs::from_env()?;
         check_workspace(&self.directory, &dirs)?;
         Ok(Home::take(&dirs, name, &self.directory.canonicalize()?)?)
+    }
+
+    /// A flag replaces what the profile has for the same port of the guest.
+    fn change_ports(&self, ports: &mut Vec<Publication>) -> miette::Result<()> {
+        let typed = self.publish.iter().map(|text| text.parse());
+        let typed: Vec<Publication> = typed.collect::<Result<_, _>>()?;
+        ports.retain(|own| typed.iter().all(|other| other.port != own.port));
+        ports.extend(typed);
+        Ok(())
     }
 
     fn change_setup(&self, setup: &mut Setup) -> miette::Result<()> {

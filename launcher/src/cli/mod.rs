@@ -13,6 +13,7 @@ mod doctor;
 mod errors;
 mod extend;
 mod gc;
+mod hints;
 mod home;
 mod image;
 mod launch;

@@ -50,14 +50,6 @@ impl Published {
     }
 }
 
-impl Publication {
-    /// Puts it among `all`, in place of one for the same port of the guest.
-    pub fn add_to(self, all: &mut Vec<Self>) {
-        all.retain(|earlier| earlier.port != self.port);
-        all.push(self);
-    }
-}
-
 /// Parses `[HOST_PORT:]PORT`.
 impl FromStr for Publication {
     type Err = ValueError;

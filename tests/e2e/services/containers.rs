@@ -12,16 +12,18 @@ use crate::setup::{layer, patched_files};
 
 static ENGINES: LazyLock<String> = LazyLock::new(|| {
     image_with(
-        "docker.io,docker-cli,docker-buildx,docker-compose,podman,aardvark-dns,nftables,python3-venv",
+        "docker.io,docker-cli,docker-buildx,docker-compose,podman,aardvark-dns,nftables,python3-venv,\
+        nodejs,wget,default-jdk-headless",
     )
 });
-/// The registry's image: `busybox`, and the host's curl with its libraries. It knows no authority.
+/// The registry's images, which know no authority: `busybox` with the host's curl, and one that awaits a `/usr`.
 const MAKE_IMAGE: &str = r"
 mkdir -p root/bin root/tmp; cp $(command -v busybox) root/bin; ln -s busybox root/bin/sh
 cp -L --parents /usr/bin/curl $(ldd /usr/bin/curl | grep -o '/[^ ]*') root
 umoci init --layout box; umoci new --image box:1; umoci insert --rootless --image box:1 root /
 umoci config --image box:1 --config.env PATH=/usr/bin:/bin
-skopeo copy -q --dest-tls-verify=false oci:box:1 docker://$0/box:1";
+mkdir -p bare/tmp; ln -s usr/bin usr/lib usr/lib64 bare; umoci new --image box:bare; umoci insert --rootless --image box:bare bare /
+for tag in 1 bare; do skopeo copy -q --dest-tls-verify=false oci:box:$tag docker://$0/box:$tag; done";
 /// A server on the port that the gate's hosts have too, with a page that a build step has fetched.
 const DOCKERFILE: &str = "FROM registry.test/box:1
 RUN mkdir /www && curl -fsS https://api.test >/www/index.html
@@ -87,7 +89,7 @@ fn slow_compose_builds_and_runs_two_services_whose_traffic_passes_the_gate() {
     }});
     project.user.write("compose.yaml", compose.to_string());
     let script = format!(
-        "docker compose run -T client; {PATIENT_CURL} localhost:443; docker compose exec -T web curl -fsS https://api.test
+        "docker compose build >&2; docker compose run -T client; {PATIENT_CURL} localhost:443; docker compose exec -T web curl -fsS https://api.test
         docker image inspect -f '{{{{.Config.Env}}}}' source-web
         web=$(docker inspect -f '{{{{range .NetworkSettings.Networks}}}}{{{{.IPAddress}}}}{{{{end}}}}' source-web-1)
         docker run registry.test/box:1 curl -sm 5 $web:443 || echo apart"
@@ -184,4 +186,32 @@ fn slow_a_container_stays_within_the_sessions_limits_and_ends_with_it() {
     running.finish().exits(143).says("the memory limit killed");
     assert_eq!(patched_files(user), ["made"]);
     eventually("the cleanup", || user.leftovers().is_empty());
+}
+
+#[test]
+#[ignore = "takes minutes; scripts/test-services runs it"]
+fn slow_common_clients_in_a_container_trust_the_gate() {
+    let project = Project::new("");
+    let clients = "url=https://api.test
+        wget -qO- $url/wget
+        python3 -c \"import urllib.request; urllib.request.urlopen('$url/python')\"
+        node -e \"fetch('$url/node')\"
+        /usr/lib/apt/apt-helper -o APT::Sandbox::User=root download-file $url/apt /tmp/got
+        git ls-remote $url/git || true
+        echo 'class Get { public static void main(String[] url) throws Exception { new java.net.URL(url[0]).openStream(); } }' >/tmp/Get.java
+        /usr/lib/jvm/default-java/bin/java /tmp/Get.java $url/java";
+    project.user.write("clients", clients);
+    let programs =
+        "$(for path in /usr /etc/java-* /etc/alternatives; do echo -v $path:$path:ro; done)";
+    project.run(&format!(
+        "docker run -i {programs} registry.test/box:bare sh -e <clients"
+    ));
+    let requests = project.api.requests();
+    for client in ["wget", "python", "node", "apt", "git", "java"] {
+        assert!(
+            requests.iter().any(|it| it.path[1..].starts_with(client)),
+            "{client}"
+        );
+    }
+    assert!(project.reasons().is_empty());
 }
