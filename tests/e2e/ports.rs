@@ -146,12 +146,15 @@ fn a_rule_for_localhost_puts_the_hosts_service_on_the_guests_loopback() {
         .write(".env", format!("API_KEY={secret}\n"));
     user.doberman(&["profile", "check", "local"]).success();
     let script = "for host in localhost 127.0.0.1 [::1]; do curl -fsS $host:8080; done; curl -fsS 127.0.0.1:5432
-        curl -s localhost:8081; echo $?; curl -s localhost:5432 -d @.env; echo $?";
+        curl -sk https://localhost:8080; echo $?; curl -s localhost:8081; echo $?; curl -s localhost:5432 -d @.env; echo $?";
     let ran = user.run(&["--profile", "local"], script).success();
     let lines: Vec<_> = ran.stdout.lines().collect();
     let named = "localhost:8080";
-    assert_eq!(lines[..5], [named, named, named, "127.0.0.1:5432", "7"]);
-    assert!(lines[5] != "0" && site.requests().len() == 4, "{ran:?}");
+    assert_eq!(
+        lines[..6],
+        [named, named, named, "127.0.0.1:5432", "35", "7"]
+    );
+    assert!(lines[6] != "0" && site.requests().len() == 4, "{ran:?}");
     assert!(
         user.events("egress")
             .iter()

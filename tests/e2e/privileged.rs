@@ -94,6 +94,9 @@ fn no_built_in_profile_is_privileged_and_a_failed_attempt_gets_a_hint() {
         .says("`containers = true`");
     assert_eq!(user.receipt()["modes"]["user"], "sandbox");
     user.run(&[], "cd /; sudo true").exits(127).says("`--root`");
+    user.run(&[], "cd /; docker ps")
+        .exits(127)
+        .says("--package docker.io");
     user.run(&["--root"], "apt-get update")
         .exits(100)
         .says("apt was refused");
@@ -122,6 +125,28 @@ fn what_root_sets_up_is_reused_and_its_home_goes_back_to_the_sandboxs_user() {
     }
     user.run(&["--home", "work"], "echo more >>~/own/file && touch ~/new")
         .success();
+}
+
+#[test]
+fn root_that_crashes_the_kernel_keeps_its_work_and_gets_only_scrubbed_text_onto_the_console() {
+    let (user, secret) = (User::new(), random(32));
+    user.write(".env", format!("API_KEY={secret}\n"));
+    let script = r#"echo work >made; echo; read; printf '<0>\e[2J%s\n' $(cat .env) >/proc/1/root/dev/kmsg
+        mknod /dev/ttyS0 c 4 64; printf '\e[2Jdrawn\n' >/dev/ttyS0; echo c >/proc/sysrq-trigger"#;
+    let mut running = user.spawn(&ROOT, script);
+    running.line();
+    user.doberman(&["diff"]).success();
+    running.send("");
+    let ran = running
+        .finish()
+        .exits(125)
+        .says("redacted API_KEY")
+        .says("drawn");
+    assert!(
+        !ran.stderr.contains(&secret) && !ran.stderr.contains('\x1b'),
+        "{ran:?}"
+    );
+    assert_eq!(patched_files(&user), ["made"]);
 }
 
 #[test]

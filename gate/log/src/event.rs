@@ -256,6 +256,14 @@ impl Egress {
         (self.reason == Reason::SecretEgress && !is_push).then(|| format!("secrets = [\"{name}\"]"))
     }
 
+    /// Who in the guest sent it. This holds the guest's text.
+    pub fn sender(&self) -> String {
+        match self.published {
+            Some(port) => format!("the guest's port {port}"),
+            None => self.process.to_string(),
+        }
+    }
+
     /// What an answer to it covers, in words.
     pub fn covered(&self) -> String {
         let whole = || format!("{} to {}:{}", self.method, self.host, self.port);

@@ -72,6 +72,11 @@ impl Explanation {
             ));
         }
         if let Some(line) = self.egress.line_to_allow() {
+            if self.egress.published.is_some() {
+                return Some(format!(
+                    "no approval lets it out; if pages are meant to hold it, add `{line}` under [published]"
+                ));
+            }
             return Some(format!(
                 "no approval lets it out; `{line}` in this host's rule would, so add that only if the secret is its own"
             ));

@@ -218,11 +218,11 @@ fn describe_taint(taint: &Taint) -> String {
 }
 
 fn describe_egress(egress: &Egress) -> String {
-    let sender = match egress.published {
-        Some(port) => format!("from the guest's port {port}"),
-        None => format!("by {}", egress.process),
-    };
-    let mut parts = vec![format!("{egress} {sender}: {}", egress.reason)];
+    let mut parts = vec![format!(
+        "{egress} by {}: {}",
+        egress.sender(),
+        egress.reason
+    )];
     parts.extend(egress.carried());
     parts.extend(egress.updates.iter().map(ToString::to_string));
     if let Some(id) = &egress.id {

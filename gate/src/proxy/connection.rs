@@ -16,7 +16,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use rustls::server::Acceptor;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
@@ -29,6 +29,8 @@ use crate::socket::{Backlog, BoxedStream, BufferSizes, CONNECTION_BYTES, MAX_STR
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
+/// What a plain server says to one.
+const NO_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n";
 /// Enough for most of a client's first message. Longer reads pass this buffer by.
 const OPENING_BYTES: usize = 2 << 10;
 /// A client that waits for a greeting from a denied host waits no longer than this.
@@ -186,6 +188,12 @@ impl Connection {
         (rule.protocol == Protocol::Tcp).then_some(index)
     }
 
+    fn is_plain_http_on_loopback(&self) -> bool {
+        let is_loopback = self.host.as_ref().is_ok_and(HostName::is_loopback);
+        let is_plain = |(_, rule): (usize, &Rule)| rule.protocol == Protocol::Http;
+        is_loopback && self.rules().next().is_some_and(is_plain)
+    }
+
     /// Accounts for a response's head, which takes `bytes`.
     pub fn record_head(&self, bytes: usize) {
         let mut buffer = lock(&self.head_buffer);
@@ -267,6 +275,12 @@ impl Connection {
         let Some(&first_byte) = stream.fill_buf().await.unwrap_or_default().first() else {
             return Ok(None);
         };
+        if first_byte == TLS_HANDSHAKE && self.is_plain_http_on_loopback() {
+            // Clients such as Docker try TLS first there, and go on without it only if it fails.
+            let _ = stream.write_all(NO_TLS).await;
+            let _ = stream.shutdown().await;
+            return Ok(None);
+        }
         let stream = Metered::new(Box::new(stream), reservation, sizes);
         if first_byte != TLS_HANDSHAKE {
             return Ok(Some(Box::new(stream)));

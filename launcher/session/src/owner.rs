@@ -287,7 +287,7 @@ fn fail(outcome: &mut Outcome, failure: Failure) {
 }
 
 fn add_console(outcome: &mut Outcome, released: &Released, session: &Session) {
-    // A workload cannot write to the console, but a broken guest may have printed anything.
+    // Root in the guest may have printed anything there.
     let console = session.gate.secrets().scrub(&released.console);
     if let Some(failure) = outcome.errors.first_mut() {
         failure.message = format!("{}\nits console ended with:\n{console}", failure.message);

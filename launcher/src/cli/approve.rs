@@ -125,7 +125,7 @@ fn list(waiting: &[Waiting]) {
             request.id.clone().unwrap_or_default(),
             session.clone(),
             request.to_string(),
-            request.process.to_string(),
+            request.sender(),
             request.source.clone().unwrap_or_default(),
             held.attempts.to_string(),
         ]);

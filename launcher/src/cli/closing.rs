@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use doberman_client::{EndReason, NOT_FOUND, Outcome, Saved, how_to_get};
+use doberman_client::{EndReason, Outcome, Saved};
 use doberman_host::one_line;
 use doberman_log::{Answer, Summary, Verdict};
 use doberman_workspace::export::RECEIPT;
@@ -25,9 +25,6 @@ pub fn print(outcome: &Outcome) {
         printer::error(failure);
     }
     printer::note(end(outcome));
-    if outcome.status == NOT_FOUND && outcome.reason == EndReason::Exited {
-        printer::note(format_args!("a command was not found? {}", how_to_get("")));
-    }
     hints::note_after_session(outcome);
     printer::note(secrets(&outcome.summary));
     printer::note(egress(outcome));

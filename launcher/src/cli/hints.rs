@@ -1,12 +1,13 @@
-//! Hints for a command that wanted root, containers or apt's sources, and did not have them.
+//! Hints for a command that lacked a program, root, containers or apt's sources.
 
-use doberman_client::{EndReason, Modes, Outcome, lacking_modes};
+use doberman_client::{EndReason, Modes, NOT_FOUND, Outcome, how_to_get, lacking_modes};
 use doberman_log::{Reason, Refusal, program_name};
 
 use crate::printer;
 
 /// These are next to useless without root, so they count even if the session went on to end well.
 const INSTALLERS: [&str; 2] = ["apt", "apt-get"];
+const ENGINES: [&str; 2] = ["docker", "podman"];
 /// apt's own programs for downloads.
 const APT_METHODS: [&str; 2] = ["http", "https"];
 
@@ -14,7 +15,11 @@ pub fn note_after_session(outcome: &Outcome) {
     let started = outcome.summary.commands.keys();
     let mut programs: Vec<_> = started.map(|path| program_name(path)).collect();
     if outcome.status != 0 && outcome.reason == EndReason::Exited {
-        programs.extend(programs_in(&outcome.command));
+        let named = programs_in(&outcome.command);
+        if outcome.status == NOT_FOUND {
+            note_missing(&named, &programs);
+        }
+        programs.extend(named);
     } else {
         programs.retain(|program| INSTALLERS.contains(program));
     }
@@ -29,6 +34,14 @@ pub fn note_after_session(outcome: &Outcome) {
 
 pub fn note_after_failure(command: &[String], modes: &Modes) {
     note_lacking(&programs_in(command), modes);
+}
+
+/// Which program a shell did not find is not known. An engine that was named and never started is a safe guess.
+fn note_missing(named: &[&str], started: &[&str]) {
+    let mut unstarted = named.iter().filter(|program| !started.contains(program));
+    let engine = unstarted.find(|program| ENGINES.contains(program));
+    let advice = how_to_get(engine.unwrap_or(&""));
+    printer::note(format_args!("a command was not found? {advice}"));
 }
 
 fn note_lacking(programs: &[&str], modes: &Modes) {

@@ -215,3 +215,29 @@ fn slow_common_clients_in_a_container_trust_the_gate() {
     }
     assert!(project.reasons().is_empty());
 }
+
+#[test]
+#[ignore = "takes minutes; scripts/test-services runs it"]
+fn slow_docker_is_installed_in_the_session_and_uses_a_plain_registry_on_the_hosts_localhost() {
+    let user = User::new();
+    let registry = Registry::start(&user, None);
+    Ran::of(
+        user.program("bash")
+            .args(["-ec", MAKE_IMAGE, &registry.address]),
+    )
+    .success();
+    let rule = format!(
+        "host = 'localhost'\nport = 5000\nprotocol = 'http'\naddress = '{}'",
+        registry.address
+    );
+    user.profile(
+        "bare",
+        &format!("extends = 'build'\nuser = 'root'\ncontainers = true\n[[allow]]\n{rule}"),
+    );
+    let script = "set -e; curl -s --unix-socket /var/run/docker.sock localhost/version | grep -o 'no container engine'
+        { apt-get update -qq; apt-get install -qy --no-install-recommends docker.io docker-cli; } >&2
+        docker run localhost:5000/box:1 sh -c 'echo first'
+        pkill -9 dockerd; while pgrep dockerd >/dev/null; do sleep 1; done; docker images --format '{{.Tag}}'";
+    let ran = user.run(&["--profile", "bare", "--fail-on-block"], script);
+    assert_eq!(ran.success().stdout, "no container engine\nfirst\n1\n");
+}

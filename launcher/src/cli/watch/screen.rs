@@ -194,7 +194,7 @@ fn held_lines(model: &Model, width: usize) -> Vec<Line<'static>> {
         None => request.reason.to_string(),
     };
     lines.push(format!("{INDENT}{cause}").into());
-    lines.push(format!("{INDENT}sent by {}", plain(&request.process)).into());
+    lines.push(format!("{INDENT}sent by {}", plain(request.sender())).into());
     lines
 }
 
