@@ -160,6 +160,7 @@ fn a_rule_for_localhost_puts_the_hosts_service_on_the_guests_loopback() {
             .iter()
             .all(|it| it["program"] == "curl")
     );
+    assert_eq!(user.refusals().len(), 1);
     assert_eq!(
         user.receipt()["modes"]["host_services"],
         json!([8080, 5432])

@@ -2,17 +2,14 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use doberman_client::PublishedPort;
 use doberman_gate::GuestPort;
 use doberman_log::lock;
 use doberman_profiles::Publication;
-use doberman_protocol::{Stream, Task};
 use tokio::task::JoinSet;
-
-use crate::session::Session;
 
 /// After a failure to accept, which is most often a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -30,13 +27,13 @@ pub struct Error {
 /// A port of the host that is this session's. Clients wait there until the guest is ready.
 pub struct Listening {
     /// With the port that the host has given.
-    publication: Publication,
+    pub(crate) publication: Publication,
     sockets: Vec<TcpListener>,
 }
 
 /// The ports that a session serves.
 #[derive(Default)]
-pub struct Ports(Mutex<Served>);
+pub(crate) struct Ports(Mutex<Served>);
 
 #[derive(Default)]
 struct Served {
@@ -94,29 +91,22 @@ impl Error {
 }
 
 impl Ports {
-    /// Publishes one more port. One that the session has already is just named again.
-    pub fn publish(session: &Arc<Session>, wanted: Publication) -> Result<PublishedPort, Error> {
+    /// The port that is served as `wanted` asks, if one is.
+    pub fn find(&self, wanted: Publication) -> Option<PublishedPort> {
         let is_same = |served: &PublishedPort| {
             served.port == wanted.port && [0, served.host_port].contains(&wanted.host_port)
         };
-        if let Some(served) = session.ports.list().into_iter().find(is_same) {
-            return Ok(served);
-        }
-        Ok(Self::serve(session, Listening::bind(wanted)?))
+        self.list().into_iter().find(is_same)
     }
 
-    pub fn serve(session: &Arc<Session>, listening: Listening) -> PublishedPort {
-        let publication = listening.publication;
-        // The session owns these tasks, which must not keep it alive.
-        let weak = Arc::downgrade(session);
-        let open_stream = move || connect(weak.clone(), publication.port);
-        let guest_port = session.gate.publish(publication, open_stream);
-        let served = &mut *lock(&session.ports.0);
-        served.publications.push(publication);
+    /// Hands each client of `listening` to the gate.
+    pub fn serve(&self, listening: Listening, guest_port: &GuestPort) -> PublishedPort {
+        let served = &mut *lock(&self.0);
+        served.publications.push(listening.publication);
         for socket in listening.sockets {
             served.accepting.spawn(accept(socket, guest_port.clone()));
         }
-        publication.into()
+        listening.publication.into()
     }
 
     pub fn list(&self) -> Vec<PublishedPort> {
@@ -147,17 +137,4 @@ async fn accept(socket: TcpListener, guest_port: GuestPort) {
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }
-}
-
-/// None if nothing listens there. Any account of the guest's would be text that the gate has not scanned.
-async fn connect(session: Weak<Session>, port: u16) -> Option<Stream> {
-    let mut stream = session
-        .upgrade()?
-        .guest
-        .task(Task::Connect(port))
-        .await
-        .ok()?;
-    let answer = doberman_protocol::receive_within(&mut stream, "false".len());
-    let is_connected: bool = answer.await.ok()?;
-    is_connected.then_some(stream)
 }

@@ -28,7 +28,7 @@ use crate::folder::Folder;
 use crate::guest::{self, Guest};
 use crate::home::Home;
 use crate::jobs::Jobs;
-use crate::ports::Ports;
+use crate::ports::{Listening, Ports};
 use crate::save_orders::SaveOrders;
 
 const SAVING_BEFORE_PAUSE: Duration = Duration::from_secs(5);
@@ -113,6 +113,18 @@ impl Session {
 
     pub fn published(&self) -> Vec<PublishedPort> {
         self.ports.list()
+    }
+
+    pub(crate) fn publish(self: &Arc<Self>, listening: Listening) -> PublishedPort {
+        let publication = listening.publication;
+        // The session owns the tasks that call this, which must not keep it alive.
+        let session = Arc::downgrade(self);
+        let connect = move || {
+            let session = session.upgrade();
+            async move { session?.guest.server(publication.port).await }
+        };
+        let guest_port = self.gate.publish(publication, connect);
+        self.ports.serve(listening, &guest_port)
     }
 
     /// What the session had beyond an unprivileged workload.

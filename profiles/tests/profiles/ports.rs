@@ -106,3 +106,18 @@ fn a_rule_that_nothing_reaches_is_named_and_its_twin_is_not() {
         assert_eq!(idle(sound), [""; 0], "{sound:?}");
     }
 }
+
+#[test]
+fn the_manuals_profiles_are_valid_and_have_an_effect() {
+    let pages = [
+        include_str!("../../../docs/ports.md"),
+        include_str!("../../../docs/root.md"),
+    ]
+    .concat();
+    let examples: Vec<_> = pages.split("```toml\n").skip(1).collect();
+    assert_eq!(examples.len(), 4);
+    for example in examples {
+        let profile = parse(example.split("```").next().unwrap());
+        assert_eq!(profile.rules_without_effect(|_| true), []);
+    }
+}

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use doberman_client::protocol::Request;
-use doberman_client::{Copied, Status};
+use doberman_client::{Copied, PublishedPort, Status};
 use doberman_host::Failure;
 use doberman_log::Verdict;
+use doberman_profiles::Publication;
 use doberman_protocol::{Acceptor, Error, MAX_COMMAND, Stream};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{mpsc, watch};
 
 use super::{Permit, Progress, events, exec, outcome};
-use crate::ports::Ports;
+use crate::ports::Listening;
 use crate::results;
 use crate::session::{Order, Session};
 
@@ -72,10 +73,7 @@ impl Handler {
                 reply(stream, listed.map_err(|error| Failure::of(&error))).await
             }
             Request::Extend(more) => reply(stream, self.session.extend(more).await).await,
-            Request::Publish(wanted) => {
-                let published = Ports::publish(&self.session, wanted);
-                reply(stream, published.map_err(|error| Failure::of(&error))).await
-            }
+            Request::Publish(wanted) => reply(stream, self.publish(wanted)).await,
             Request::Events => {
                 events::serve(stream, self.session.folder.log.cursor(), self.progress).await
             }
@@ -99,6 +97,15 @@ impl Handler {
             modes: self.session.modes(),
             secrets_read: summary.secrets_read,
         }
+    }
+
+    /// A port that the session has already is only named again.
+    fn publish(&self, wanted: Publication) -> Result<PublishedPort, Failure> {
+        if let Some(served) = self.session.ports.find(wanted) {
+            return Ok(served);
+        }
+        let listening = Listening::bind(wanted).map_err(|error| Failure::of(&error))?;
+        Ok(self.session.publish(listening))
     }
 
     async fn copy(&self, paths: Vec<OsString>, destination: &Path) -> Result<Copied, Failure> {

@@ -102,6 +102,15 @@ impl Guest {
         self.patiently(stream).await
     }
 
+    /// A stream to the server on this port of the guest's loopback, if there is one. Any account of a failure would be
+    /// text that the gate has not scanned.
+    pub async fn server(&self, port: u16) -> Option<Stream> {
+        let mut stream = self.task(Task::Connect(port)).await.ok()?;
+        let answer = doberman_protocol::receive_within(&mut stream, "false".len());
+        let is_connected: bool = answer.await.ok()?;
+        is_connected.then_some(stream)
+    }
+
     pub async fn job(&self, launch: Launch) -> Result<JobStreams, Error> {
         let (stdin, stdin_stream) = self.tickets.issue();
         let (stdout, stdout_stream) = self.tickets.issue();

@@ -155,7 +155,7 @@ fn begin(prepared: Prepared, started: Started, progress: watch::Sender<Progress>
         owner,
     });
     for listening in plan.listening {
-        let published = Ports::serve(&session, listening);
+        let published = session.publish(listening);
         store.notices().note(published);
     }
     enter(&progress, State::Running);

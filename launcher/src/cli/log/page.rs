@@ -154,7 +154,7 @@ impl Page {
         let cause = egress.cause.and_then(|seq| self.entry(seq));
         html! {
             div class="refusal" {
-                (badge(entry)) " " code { (foreign(egress)) } " by " (foreign(&egress.sender()))
+                (badge(entry)) " " code { (foreign(egress)) } " by " (foreign(egress.sender()))
                 p {
                     code { (egress.reason) } ": " (egress.reason.meaning())
                     @if let Some(detail) = &egress.detail { " (" (foreign(detail)) ")" }
