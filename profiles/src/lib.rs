@@ -31,10 +31,10 @@ pub use pattern::{BranchPattern, FilePattern, PathPattern};
 pub use profile::publish::{Publication, Published};
 pub use profile::reach::HostService;
 pub use profile::remote::{Remote, RepositoryUrl, Storage};
+pub use profile::rule::{Api, Hosted, OnSecret, Protocol, Rule, WhenTainted};
 pub use profile::{
-    Api, Credential, CredentialSource, Hosted, Isolation, Limits, Mount, OnRead, OnSecret, Output,
-    Profile, Protocol, Registry, Rule, Secrets, Setup, UnknownHosts, User, VERSION, WhenTainted,
-    Workspace,
+    Credential, CredentialSource, Isolation, Limits, Mount, OnRead, Output, Profile, Registry,
+    Secrets, Setup, UnknownHosts, User, VERSION, Workspace,
 };
 pub use units::{Size, TimeLimit};
 pub use url_pattern::UrlPattern;
