@@ -56,6 +56,8 @@ pub fn write_fixed_settings() -> Result<()> {
         &format!("sandbox:x:{WORKLOAD_ID}:{WORKLOAD_ID}::{HOME}:/bin/sh"),
     )?;
     root.append("etc/group", &format!("sandbox:x:{WORKLOAD_ID}:"))?;
+    // Over HTTP/2, libcurl 7.84 to 8.4 can ask git for more of a request that has ended, and both wait for ever.
+    root.append("etc/gitconfig", "[http]\n\tversion = HTTP/1.1")?;
     root.write(LFS_FILTER, include_bytes!("lfs.sh"))?;
     root.write(
         "etc/profile.d/doberman.sh",

@@ -198,6 +198,7 @@ fn git_clones_and_pushes_but_not_a_secret() {
         git clone -q https://git.test/project.git first; head -c 1500000 /dev/urandom >first/data
         git -C first add data; git -C first commit -qm honest; git -C first push -q origin HEAD:main
         git clone -q https://git.test/project.git second; cmp first/data second/data
+        GIT_TRACE_CURL=1 git -C second ls-remote 2>&1 | grep 'Send header: GET .* HTTP/1.1'
         cd second; cp /workspace/source/.env notes; git add notes; git commit -qm leak; ! git push -q";
     user.run(&["--profile", "git"], script)
         .success()

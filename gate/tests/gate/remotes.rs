@@ -343,6 +343,21 @@ fn a_secret_in_a_pack_is_refused_readably_even_in_mid_stream() {
 }
 
 #[test]
+fn a_git_that_is_set_to_http_2_pushes_and_is_refused_alike() {
+    let forge = Forge::start();
+    let session = cloned(&forge, &format!("{AGENT}\nwhen_tainted = 'pass'"), "");
+    // With this buffer git does not stream, which some releases of libcurl cannot do over HTTP/2.
+    let push = "git -c http.version=HTTP/2 -c http.postBuffer=8m push origin HEAD:agent/new";
+    session.succeeds(&format!("{LARGE}; {push}"));
+    assert_eq!(forge.pushes()[0].version, http::Version::HTTP_2);
+    session.fails(
+        &format!("(seq 100; echo $SECRET) > leak; {LARGE}; {push}"),
+        "remote: doberman refused this request: BLOCK secret_egress",
+    );
+    assert_eq!(forge.refs()[0], "agent/new large");
+}
+
+#[test]
 fn a_forge_that_answers_early_does_not_hide_a_refusal() {
     let address = raw_server(|mut client| {
         read_until(&mut client, "\r\n\r\n");

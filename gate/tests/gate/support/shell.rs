@@ -4,22 +4,28 @@ use doberman_log::{Answer, Held};
 
 use super::Session;
 
-/// `commit NAME` commits a new file of that name.
+/// Git speaks HTTP/1.1, as it does in a guest. `commit NAME` commits a new file of that name.
 const PRELUDE: &str = r#"set -e; exec 2>&1
     export GIT_CONFIG_NOSYSTEM=1 GIT_TERMINAL_PROMPT=0
+    export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=http.version GIT_CONFIG_VALUE_0=HTTP/1.1
     export GIT_AUTHOR_NAME=test GIT_AUTHOR_EMAIL=test@example.com
     export GIT_COMMITTER_NAME=test GIT_COMMITTER_EMAIL=test@example.com
     commit() { echo "$1" > "$1"; git add .; git commit -qm "$1"; }
     if [ -d shop ]; then cd shop; fi
 "#;
 
+/// The status with which `timeout` says that it ended its command.
+const TIMED_OUT: i32 = 124;
+
 impl Session {
     /// Whether the script succeeded, and all that it printed. It starts in `shop`, once that exists.
     pub fn shell(&self, script: &str) -> (bool, String) {
-        let mut bash = self.program("bash");
-        bash.args(["-c", &format!("{PRELUDE}{script}")]);
+        let mut bash = self.program("timeout");
+        bash.args(["5m", "bash", "-c", &format!("{PRELUDE}{script}")]);
         let output = bash.env("SECRET", &self.secret).output().unwrap();
         let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+        let has_hung = output.status.code() == Some(TIMED_OUT);
+        assert!(!has_hung, "this hangs: {script}\n{printed}");
         (output.status.success(), printed)
     }
 
