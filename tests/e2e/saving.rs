@@ -84,7 +84,8 @@ fn signals_in_any_number_lose_nothing() {
 #[test]
 fn one_signal_during_a_long_export_only_asks_for_patience() {
     let user = User::new();
-    let script = "echo edit > file; head -c 99M /dev/urandom > ../output/large";
+    // Files are counted between rounds of saving. This one appears at once, and takes several rounds.
+    let script = "echo edit > file; truncate -s 600M ../output/large";
     let mut running = user.spawn(&TEST, script);
     eventually("the workload's end", || {
         let log = entries(&user.path("state/doberman/sessions")).pop();
@@ -103,7 +104,7 @@ fn one_signal_during_a_long_export_only_asks_for_patience() {
     let ran = running.finish().success().says("one more signal");
     ran.says("doberman: saving the session's work; files to go");
     let large = user.session().join("output/large").metadata();
-    assert_eq!(large.unwrap().len(), 99 << 20);
+    assert_eq!(large.unwrap().len(), 600 << 20);
     user.doberman(&["apply"]).success();
     assert_eq!(host(&user, "cat repo/file"), "edit\n");
 }
