@@ -145,8 +145,9 @@ fn a_rule_for_localhost_puts_the_hosts_service_on_the_guests_loopback() {
     user.profile("local", &(rule(8080, "http") + &rule(5432, "tcp")))
         .write(".env", format!("API_KEY={secret}\n"));
     user.doberman(&["profile", "check", "local"]).success();
+    // The TCP rule is called by one address. By name, curl tries the other after a quick refusal, for a second verdict.
     let script = "for host in localhost 127.0.0.1 [::1]; do curl -fsS $host:8080; done; curl -fsS 127.0.0.1:5432
-        curl -sk https://localhost:8080; echo $?; curl -s localhost:8081; echo $?; curl -s localhost:5432 -d @.env; echo $?";
+        curl -sk https://localhost:8080; echo $?; curl -s localhost:8081; echo $?; curl -s 127.0.0.1:5432 -d @.env; echo $?";
     let ran = user.run(&["--profile", "local"], script).success();
     let lines: Vec<_> = ran.stdout.lines().collect();
     let named = "localhost:8080";
@@ -155,12 +156,14 @@ fn a_rule_for_localhost_puts_the_hosts_service_on_the_guests_loopback() {
         [named, named, named, "127.0.0.1:5432", "35", "7"]
     );
     assert!(lines[6] != "0" && site.requests().len() == 4, "{ran:?}");
+    let verdicts = user.events("egress");
     assert!(
-        user.events("egress")
-            .iter()
-            .all(|it| it["program"] == "curl")
+        verdicts.iter().all(|it| it["program"] == "curl"),
+        "{verdicts:?}"
     );
-    assert_eq!(user.refusals().len(), 1);
+    let refusals = user.refusals();
+    let reasons: Vec<_> = refusals.iter().map(|it| &it["reason"]).collect();
+    assert_eq!(reasons, ["tainted_session"]);
     assert_eq!(
         user.receipt()["modes"]["host_services"],
         json!([8080, 5432])

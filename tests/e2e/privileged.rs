@@ -131,8 +131,10 @@ fn what_root_sets_up_is_reused_and_its_home_goes_back_to_the_sandboxs_user() {
 fn root_that_crashes_the_kernel_keeps_its_work_and_gets_only_scrubbed_text_onto_the_console() {
     let (user, secret) = (User::new(), random(32));
     user.write(".env", format!("API_KEY={secret}\n"));
+    // A write to the port returns before its bytes are sent, so the crash waits for them.
     let script = r"echo work >made; echo; read; printf '<0>\e[2J%s\n' $(cat .env) >/proc/1/root/dev/kmsg
-        mknod /dev/ttyS0 c 4 64; printf '\e[2Jdrawn\n' >/dev/ttyS0; echo c >/proc/sysrq-trigger";
+        mknod /dev/ttyS0 c 4 64; printf '\e[2Jdrawn\n' >/dev/ttyS0
+        python3 -c 'import termios; termios.tcdrain(1)' >/dev/ttyS0; echo c >/proc/sysrq-trigger";
     let mut running = user.spawn(&ROOT, script);
     running.line();
     user.doberman(&["diff"]).success();
