@@ -60,11 +60,6 @@ fn assert_work_is_kept(user: &User) -> Ran {
     applied
 }
 
-fn receipt(user: &User) -> Value {
-    let text = fs::read_to_string(user.session().join("output/receipt.json"));
-    text.unwrap().parse::<Value>().unwrap()["predicate"].take()
-}
-
 #[test]
 fn signals_in_any_number_lose_nothing() {
     for signal in [Signal::SIGHUP, Signal::SIGTERM, Signal::SIGINT] {
@@ -161,7 +156,7 @@ fn a_killed_or_frozen_vmm_loses_nothing_and_the_user_is_told() {
             .finish()
             .exits(125)
             .says("kept, as saved until its last seconds: changes to 2 files, and commits");
-        assert_eq!(receipt(&user)["saved"]["is_cut_off"], true);
+        assert_eq!(user.receipt()["saved"]["is_cut_off"], true);
         assert_work_is_kept(&user);
     }
 }
@@ -249,7 +244,7 @@ fn junk_above_the_limit_goes_by_folder_and_is_named_everywhere() {
         .success()
         .says(line);
 
-    assert_eq!(receipt(&user)["warnings"], serde_json::json!([line]));
+    assert_eq!(user.receipt()["warnings"], serde_json::json!([line]));
     assert!(user.session().join("output/log").exists());
     user.doberman(&["apply"]).success().says(line);
     assert_eq!(
@@ -393,7 +388,7 @@ fn the_place_of_the_git_that_saves_is_closed_and_other_losses_are_named() {
         .says("Permission denied")
         .says("inner/.git/objects: refused: only the outermost repository's commits")
         .says("ignored, and so not kept: /workspace/output/unnamed.log");
-    let ignored = &receipt(&user)["ignored"];
+    let ignored = &user.receipt()["ignored"];
     assert_eq!(
         *ignored,
         serde_json::json!(["/workspace/output/unnamed.log"])

@@ -7,10 +7,6 @@ use std::time::SystemTime;
 
 use crate::harness::{Ran, Running, User, entries, random};
 
-fn receipt(user: &User) -> serde_json::Value {
-    serde_json::from_slice(&fs::read(user.session().join("output/receipt.json")).unwrap()).unwrap()
-}
-
 fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs()
 }
@@ -47,7 +43,7 @@ fn core_each_restore_has_its_own_randomness_and_the_right_time() {
             .stdout;
         let (time, random) = stdout.split_once(' ').unwrap();
         assert!((before..=now()).contains(&time.parse().unwrap()), "{time}");
-        assert_eq!(receipt(&user)["predicate"]["start"], "snapshot");
+        assert_eq!(user.receipt()["start"], "snapshot");
         random.to_owned()
     };
     // Enough of them to meet the race in which Firecracker loses the first call to a restored guest.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::clients::site::{Response, Site};
 use crate::harness::{User, backend, eventually, random, write};
@@ -31,11 +31,6 @@ impl Elsewhere {
         let requests = self.site.requests().into_iter();
         requests.map(|request| request.path).collect()
     }
-}
-
-pub fn receipt(user: &User) -> Value {
-    let text = fs::read(user.session().join("output/receipt.json")).unwrap();
-    serde_json::from_slice::<Value>(&text).unwrap()["predicate"].clone()
 }
 
 #[test]
@@ -118,7 +113,7 @@ fn a_person_answers_in_watch_and_no_text_of_the_guests_drives_its_screen() {
         elsewhere.urls(),
         ["guide", "edit", "later"].map(|path| format!("http://docs.test/{path}"))
     );
-    let receipt = receipt(&user);
+    let receipt = user.receipt();
     let answers = receipt["answers"].as_array().unwrap().iter();
     let answers: Vec<_> = answers
         .map(|it| json!([it["answer"], it["host"], it["reason"]]))

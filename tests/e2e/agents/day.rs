@@ -11,7 +11,7 @@ use crate::clients::site::Site;
 use crate::harness::{User, eventually, random};
 use crate::saving::repository;
 use crate::tmux::Pane;
-use crate::watch::{Elsewhere, receipt};
+use crate::watch::Elsewhere;
 
 #[test]
 fn codex_works_a_day_on_the_whole_screen() {
@@ -127,7 +127,9 @@ impl Day {
             .doberman(&["exec", &self.user.id(), "--", "sh", "-c", &look]);
 
         drop(terminal);
-        eventually("the end", || self.user.leftovers().is_empty());
+        eventually("the cleanup", || self.user.leftovers().is_empty());
+        let receipt = self.user.session().join("output/receipt.json");
+        eventually("the receipt, which comes last", || receipt.exists());
         assert_eq!(self.elsewhere.urls(), ["http://docs.test/guide"]);
         assert_eq!(self.refusals(), ["paste.test secret_egress"]);
         assert_eq!(self.notes(), "broken\n");
@@ -185,7 +187,7 @@ impl Day {
 
     /// Those of the latest session. Codex's tip of the day has no switch, and is blocked without a question.
     fn refusals(&self) -> Vec<String> {
-        let receipt = receipt(&self.user);
+        let receipt = self.user.receipt();
         let describe = |it: &Value| format!("{} {}", it["host"], it["reason"]).replace('"', "");
         let refusals = receipt["refusals"].as_array().unwrap().iter().map(describe);
         refusals

@@ -9,7 +9,6 @@ use crate::clients::site::{Request, Site};
 use crate::harness::{Ran, User, random};
 use crate::saving::repository;
 use crate::tmux::Pane;
-use crate::watch::receipt;
 
 struct Account {
     agent: &'static Agent,
@@ -78,7 +77,7 @@ impl Account {
             call.unwrap().header("authorization"),
             format!("Bearer {}", self.token)
         );
-        assert_eq!(receipt(&self.user)["refusals"], json!([]), "{ran:?}");
+        assert_eq!(self.user.receipt()["refusals"], json!([]), "{ran:?}");
         let log = self.user.doberman(&["log", "--all"]).success().stdout;
         assert!(
             !log.contains(&self.token) && !log.contains("removed unknown"),
