@@ -6,11 +6,13 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use doberman_log::{Process, Reason};
+use doberman_log::{Process, Reason, Verdict};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::SndBuf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use crate::support::{Reply, Server, Session, raw_server, read_until, runtime};
@@ -214,6 +216,8 @@ fn a_crowd_of_downloads_that_exceeds_the_budget_waits_and_arrives_whole() {
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
     let address = raw_server(|mut client| {
         static BODY: [u8; LENGTH] = [0; LENGTH];
+        // Or the bodies would wait in the kernel, which stalls all TCP once that holds too much.
+        setsockopt(client.get_ref(), SndBuf, &(64 << 10)).unwrap();
         read_until(&mut client, "\r\n\r\n");
         write!(
             client.get_mut(),
@@ -239,6 +243,8 @@ fn a_crowd_of_downloads_that_exceeds_the_budget_waits_and_arrives_whole() {
             .await
             .into_iter()
             .filter(|&length| length < LENGTH as u64);
-        assert_eq!(cut.count(), 0);
+        let verdicts = session.verdicts();
+        let refusal = verdicts.iter().find(|it| it.verdict != Verdict::Pass);
+        assert_eq!(cut.count(), 0, "{refusal:?}");
     });
 }

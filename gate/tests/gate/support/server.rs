@@ -15,6 +15,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
+use nix::sys::socket::{Backlog, listen};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -200,6 +201,8 @@ pub fn raw_server(
         std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
         Arc::new(serve),
     );
+    // With the usual backlog of 128, the kernel drops some of a crowd's connections.
+    listen(&listener, Backlog::MAXCONN).unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {
