@@ -1,37 +1,10 @@
-//! The ways in which tools write a secret, and what is meant to be committed.
+//! The ways in which tools write a secret.
 
-use std::path::Path;
+use doberman_secrets::{Index, Secret, Tracking};
 
-use data_encoding::{BASE64, BASE64URL_NOPAD};
-use doberman_secrets::{Finding, Index, Scanner, Secret, SecretFile, Tracking};
-
+use super::{base64, found, kubernetes_secret, sealed};
 use crate::matching::is_match;
-use crate::synthetic::{ALPHANUMERIC, HEX, Random, shell};
-
-fn sealed(path: &str, content: &str, tracking: Tracking) -> Option<SecretFile> {
-    match Scanner::default().scan(Path::new(path), content.as_bytes(), tracking) {
-        Finding::Clean => None,
-        Finding::Secret(file) => Some(file),
-        Finding::ToolConfig(_) => panic!("{path} is tool configuration"),
-    }
-}
-
-/// Each secret as `NAME=value`.
-fn found(path: &str, content: &str, tracking: Tracking) -> Vec<String> {
-    let show = |secret: Secret| format!("{}={}", secret.name(), secret.expose().escape_ascii());
-    let secrets = sealed(path, content, tracking).map(|file| file.secrets);
-    secrets.unwrap_or_default().into_iter().map(show).collect()
-}
-
-fn base64(text: &str) -> String {
-    BASE64.encode(text.as_bytes())
-}
-
-fn kubernetes_secret(entry: &str) -> String {
-    format!(
-        "apiVersion: v1\ndata:\n  user: YWRtaW4=\n  {entry}\nkind: Secret\nmetadata:\n  name: shop\n"
-    )
-}
+use crate::synthetic::{ALPHANUMERIC, Random};
 
 #[test]
 fn a_kubernetes_secret_is_matched_both_encoded_and_decoded() {
@@ -152,106 +125,8 @@ fn backticks_quote_a_value_in_an_env_file_but_run_a_command_in_an_envrc() {
     );
 }
 
-#[test]
-fn ciphertext_does_not_taint_but_a_plain_value_beside_it_does() {
-    let mut random = Random(5);
-    let [data, tag, value] = [44, 24, 24].map(|length| random.text(ALPHANUMERIC, length));
-    let sops = format!("ENC[AES256_GCM,data:{data},iv:{data},tag:{tag},type:str]");
-    let blob = random.text(ALPHANUMERIC, 400);
-    for (path, content, separator) in [
-        (
-            "secrets.yaml",
-            format!("password: {sops}\nsops:\n  mac: {sops}\n  kms:\n  - enc: {blob}\n"),
-            ": ",
-        ),
-        (
-            "prod.env",
-            format!("DB_PASSWORD={sops}\nsops_kms__list_0__map_enc={blob}\n"),
-            "=",
-        ),
-        (
-            "db.yaml",
-            format!("kind: SealedSecret\nspec:\n  encryptedData:\n    password: {blob}\n"),
-            ": ",
-        ),
-    ] {
-        for tracking in [Tracking::Tracked, Tracking::Untracked] {
-            assert_eq!(found(path, &content, tracking), [""; 0], "{path}");
-            let mixed = format!("{content}token{separator}{value}\n");
-            assert_eq!(
-                found(path, &mixed, tracking),
-                [format!("token={value}")],
-                "{path}"
-            );
-        }
-    }
-}
-
-#[test]
-fn samples_and_fixtures_are_harmless_only_when_they_are_published() {
-    let [token, ..] = Random(6).kinds();
-    let parts = [r#"{"alg":"HS256"}"#, r#"{"sub":"42"}"#, &token[4..36]];
-    let jwt = parts
-        .map(|part| BASE64URL_NOPAD.encode(part.as_bytes()))
-        .join(".");
-    let readme = format!("Try it:\n\n    decode('{jwt}')\n");
-    let key = String::from_utf8(shell("openssl genpkey -algorithm ed25519", b"")).unwrap();
-    for (path, content) in [
-        ("README.md", &readme),
-        ("docs/usage.rst", &readme),
-        (
-            "shop/tokens.py",
-            &format!("def decode(token):\n    \"\"\"{readme}\"\"\"\n"),
-        ),
-        ("webtest/localhost.pem", &key),
-        ("src/LoginTest.java", &key),
-    ] {
-        assert!(sealed(path, content, Tracking::Tracked).is_none(), "{path}");
-        assert!(
-            sealed(path, content, Tracking::Untracked).is_some(),
-            "{path}"
-        );
-    }
-    // An editable install copies the README here.
-    assert!(sealed("shop.egg-info/PKG-INFO", &readme, Tracking::Untracked).is_none());
-    for (path, content) in [
-        ("README.md", &token),
-        ("docs/server.pem", &key),
-        ("latest/server.pem", &key),
-        ("shop/tokens.py", &readme),
-    ] {
-        assert!(sealed(path, content, Tracking::Tracked).is_some(), "{path}");
-    }
-}
-
-#[test]
-fn in_a_committed_bundle_only_a_value_with_a_shape_counts() {
-    let [token, plain, ..] = Random(8).kinds();
-    let named = format!("const apiKey = '{plain}';\n");
-    let bundle = named.clone() + &"run();\n".repeat(80_000);
-    assert!(sealed(".yarn/plugins/plugin.cjs", &named, Tracking::Tracked).is_none());
-    assert!(sealed("dist/index.js", &bundle, Tracking::Tracked).is_none());
-    assert!(sealed("dist/index.js", &named, Tracking::Tracked).is_some());
-    assert!(sealed("dist/index.js", &bundle, Tracking::Untracked).is_some());
-    assert!(sealed("dist/index.js", &(bundle + &token), Tracking::Tracked).is_some());
-}
-
-#[test]
-fn a_key_for_browsers_is_harmless_only_among_its_own_committed_settings() {
-    let key = format!("AIzaSy{}", Random(7).text(ALPHANUMERIC, 33));
-    let firebase = format!("init({{ apiKey: '{key}', authDomain: 'shop.example.com' }})");
-    assert!(sealed("src/app.js", &firebase, Tracking::Tracked).is_none());
-    assert!(sealed("src/app.js", &firebase, Tracking::Untracked).is_some());
-    for other in [
-        firebase.replace("apiKey", "modelKey"),
-        firebase.replace("authDomain", "host"),
-    ] {
-        assert!(sealed("src/app.js", &other, Tracking::Tracked).is_some());
-    }
-}
-
 /// A path, a text with `@@` for the value, and the name that the value gets.
-const FORMS: &[(&str, &str, &str)] = &[
+pub const FORMS: &[(&str, &str, &str)] = &[
     (
         "pod.yaml",
         "env:\n- name: DB_PASSWORD\n  value: @@\n- name: A\n  value: b\n",
@@ -468,23 +343,6 @@ fn in_no_form_does_a_reference_a_hash_or_ciphertext_count() {
 }
 
 #[test]
-fn a_default_password_counts_only_in_a_private_file_and_a_made_up_one_in_any() {
-    let made_up = format!("Harbor{}!", Random(10).text("246789", 4));
-    for (path, tracking, counts_default) in [
-        (".env", Tracking::Untracked, true),
-        (".env", Tracking::Tracked, false),
-        ("app.properties", Tracking::Tracked, false),
-    ] {
-        let counts =
-            |value: &str| sealed(path, &format!("DB_PASSWORD={value}\n"), tracking).is_some();
-        assert!(counts(&made_up), "{path}");
-        for default in ["postgres", "P@ssw0rd", "Admin123!"] {
-            assert_eq!(counts(default), counts_default, "{path} {default}");
-        }
-    }
-}
-
-#[test]
 fn a_password_that_starts_with_a_slash_is_no_path() {
     let value = format!("/{}.!", Random(15).text(ALPHANUMERIC, 12));
     let content = format!("PASSWORD='{value}'\nTOKEN=/run/secrets/shop_1\n");
@@ -492,47 +350,6 @@ fn a_password_that_starts_with_a_slash_is_no_path() {
         found(".env", &content, Tracking::Untracked),
         [format!("PASSWORD={value}")]
     );
-}
-
-#[test]
-fn identifiers_patterns_and_ids_in_code_and_data_do_not_taint() {
-    let digest = Random(11).text(HEX, 32);
-    for (path, content) in [
-        (
-            "a.java",
-            r#"newSecretKey("PBKDF2WithHmacSHA1"); ACCESS_KEY = "AWSAccessKeyId";"#.to_owned(),
-        ),
-        (
-            "a.py",
-            r#"TOKEN = "[A-Za-z0-9_]+\s*"; names = ["access_token", "x5t#S256"]"#.to_owned(),
-        ),
-        (
-            "a.js",
-            "function a(e){var t;token=Xe7(e,q9Z),password=e.aB3;return{key:aZ9xQ2}}".to_owned(),
-        ),
-        (
-            "Cargo.toml",
-            r#"Win32_Security_Credentials = ["Win32_Security"]"#.to_owned(),
-        ),
-        (
-            "a.json",
-            format!(r#"{{"key":"{digest}","cacheKey":"{digest}","nextToken":"{digest}"}}"#),
-        ),
-        (
-            "a.json",
-            format!(r#"{{"AccessKey":"{digest}.json","result_key":"DBInstanceAutomatedBackups"}}"#),
-        ),
-        (
-            "secrets.yaml",
-            "{{ $password := (and .Values.a .Values.b) }}\n".to_owned(),
-        ),
-    ] {
-        assert_eq!(
-            found(path, &content, Tracking::Untracked),
-            [""; 0],
-            "{content}"
-        );
-    }
 }
 
 #[test]
@@ -544,65 +361,4 @@ fn the_password_in_a_variables_connection_string_is_its_only_secret() {
         .map(|secret| (secret.name(), secret.expose()))
         .collect();
     assert_eq!(secrets, [("ORDERS", value.as_bytes())]);
-}
-
-const PATHS: [&str; 9] = [
-    ".env",
-    "a.yaml",
-    "a.xml",
-    "a.py",
-    "a.csv",
-    ".netrc",
-    ".npmrc",
-    "a.key",
-    "a.tfstate",
-];
-
-/// Work that grew with the square of these would not end.
-#[test]
-fn a_token_is_found_after_a_megabyte_that_opens_values_and_closes_none() {
-    let [token, ..] = Random(14).kinds();
-    for (path, unit) in [
-        ("a.yaml", "password="),
-        ("a.yaml", "password=“"),
-        ("a.yaml", "a: {"),
-        ("a.yaml", "curl -u "),
-        ("a.xml", "<a b=\""),
-        ("a.py", "auth("),
-        ("a.py", "eyJ-"),
-        ("a.py", "-----BEGIN PRIVATE KEY-----"),
-        (".netrc", "password \""),
-    ] {
-        let content = format!("{}\n {token}\n", unit.repeat(1_000_000 / unit.len()));
-        let file = sealed(path, &content, Tracking::Untracked).unwrap();
-        assert!(
-            file.secrets
-                .iter()
-                .any(|secret| secret.expose() == token.as_bytes()),
-            "{unit}"
-        );
-    }
-}
-
-#[test]
-fn no_form_makes_a_reader_fail_when_it_is_cut_short_or_spliced() {
-    let mut random = Random(13);
-    let value = random.text(ALPHANUMERIC, 32);
-    let mut sealed_count = 0;
-    for (_, form, _) in FORMS {
-        let form = form.replacen("@@", &value, 1);
-        for cut in 0..form.len() {
-            let other = FORMS[random.below(FORMS.len())].1;
-            let spliced = format!("{}{}", &form[..cut], &other[random.below(other.len())..]);
-            for (path, text) in PATHS
-                .iter()
-                .flat_map(|path| [(path, &form[..cut]), (path, &spliced)])
-            {
-                let finding =
-                    Scanner::default().scan(Path::new(path), text.as_bytes(), Tracking::Tracked);
-                sealed_count += usize::from(!matches!(finding, Finding::Clean));
-            }
-        }
-    }
-    assert!(sealed_count > 1000);
 }
