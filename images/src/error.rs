@@ -3,8 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use doberman_host::Processor;
+
 use crate::digest::{BadDigest, Digest};
 use crate::disk;
+
+const PROCESSOR: &str = Processor::THIS.package_name();
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -61,8 +65,8 @@ pub enum Error {
         version: &'static str,
         source: Box<Error>,
     },
-    #[error("{missing} is not installed, and building {what} needs it")]
-    #[diagnostic(help("sudo apt-get install mmdebstrap debian-archive-keyring uidmap fakeroot"))]
+    #[error("{missing} is not there to build {what}")]
+    #[diagnostic(help("install it; without it, doberman needs Debian's official image"))]
     NoBootstrap { missing: &'static str, what: String },
     #[error("mmdebstrap could not build {what}:\n{log}")]
     #[diagnostic(help("{hint}"))]
@@ -70,7 +74,28 @@ pub enum Error {
         what: String,
         log: String,
         hint: &'static str,
+        is_fault_of_host: bool,
     },
+    #[error("{why}\nand the image {name} cannot take its place")]
+    #[diagnostic(help(
+        "check the network, HTTPS_PROXY and SSL_CERT_FILE, or set DOBERMAN_DEBIAN_IMAGE to another reference \
+         or to an archive of that image, outside the workspace"
+    ))]
+    NoDebian {
+        name: String,
+        why: String,
+        source: Box<Error>,
+    },
+    #[error("the Debian image lacks {part}")]
+    #[diagnostic(help(
+        "DOBERMAN_DEBIAN_IMAGE must name Debian 13 with its apt sources and keyring; unset it for the official image"
+    ))]
+    NotDebian { part: String },
+    #[error("{what} cannot be trusted")]
+    #[diagnostic(help(
+        "nothing of it was used; check this machine's clock and try again, and distrust the mirror if this repeats"
+    ))]
+    Unverified { what: String, source: Cause },
     #[error("Debian's kernel package has no usable {part}")]
     #[diagnostic(help("try `doberman image update kernel` later, or upgrade doberman"))]
     KernelPackage { part: String },
@@ -79,8 +104,8 @@ pub enum Error {
         "doberman takes OCI and Docker images whose layers are tar archives, plain or in gzip or zstd"
     ))]
     Malformed { what: String, source: Cause },
-    #[error("the image is for {found}, not linux/amd64")]
-    #[diagnostic(help("choose an image that is built for linux/amd64"))]
+    #[error("the image is for {found}, not linux/{PROCESSOR}")]
+    #[diagnostic(help("choose an image that is built for linux/{PROCESSOR}"))]
     Platform { found: String },
     #[error("there is no image \"{name}\"")]
     #[diagnostic(help("check the name and tag; `doberman image list` shows the stored images"))]
@@ -142,6 +167,17 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a bootstrap failed for a reason that Debian's image would not share.
+    pub(crate) fn is_fault_of_host(&self) -> bool {
+        match self {
+            Self::NoBootstrap { .. } => true,
+            Self::Bootstrap {
+                is_fault_of_host, ..
+            } => *is_fault_of_host,
+            _ => false,
+        }
+    }
+
     /// For `map_err`: a failed operation on a file.
     pub(crate) fn file(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| match source.kind() {

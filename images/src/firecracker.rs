@@ -5,15 +5,18 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use doberman_host::Processor;
+
 use crate::digest::Digest;
 use crate::error::Error;
-use crate::network;
-use crate::progress::Progress;
 use crate::store::{Lease, Origin, Pin, Store};
 
 const VERSION: &str = "v1.16.1";
-const ARCHIVE_DIGEST: &str =
-    "sha256:382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6";
+const ARCHIVE_DIGEST: &str = match Processor::THIS {
+    Processor::X86_64 => "sha256:382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6",
+    Processor::Arm64 => "sha256:8d0e69f6d6f9a1724551f607f18504052c16c1828ee3d4d7b6e6c73380871e0e",
+};
+const PROCESSOR: &str = Processor::THIS.linux_name();
 const RELEASES: &str = "https://github.com/firecracker-microvm/firecracker/releases/download";
 /// Several times a release's size.
 const MAX_ARCHIVE_BYTES: u64 = 128 << 20;
@@ -32,7 +35,7 @@ pub struct Firecracker {
 impl Store {
     /// The pinned release, downloaded on first use.
     pub fn firecracker(&self) -> Result<Firecracker, Error> {
-        let url = format!("{RELEASES}/{VERSION}/firecracker-{VERSION}-x86_64.tgz");
+        let url = format!("{RELEASES}/{VERSION}/firecracker-{VERSION}-{PROCESSOR}.tgz");
         self.firecracker_from(&url, ARCHIVE_DIGEST.parse()?)
     }
 
@@ -56,7 +59,7 @@ impl Store {
             return Ok(stored);
         }
         self.note(format!("downloading Firecracker {VERSION}"));
-        let download = network::block_on(async || self.download(url, archive).await);
+        let download = self.download_release(url, archive);
         let download = download.map_err(|source| Error::Firecracker {
             version: VERSION,
             source: source.into(),
@@ -79,32 +82,10 @@ impl Store {
         Firecracker::new(entry)
     }
 
-    async fn download(&self, url: &str, digest: Digest) -> Result<fs::File, Error> {
-        let failed = |source: reqwest::Error| Error::download(url, source.without_url());
-        tracing::debug!(url, "downloading Firecracker");
-        let client = reqwest::Client::builder()
-            .user_agent(network::USER_AGENT)
-            .connect_timeout(network::CONNECT_TIMEOUT)
-            .read_timeout(network::READ_TIMEOUT);
-        let response = client.build().map_err(failed)?.get(url).send().await;
-        let mut response = response
-            .and_then(reqwest::Response::error_for_status)
-            .map_err(failed)?;
-        let size = response.content_length().unwrap_or(0);
-        let progress = Progress::start(self.notices(), "Firecracker", size);
-        let mut writer = self.blob_writer()?;
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            writer.write(&chunk)?;
-            progress.advance(chunk.len() as u64);
-            if writer.size() > MAX_ARCHIVE_BYTES {
-                return Err(Error::download(
-                    url,
-                    "the response is far larger than the release",
-                ));
-            }
-        }
-        writer.expect(digest, url)?;
-        writer.into_file()
+    fn download_release(&self, url: &str, digest: Digest) -> Result<fs::File, Error> {
+        let archive = self.download(url, "Firecracker", MAX_ARCHIVE_BYTES)?;
+        archive.expect(digest, url)?;
+        archive.into_file()
     }
 }
 
@@ -119,7 +100,7 @@ impl Firecracker {
 }
 
 fn binary(archive: fs::File) -> io::Result<Vec<u8>> {
-    let wanted = format!("firecracker-{VERSION}-x86_64");
+    let wanted = format!("firecracker-{VERSION}-{PROCESSOR}");
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
         let mut entry = entry?;
         if entry.path()?.ends_with(Path::new(&wanted)) {
@@ -145,7 +126,8 @@ mod tests {
         for (suffix, content) in [(".debug", "symbols"), ("", "binary")] {
             let mut header = tar::Header::new_gnu();
             header.set_size(content.len() as u64);
-            let path = format!("release-{VERSION}-x86_64/firecracker-{VERSION}-x86_64{suffix}");
+            let path =
+                format!("release-{VERSION}-{PROCESSOR}/firecracker-{VERSION}-{PROCESSOR}{suffix}");
             archive
                 .append_data(&mut header, path, content.as_bytes())
                 .unwrap();

@@ -2,12 +2,15 @@
 
 mod catalog;
 mod dev;
+mod install;
 mod make;
+mod official;
 
 use std::path::PathBuf;
 
 pub use catalog::Listed;
-pub use dev::{DEV, Renewal, UnfinishedDev};
+pub use dev::{DEV, UnfinishedDev};
+pub use install::{Renewal, Uninstalled};
 use oci_spec::image::ImageManifest;
 
 use crate::digest::Digest;
@@ -42,8 +45,8 @@ pub struct Image {
 }
 
 impl Store {
-    /// The image that a profile or `--image` names. On first use `base` is built and any other
-    /// image is pulled; from then on the name stays at that digest.
+    /// The image that a profile or `--image` names. On first use it is pulled, and from then on the
+    /// name stays at that digest. A built-in one must have been built.
     pub fn image(&self, name: &str) -> Result<Image, Error> {
         if let Some(image) = self.stored_image(name)? {
             return Ok(image);
@@ -89,9 +92,6 @@ impl Store {
 
     /// Pins what the name's source has now.
     fn fetch_image(&self, name: &str) -> Result<Image, Error> {
-        if name == BASE {
-            return self.install(BASE, Origin::Debian, &[], &[]);
-        }
         // No registry has these, so asking one would only tell it the name.
         let without_digest = name.split('@').next().unwrap_or_default();
         if name.parse::<Digest>().is_ok() || [BASE, DEV].contains(&without_digest) {

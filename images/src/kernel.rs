@@ -1,10 +1,14 @@
-//! The guest kernel: Debian's cloud kernel as an ELF file, and the modules that the agent loads.
+//! The guest kernel: Debian's cloud kernel, uncompressed, and the modules that the agent loads.
+
+mod format;
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+use doberman_host::Processor;
 
 use crate::debian::Variant;
 use crate::digest::Digest;
@@ -13,8 +17,9 @@ use crate::store::{Lease, Origin, Pin, Store};
 
 pub(crate) const KERNEL: &str = "kernel";
 pub(crate) const CONTAINER_KERNEL: &str = "doberman/container-kernel";
-const ELF: &str = "vmlinux";
-const PACKAGE: &str = "linux-image-cloud-amd64";
+const IMAGE: &str = "vmlinux";
+/// The package's list of the modules that are part of the kernel itself.
+const BUILT_IN: &str = "modules.builtin";
 /// In load order.
 const MODULES: [&str; 6] = [
     "virtio_mmio",
@@ -91,7 +96,7 @@ impl Flavour {
 /// A verified kernel, which stays in the store for as long as this value does.
 #[derive(Debug)]
 pub struct Kernel {
-    /// The ELF file, which both VMMs boot.
+    /// The file that both VMMs boot.
     pub path: PathBuf,
     pub digest: Digest,
     /// Uncompressed modules, in load order.
@@ -128,26 +133,27 @@ impl Store {
             Flavour::Containers => "the kernel for containers",
         };
         let modules = flavour.modules();
-        let archive = self
-            .bootstrap(what, Variant::Extract, &[PACKAGE])?
-            .into_file()?;
+        let archive = self.kernel_package(what)?;
         let files = pick(archive, &modules)
             .map_err(|source| Error::malformed("Debian's kernel package", source))?;
         let unusable = |part: &str| Error::KernelPackage { part: part.into() };
-        let elf = files
-            .get(ELF)
-            .and_then(|image| elf(image))
-            .ok_or_else(|| unusable("kernel image"))?;
+        let image = files.get(IMAGE).and_then(|file| format::bootable(file));
+        let image = image.ok_or_else(|| unusable("kernel image"))?;
         let draft = self.draft()?;
-        draft.write(ELF, &elf)?;
+        draft.write(IMAGE, &image)?;
+        let built_in = files
+            .get(BUILT_IN)
+            .map(|list| String::from_utf8_lossy(list));
+        let built_in = built_in.unwrap_or_default();
         for (number, name) in modules.iter().enumerate() {
-            let module = files
-                .get(name)
-                .and_then(|module| decompress(module))
-                .ok_or_else(|| unusable(name))?;
+            if built_in.contains(&format!("/{name}.ko")) {
+                continue;
+            }
+            let module = files.get(name).and_then(|file| format::plain_elf(file));
+            let module = module.ok_or_else(|| unusable(name))?;
             draft.write(&format!("{number:02}-{name}.ko"), &module)?;
         }
-        let digest = Digest::of(&elf);
+        let digest = Digest::of(&image);
         let entry = draft.pin(flavour.kind(), digest, None)?;
         self.set_pin(&Pin::new(
             flavour.pin(),
@@ -158,17 +164,29 @@ impl Store {
         self.note(format!("pinned {what} at {digest}"));
         Ok(Kernel::new(entry, digest))
     }
+
+    /// A tar archive of its files, whose signature has been checked in either way.
+    fn kernel_package(&self, what: &str) -> Result<File, Error> {
+        let package = format!("linux-image-cloud-{}", Processor::THIS.package_name());
+        match self.bootstrap(what, Variant::Extract, &[&package]) {
+            Ok(archive) => archive.into_file(),
+            Err(failure) => {
+                let debian = self.official_debian(what, failure)?;
+                self.fetch_package(&debian.disk, &package)
+            }
+        }
+    }
 }
 
 impl Kernel {
     fn new(entry: Lease, digest: Digest) -> Self {
         let modules = entry
             .names()
-            .filter(|name| *name != ELF)
+            .filter(|name| *name != IMAGE)
             .map(|name| entry.file(name))
             .collect();
         Self {
-            path: entry.file(ELF),
+            path: entry.file(IMAGE),
             digest,
             modules,
             entry,
@@ -183,7 +201,7 @@ impl Kernel {
         archive.add("dev/console", 0o020_600, (5, 1), &[]);
         archive.add("init", 0o100_755, (0, 0), agent);
         archive.add("modules", 0o040_755, (0, 0), &[]);
-        for name in self.entry.names().filter(|name| *name != ELF) {
+        for name in self.entry.names().filter(|name| *name != IMAGE) {
             archive.add(
                 &format!("modules/{name}"),
                 0o100_644,
@@ -245,7 +263,8 @@ fn pick(archive: File, modules: &[&'static str]) -> io::Result<HashMap<&'static 
             name.split_once(".ko")
                 .is_some_and(|(stem, _)| stem == *module)
         });
-        let wanted = module.or(name.starts_with("vmlinuz-").then_some(ELF));
+        let image = name.starts_with("vmlinuz-").then_some(IMAGE);
+        let wanted = module.or(image).or((name == BUILT_IN).then_some(BUILT_IN));
         if let Some(wanted) = wanted.filter(|_| entry.header().entry_type().is_file()) {
             let mut bytes = Vec::new();
             entry.read_to_end(&mut bytes)?;
@@ -253,24 +272,4 @@ fn pick(archive: File, modules: &[&'static str]) -> io::Result<HashMap<&'static 
         }
     }
     Ok(files)
-}
-
-/// The ELF kernel in a bzImage, whose boot header says where the compressed payload is.
-fn elf(image: &[u8]) -> Option<Vec<u8>> {
-    let word = |offset: usize| {
-        usize::try_from(u32::from_le_bytes(*image.get(offset..)?.first_chunk()?)).ok()
-    };
-    let start = (usize::from(*image.get(0x1F1)?) + 1) * 512 + word(0x248)?;
-    // The payload ends with its unpacked size.
-    decompress(image.get(start..start + word(0x24C)?.checked_sub(4)?)?)
-}
-
-/// An ELF file that is plain, or in xz or zstd.
-fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
-    let plain = match bytes {
-        [0xFD, b'7', b'z', ..] => liblzma::decode_all(bytes).ok()?,
-        [0x28, 0xB5, 0x2F, 0xFD, ..] => zstd::decode_all(bytes).ok()?,
-        _ => bytes.to_vec(),
-    };
-    plain.starts_with(b"\x7fELF").then_some(plain)
 }

@@ -24,10 +24,11 @@ mod oci;
 mod progress;
 mod store;
 
+pub use debian::AptSource;
 pub use digest::{BadDigest, Digest};
 pub use error::Error;
 pub use firecracker::Firecracker;
-pub use image::{BASE, DEV, Image, Listed, Renewal, UnfinishedDev};
+pub use image::{BASE, DEV, Image, Listed, Renewal, UnfinishedDev, Uninstalled};
 pub use kernel::{Flavour, Kernel};
 pub use oci::config::Entrypoint;
 pub use store::{Cache, Draft, Lease, Origin, Slot, Store, Trim, Trimmed};

@@ -1,5 +1,6 @@
 //! Reads files back from a disk. It knows only the writer's layout, not ext4 at large.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -56,6 +57,26 @@ impl Reader {
         })
     }
 
+    /// The paths in the directory at `path`, sorted; none if there is no such directory.
+    pub fn list(&self, path: &Path) -> Result<Vec<PathBuf>, Error> {
+        let list = || {
+            let directory = self.walk(path, DIRECTORY)?.unwrap_or_default();
+            let mut paths = Vec::new();
+            for entry in entries(&directory) {
+                let (name, _) = entry?;
+                if !matches!(name, b"." | b"..") {
+                    paths.push(path.join(OsStr::from_bytes(name)));
+                }
+            }
+            paths.sort();
+            Ok(paths)
+        };
+        list().map_err(|source| Error::Read {
+            path: self.path.clone(),
+            source,
+        })
+    }
+
     fn walk(&self, path: &Path, file_type: u64) -> io::Result<Option<Vec<u8>>> {
         let mut inode = ROOT_INODE;
         for name in names(path) {
@@ -99,18 +120,33 @@ impl Reader {
     }
 }
 
-/// A hash tree's own blocks look like unused entries, so one scan serves every directory.
-fn look_up(mut entries: &[u8], name: &[u8]) -> io::Result<Option<u64>> {
-    while let Some(&[_, _, _, _, low, high, name_length, _]) = entries.first_chunk() {
-        let inode = field(entries, 0, 4)?;
-        if inode != 0 && entries.get(8..8 + usize::from(name_length)) == Some(name) {
+fn look_up(directory: &[u8], wanted: &[u8]) -> io::Result<Option<u64>> {
+    for entry in entries(directory) {
+        let (name, inode) = entry?;
+        if name == wanted {
             return Ok(Some(inode));
         }
-        entries = entries
-            .get(usize::from(u16::from_le_bytes([low, high]).max(8))..)
-            .ok_or_else(damaged)?;
     }
     Ok(None)
+}
+
+/// Each name and its inode. A hash tree's own blocks look like unused entries, so one scan serves every directory.
+fn entries(mut rest: &[u8]) -> impl Iterator<Item = io::Result<(&[u8], u64)>> {
+    std::iter::from_fn(move || {
+        loop {
+            let &[a, b, c, d, low, high, name_length, _] = rest.first_chunk()?;
+            let inode = u32::from_le_bytes([a, b, c, d]);
+            let length = u16::from_le_bytes([low, high]).max(8);
+            let name = rest.get(8..8 + usize::from(name_length));
+            let (Some(name), Some(next)) = (name, rest.get(usize::from(length)..)) else {
+                return Some(Err(damaged()));
+            };
+            rest = next;
+            if inode != 0 {
+                return Some(Ok((name, inode.into())));
+            }
+        }
+    })
 }
 
 fn read(file: &File, offset: u64, size: u64) -> io::Result<Vec<u8>> {

@@ -48,7 +48,12 @@ impl Store {
         Ok(self.listed_pin(self.known_pin(name)?))
     }
 
-    /// Moves a pin to what its source has now. On any failure it stays where it was.
+    /// Whether exactly this name is pinned.
+    pub fn has_pin(&self, name: &str) -> Result<bool, Error> {
+        Ok(self.pin(name)?.is_some())
+    }
+
+    /// Moves the pin of a kernel or a pulled image to what its source has now. On any failure it stays where it was.
     pub fn update(&self, name: &str) -> Result<Listed, Error> {
         if name == KERNEL || name == CONTAINER_KERNEL {
             let _lock = self.lock("the kernel")?;
@@ -60,17 +65,10 @@ impl Store {
             }
             return self.listed(name);
         }
-        let name = match name {
-            BASE => BASE.to_owned(),
-            name => match self.known_pin(name)? {
-                Pin {
-                    origin: Origin::Registry,
-                    name,
-                    ..
-                } => name,
-                Pin { name, .. } => return Err(Error::NotUpdatable { name }),
-            },
-        };
+        let Pin { name, origin, .. } = self.known_pin(name)?;
+        if origin != Origin::Registry {
+            return Err(Error::NotUpdatable { name });
+        }
         let _lock = self.lock(&format!("the image {name}"))?;
         self.listed(&self.fetch_image(&name)?.name)
     }

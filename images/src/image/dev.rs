@@ -6,12 +6,13 @@
 use std::io::Read;
 
 use super::Image;
+use super::install::{Order, Renewal, Uninstalled};
 use crate::error::Error;
 use crate::store::{Lock, Origin, Store};
 
 pub const DEV: &str = "dev";
 /// Keeps the first layer until the second is there, so that a build that failed goes on from it.
-pub(super) const FIRST_LAYER: &str = "doberman/unfinished-dev";
+const FIRST_LAYER: &str = "doberman/unfinished-dev";
 
 const PACKAGES: [&str; 24] = [
     "python3-pip",
@@ -41,22 +42,15 @@ const PACKAGES: [&str; 24] = [
     "netbase",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Renewal {
-    IfMissing,
-    /// From what Debian and the registries have now.
-    Always,
-}
-
-/// `dev`'s first layer, and the sole right to finish it.
+/// The sole right to build `dev`.
 pub struct UnfinishedDev {
     store: Store,
-    pub image: Image,
+    renewal: Renewal,
     _lock: Lock,
 }
 
 impl Store {
-    /// Installs `dev`'s packages. None if there is nothing to do.
+    /// None if there is nothing to do.
     pub fn begin_dev(&self, renewal: Renewal) -> Result<Option<UnfinishedDev>, Error> {
         if !self.needs_dev(renewal)? {
             return Ok(None);
@@ -66,13 +60,9 @@ impl Store {
         if !self.needs_dev(renewal)? {
             return Ok(None);
         }
-        let image = match (renewal, self.stored_image(FIRST_LAYER)?) {
-            (Renewal::IfMissing, Some(image)) => image,
-            _ => self.install(FIRST_LAYER, Origin::Build, &PACKAGES.map(String::from), &[])?,
-        };
         Ok(Some(UnfinishedDev {
             store: self.clone(),
-            image,
+            renewal,
             _lock: lock,
         }))
     }
@@ -88,17 +78,32 @@ impl Store {
 }
 
 impl UnfinishedDev {
-    /// Pins `dev` with this uncompressed layer on top.
-    pub fn finish(self, layer: impl Read) -> Result<(), Error> {
-        let Self {
-            store,
-            image,
-            _lock,
-        } = self;
+    /// Installs `dev`'s packages, or returns what is left to do for that.
+    pub fn begin_first_layer(&self) -> Result<Option<Uninstalled>, Error> {
+        if self.renewal == Renewal::IfMissing && self.store.has_pin(FIRST_LAYER)? {
+            return Ok(None);
+        }
+        self.store.install(Order {
+            pin: FIRST_LAYER.into(),
+            known_as: DEV.into(),
+            origin: Origin::Build,
+            more_packages: PACKAGES.map(String::from).into(),
+            more_env: Vec::new(),
+        })
+    }
+
+    pub fn first_layer(&self) -> Result<Image, Error> {
+        let stored = self.store.stored_image(FIRST_LAYER)?;
+        stored.ok_or_else(|| Error::Incomplete { name: DEV.into() })
+    }
+
+    /// Pins `dev` with this uncompressed layer on top of the first.
+    pub fn finish(self, first_layer: Image, layer: impl Read) -> Result<(), Error> {
         // Native addons are built against the image's headers, which node-gyp would otherwise download.
         let env = [("npm_config_nodedir".to_owned(), "/usr".to_owned())];
-        store.add_layer(DEV, Origin::Debian, &image, layer, &env)?;
-        drop(image);
+        let store = &self.store;
+        store.add_layer(DEV, Origin::Debian, &first_layer, layer, &env)?;
+        drop(first_layer);
         store.unpin(FIRST_LAYER).map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! Images that are made here: imported, installed from Debian, or extended by a layer.
+//! Images that are made here: imported, of one archive, or extended by a layer.
 
 use std::io::Read;
 use std::path::Path;
@@ -6,31 +6,15 @@ use std::path::Path;
 use doberman_host::Untrusted;
 use oci_spec::image::{Descriptor, ImageConfiguration};
 
-use super::dev::{DEV, FIRST_LAYER};
+use super::official::OFFICIAL;
 use super::{BASE, Image};
-use crate::debian::Variant;
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::kernel::{CONTAINER_KERNEL, KERNEL};
 use crate::oci::{self, config, document, manifest};
 use crate::store::{BLOB, Lease, Origin, Store};
 
-const BASE_PACKAGES: [&str; 9] = [
-    "bash",
-    "coreutils",
-    "git",
-    "curl",
-    "ca-certificates",
-    "python3",
-    "ripgrep",
-    "make",
-    "procps",
-];
-const BASE_ENV: [&str; 2] = [
-    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-    "LANG=C.UTF-8",
-];
-const RESERVED: [&str; 4] = [BASE, KERNEL, CONTAINER_KERNEL, "firecracker"];
+const RESERVED: [&str; 5] = [BASE, OFFICIAL, KERNEL, CONTAINER_KERNEL, "firecracker"];
 
 /// Layers that are in the store and held there, but that no pin keeps yet.
 struct Layers {
@@ -62,18 +46,6 @@ impl Store {
             .unwrap_or(stem);
         Image::check_name(name)?;
         self.pin_image(name, Origin::Import, fetched.digest, &fetched.manifest)
-    }
-
-    /// Pins Debian stable with `base`'s packages and these, as the mirror has them now.
-    pub fn build_debian_image(
-        &self,
-        name: &str,
-        packages: &[String],
-        env: &[(String, String)],
-    ) -> Result<Image, Error> {
-        Image::check_name(name)?;
-        Image::check_packages(packages)?;
-        self.install(name, Origin::Build, packages, env)
     }
 
     /// Pins `from` with one more uncompressed `layer`, which may be hostile, and more `env`.
@@ -113,37 +85,22 @@ impl Store {
         )
     }
 
-    pub(super) fn install(
+    /// Pins an image whose one layer is `root`.
+    pub(super) fn pin_root(
         &self,
         name: &str,
         origin: Origin,
-        extra: &[String],
+        root: Lease,
         env: &[(String, String)],
-    ) -> Result<Image, Error> {
-        let packages: Vec<_> = BASE_PACKAGES
-            .into_iter()
-            .chain(extra.iter().map(String::as_str))
-            .collect();
-        let known_as = if name == FIRST_LAYER { DEV } else { name };
-        let what = format!("the image {known_as}");
-        let variant = if extra.is_empty() {
-            Variant::InstallOrUnpack
-        } else {
-            Variant::Install
-        };
-        let layer = self.bootstrap(&what, variant, &packages)?.finish()?;
-        let mut config = config::new(&BASE_ENV);
+    ) -> Result<(), Error> {
+        let mut config = config::new(&[]);
         config::set_env(&mut config, env);
-        self.assemble(
-            name,
-            origin,
-            Layers {
-                config,
-                described: Vec::new(),
-                held: Vec::new(),
-            },
-            layer,
-        )
+        let layers = Layers {
+            config,
+            described: Vec::new(),
+            held: Vec::new(),
+        };
+        self.assemble(name, origin, layers, root).map(drop)
     }
 
     fn assemble(

@@ -1,8 +1,8 @@
 //! What doberman uses of an image's configuration: its platform, its `Env`, its command and its layers.
 
-use oci_spec::image::{Arch, ImageConfiguration, Os};
+use oci_spec::image::{ImageConfiguration, Os};
 
-use super::manifest::{is_supported, wrong_platform};
+use super::manifest::{is_supported, this_architecture, wrong_platform};
 use crate::digest::Digest;
 use crate::error::Error;
 
@@ -10,7 +10,7 @@ use crate::error::Error;
 pub(crate) fn new(env: &[&str]) -> ImageConfiguration {
     let mut config = ImageConfiguration::default();
     config.set_os(Os::Linux);
-    config.set_architecture(Arch::Amd64);
+    config.set_architecture(this_architecture());
     config.set_history(None);
     replace_env(&mut config, env.iter().map(ToString::to_string).collect());
     config

@@ -1,5 +1,6 @@
 //! Chooses a manifest from an index, names its blobs, and makes new ones.
 
+use doberman_host::Processor;
 use oci_spec::image::{
     Arch, Descriptor, ImageManifest, ImageManifestBuilder, MediaType, Os, Platform, SCHEMA_VERSION,
 };
@@ -48,7 +49,7 @@ pub(super) fn check_limits(manifest: &ImageManifest) -> Result<(), Error> {
     document::check_size(manifest.config().size())
 }
 
-/// The manifest for linux/amd64 that asks least of the processor, or else one that names no platform.
+/// The manifest for this platform that asks least of the processor, or else one that names no platform.
 pub(super) fn choose(manifests: &[Descriptor]) -> Result<&Descriptor, Error> {
     let mut with_platform = Vec::new();
     let mut without_platform = None;
@@ -71,7 +72,11 @@ pub(super) fn choose(manifests: &[Descriptor]) -> Result<&Descriptor, Error> {
 }
 
 pub(super) fn is_supported(os: &Os, architecture: &Arch) -> bool {
-    *os == Os::Linux && *architecture == Arch::Amd64
+    *os == Os::Linux && *architecture == this_architecture()
+}
+
+pub(super) fn this_architecture() -> Arch {
+    Processor::THIS.package_name().into()
 }
 
 pub(super) fn wrong_platform(found: &str) -> Error {

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use doberman_host::{Failure, one_line};
+use doberman_host::{Failure, Processor, one_line};
 use doberman_protocol::{JobCommand, JobEvent, StartFailure, Stream};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -152,7 +152,10 @@ impl JobEnd {
                 let why: String = why.chars().take(MAX_EXPLANATION).collect();
                 Failure::new(
                     format!("cannot run {program}: {}", one_line(why)),
-                    "check that it is executable, and built for x86-64 Linux",
+                    &format!(
+                        "check that it is executable, and built for {} Linux",
+                        Processor::THIS.name()
+                    ),
                 )
             }
         })

@@ -65,6 +65,11 @@ impl Programs {
         }
     }
 
+    /// The places from which none of them comes.
+    pub fn untrusted(&self) -> &Untrusted {
+        &self.untrusted
+    }
+
     /// `PATH` without its untrusted entries.
     pub fn search_path(&self) -> &OsStr {
         &self.search_path

@@ -2,11 +2,12 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::time::Duration;
 
 use doberman_client::{Exec, JobEnd};
 use doberman_host::{Failure, Notices};
 use doberman_images::Digest;
-use doberman_profiles::{Isolation, Profile, Registry};
+use doberman_profiles::{Isolation, Profile, Registry, Size, TimeLimit};
 use doberman_protocol::Wiring;
 use doberman_vm::Backend;
 
@@ -16,6 +17,10 @@ use crate::launch;
 use crate::plan::{Plan, Purpose, Results, Workspace};
 use crate::session::Session;
 use crate::signals::Signals;
+
+/// Enough for all of `dev`'s packages, under emulation.
+const TIMEOUT: TimeLimit = TimeLimit::new(Duration::from_hours(4));
+const DISK: Size = Size::from_mebibytes(16 << 10);
 
 /// Its guest sees no workspace and no secret, and reaches only the registries.
 pub struct ImageBuild<'a> {
@@ -55,13 +60,15 @@ impl ImageBuild<'_> {
     }
 
     fn plan(&self) -> Plan {
-        let profile = Profile {
+        let mut profile = Profile {
             name: self.name.to_owned(),
             image: self.from.to_string(),
             isolation: self.isolation,
             registries: self.registries.to_vec(),
             ..Profile::default()
         };
+        profile.limits.timeout = TIMEOUT;
+        profile.limits.disk = DISK;
         Plan {
             backend: self.backend,
             purpose: Purpose::ImageBuild,

@@ -6,7 +6,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `launch`, `prepare` | From a plan to all that enters the session |
-//! | `dev_image`, `added_image`, `image_build` | The images that are built at first need |
+//! | `debian_images`, `added_image`, `image_build` | The images that are built at first need |
 //! | `home` | A home that outlives the session, and its taint |
 //! | `registries`, `setup` | What its package clients may reach, and what is installed for it |
 //! | `errand` | The sessions that those two need first |
@@ -29,7 +29,7 @@ mod boot;
 mod control;
 mod credentials;
 mod deadline;
-mod dev_image;
+mod debian_images;
 mod effective;
 mod ending;
 mod environment;
@@ -63,7 +63,7 @@ mod setup;
 mod signals;
 mod standing;
 
-pub use dev_image::provide_dev_image;
+pub use debian_images::DebianImages;
 pub use ending::{WorkError, signal_status};
 pub use error::StartError;
 pub use plan::{Addition, Command, Lifetime, Plan, Purpose, Results, Start, Workspace};
@@ -81,7 +81,7 @@ pub async fn run(
     notices: &doberman_host::Notices,
     work: impl AsyncFnOnce(&Session) -> Result<doberman_client::JobEnd, WorkError>,
 ) -> Result<doberman_client::Outcome, StartError> {
-    let signals = Box::pin(dev_image::provide_for(&plan, notices)).await?;
+    let signals = Box::pin(debian_images::provide_for(&plan, notices)).await?;
     let signals = Box::pin(added_image::provide_for(&mut plan, notices, signals)).await?;
     Box::pin(launch::run(plan, notices, signals, work)).await
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use doberman_host::{Dirs, PathError, Programs, Untrusted, one_line};
 use doberman_images::{BASE, DEV, Error, Flavour, Listed, Origin, Renewal, Store, Trim};
-use doberman_session::{block_on, provide_dev_image};
+use doberman_session::{DebianImages, StartError, block_on};
 use doberman_vm::Backend;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
@@ -130,11 +130,27 @@ pub fn run(args: Args) -> miette::Result<Exit> {
     Ok(Exit::SUCCESS)
 }
 
-fn provide_dev(store: &Store, backend: Backend, renewal: Renewal) -> miette::Result<()> {
+/// Does `work`, which may start guests, outside any session of the user's.
+fn with_debian_images(
+    store: &Store,
+    backend: Backend,
+    work: impl AsyncFnOnce(&mut DebianImages<'_>) -> Result<(), StartError>,
+) -> miette::Result<()> {
     let empty = tempfile::tempdir().map_err(SetUp)?;
     let distrusted = super::work::current_repository();
     let beside = distrusted.as_deref().unwrap_or(empty.path());
-    block_on(async { Ok(provide_dev_image(store, backend, renewal, beside).await?) })
+    let mut images = DebianImages::new(store, backend, beside);
+    block_on(async { Ok(Box::pin(work(&mut images)).await?) })
+}
+
+/// Does nothing for a name other than `base` and `dev`.
+fn provide_built_in(
+    store: &Store,
+    backend: Backend,
+    name: &str,
+    renewal: Renewal,
+) -> miette::Result<()> {
+    with_debian_images(store, backend, async |it| it.provide(name, renewal).await)
 }
 
 fn pull(store: &Store, reference: &str) -> miette::Result<Listed> {
@@ -145,7 +161,7 @@ fn pull(store: &Store, reference: &str) -> miette::Result<Listed> {
                 .and_then(|_| store.listed(reference))?);
         }
         "firecracker" => return Ok(store.firecracker().and_then(|_| store.listed(reference))?),
-        DEV => provide_dev(store, Backend::Auto, Renewal::IfMissing)?,
+        BASE | DEV => provide_built_in(store, Backend::Auto, reference, Renewal::IfMissing)?,
         _ => {}
     }
     if store
@@ -162,8 +178,8 @@ fn pull(store: &Store, reference: &str) -> miette::Result<Listed> {
 
 fn update(store: &Store, name: &str) -> miette::Result<Listed> {
     let before = store.listed(name).ok().map(|pinned| pinned.digest);
-    let after = if name == DEV {
-        provide_dev(store, Backend::Auto, Renewal::Always)?;
+    let after = if name == BASE || name == DEV {
+        provide_built_in(store, Backend::Auto, name, Renewal::Always)?;
         store.listed(name)?
     } else {
         store.update(name)?

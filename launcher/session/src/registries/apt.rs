@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 
+use doberman_images::AptSource;
 use doberman_profiles::Registry;
 use doberman_protocol::Placement;
 
@@ -18,15 +19,11 @@ pub fn sources(host: &Host) -> Vec<Source> {
         .chain(host.files_in("apt/sources.list.d"));
     let mut listed = Vec::new();
     for file in files {
-        match file.extension().and_then(|extension| extension.to_str()) {
-            Some("list") => listed.extend(one_line_style(&host.read(&file))),
-            Some("sources") => listed.extend(stanza_style(&host.read(&file))),
-            _ => {}
-        }
+        listed.extend(AptSource::all_in(&file, &host.read(&file)));
     }
 
     let mut named = Vec::new();
-    for (uri, suite) in listed {
+    for AptSource { uri, suite, .. } in listed {
         // Cloud images keep their mirrors in a file of their own.
         let uris = uri
             .strip_prefix("mirror+file:")
@@ -52,47 +49,6 @@ pub fn sources(host: &Host) -> Vec<Source> {
         }
     }
     sources
-}
-
-/// The URI and suite of each `deb [options] URI SUITE ...`.
-fn one_line_style(text: &str) -> Vec<(String, String)> {
-    let entry = |line: &str| {
-        let rest = line
-            .trim()
-            .strip_prefix("deb")?
-            .trim_start_matches("-src")
-            .trim_start();
-        let mut words = if rest.starts_with('[') {
-            rest.split_once(']')?.1
-        } else {
-            rest
-        }
-        .split_whitespace();
-        Some((words.next()?.to_owned(), words.next()?.to_owned()))
-    };
-    text.lines().filter_map(entry).collect()
-}
-
-/// The URIs and first suite of each enabled deb822 stanza.
-fn stanza_style(text: &str) -> Vec<(String, String)> {
-    let lines: Vec<_> = text.lines().map(str::trim).collect();
-    let stanzas = lines.split(|line| line.is_empty()).flat_map(|stanza| {
-        let field = |name: &str| {
-            let mut fields = stanza.iter().filter_map(|line| line.split_once(':'));
-            fields
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                .map_or("", |(_, value)| value.trim())
-        };
-        let uris = if field("Enabled").eq_ignore_ascii_case("no") {
-            ""
-        } else {
-            field("URIs")
-        };
-        let suite = field("Suites").split(' ').next().unwrap_or_default();
-        uris.split_whitespace()
-            .map(move |uri| (uri.to_owned(), suite.to_owned()))
-    });
-    stanzas.collect()
 }
 
 pub async fn sample(probe: &mut Probe<'_>) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use doberman_client::{JobEnd, Outcome};
 use doberman_host::{Dirs, Programs, Untrusted};
-use doberman_images::{BASE, DEV, Image, Renewal, Store};
+use doberman_images::{BASE, Image, Renewal, Store};
 use doberman_profiles::{Loader, Profile, Rule, VariableName};
 use doberman_secrets::Secret;
 use doberman_session::{Plan, Purpose, Results, Session, block_on};
@@ -81,29 +81,37 @@ pub fn run(store: &Store, args: &Args) -> miette::Result<String> {
     refuse_secret_variables(&args.env)?;
     let store = &without_programs_of_context(store, args)?;
     if args.run.is_empty() && args.from.is_none() {
-        return Ok(store
-            .build_debian_image(&args.name, &args.package, &args.env)?
-            .name);
+        return Ok(install_packages(store, args, &args.name, &args.env)?.name);
     }
     let mut profile = Loader::new(Dirs::from_env()?.profiles()).load(&args.profile)?;
     profile.allow.extend(args.allow.iter().cloned());
     profile.setup.replace(None);
     profile.home = None;
-    if args.from.as_deref() == Some(DEV) {
-        super::provide_dev(store, args.backend.into(), Renewal::IfMissing)?;
-    }
     if args.package.is_empty() || args.from.is_some() {
-        let from = store.image(args.from.as_deref().unwrap_or(BASE))?;
-        return run_commands(store, args, profile, &from);
+        let from = args.from.as_deref().unwrap_or(BASE);
+        super::provide_built_in(store, args.backend.into(), from, Renewal::IfMissing)?;
+        return run_commands(store, args, profile, &store.image(from)?);
     }
     // The name itself moves only when the commands have succeeded too.
     let unfinished = format!("unfinished-{}", std::process::id());
-    let from = store.build_debian_image(&unfinished, &args.package, &[])?;
+    let from = install_packages(store, args, &unfinished, &[])?;
     let built = run_commands(store, args, profile, &from);
     let unfinished = from.name.clone();
     drop(from);
     store.unpin(&unfinished)?;
     built
+}
+
+fn install_packages(
+    store: &Store,
+    args: &Args,
+    name: &str,
+    env: &[(String, String)],
+) -> miette::Result<Image> {
+    super::with_debian_images(store, args.backend.into(), async |images| {
+        images.build(name, &args.package, env).await
+    })?;
+    Ok(store.image(name)?)
 }
 
 fn refuse_secret_variables(env: &[(String, String)]) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use doberman_host::{PathError, ProgramError};
+use doberman_host::{Distribution, Package, PathError, ProgramError};
 use doberman_profiles::Size;
 
 use super::git::Flaw;
@@ -45,7 +45,7 @@ pub enum Error {
     Write { path: PathBuf, source: io::Error },
 
     #[error("cannot run git, which is needed to read this repository")]
-    #[diagnostic(help("install git; one that lies in the workspace is never run"))]
+    #[diagnostic(help("{}; one that lies in the workspace is never run", Distribution::of_host().how_to_install(Package::Git)))]
     GitMissing { source: ProgramError },
 
     #[error("cannot run git on the repository in {directory:?}")]
