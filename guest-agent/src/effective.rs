@@ -1,10 +1,7 @@
 //! Reads back from the kernel what it really enforces, for the host to compare with the profile.
 
-use std::process::Command;
-
 use doberman_protocol::{Effective, SOURCE};
 use nix::sys::statvfs::{FsFlags, Statvfs, statvfs};
-use tokio::io::AsyncReadExt;
 
 use crate::cgroup;
 use crate::error::{Context, Result};
@@ -12,27 +9,23 @@ use crate::mounts::SCRATCH;
 use crate::procfs::field;
 use crate::sandbox::Sandbox;
 use crate::spawner::Spawner;
-use crate::stdio::Descriptor;
-use crate::sys::Role;
 use crate::tree::Tree;
 
-pub async fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective> {
-    let status = probe(spawner)
-        .await
-        .context("probe the workload's confinement")?;
+pub fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective> {
+    let status = &spawner.probed;
     let id = |name| {
-        field(&status, name).and_then(|ids| {
+        field(status, name).and_then(|ids| {
             ids.split_whitespace()
                 .filter_map(|id| id.parse().ok())
                 .min()
         })
     };
     let set = |name| {
-        field(&status, name)
+        field(status, name)
             .and_then(|set| u64::from_str_radix(set, 16).ok())
             .unwrap_or(u64::MAX)
     };
-    let in_cgroup = field(&status, "0:") == Some(cgroup::name_for_jobs(sandbox.mode));
+    let in_cgroup = field(status, "0:") == Some(cgroup::name_for_jobs(sandbox.mode));
     let limit = |file| {
         if in_cgroup {
             cgroup::number(file)
@@ -53,8 +46,8 @@ pub async fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective
         capabilities: ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"]
             .into_iter()
             .fold(0, |all, name| all | set(name)),
-        no_new_privileges: field(&status, "NoNewPrivs") == Some("1"),
-        seccomp: field(&status, "Seccomp") == Some("2"),
+        no_new_privileges: field(status, "NoNewPrivs") == Some("1"),
+        seccomp: field(status, "Seccomp") == Some("2"),
         cpus: (0..nix::sched::CpuSet::count())
             .filter(|cpu| cpus.is_set(*cpu) == Ok(true))
             .count() as u64,
@@ -78,17 +71,4 @@ pub async fn read_back(sandbox: &Sandbox, spawner: &Spawner) -> Result<Effective
             .count() as u64
             - 1,
     })
-}
-
-/// The status and cgroup of a process that was started as any job is.
-async fn probe(spawner: &Spawner) -> std::io::Result<String> {
-    let (reader, writer) = std::io::pipe()?;
-    let mut command = Command::new("/");
-    command.stdout(writer);
-    spawner.spawn(command, SOURCE.as_ref(), Role::Probe).await?;
-    let mut status = String::new();
-    Descriptor::new(reader.into())?
-        .read_to_string(&mut status)
-        .await?;
-    Ok(status)
 }

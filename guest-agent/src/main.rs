@@ -27,6 +27,7 @@ mod mounts;
 mod moves;
 mod namespaces;
 mod network;
+mod processor;
 mod procfs;
 mod put;
 mod reads;

@@ -4,24 +4,30 @@
 //! them earlier, so nothing here needs to be trusted; a failure denies the open.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::fs::{File, FileTimes, OpenOptions};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::ffi::CStr;
+use std::fs::{File, FileTimes};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use doberman_protocol::{Open, Opener, Unsealed};
+use nix::fcntl::{OFlag, openat};
 use nix::sys::fanotify::{
     EventFFlags, Fanotify, FanotifyEvent, FanotifyResponse, InitFlags, MarkFlags, MaskFlags,
     Response,
 };
+use nix::sys::stat::Mode;
 use tokio::io::AsyncReadExt;
 use tokio::io::unix::AsyncFd;
 
 use crate::error::{Context, Result};
 use crate::reads::Reads;
 use crate::sandbox::TREE;
-use crate::{procfs, reports, saving};
+use crate::tree::make_directory;
+use crate::{mounts, procfs, reports, saving};
+
+/// [`TREE`] again, for the agent alone. No open by this way is held.
+const UNHELD: &str = "/unheld";
 
 pub struct Seals {
     group: AsyncFd<Fanotify>,
@@ -32,8 +38,14 @@ pub struct Seals {
 struct Hole {
     /// Its place in the host's list.
     index: usize,
-    /// Open for writing since before the workload started, so it works through a read-only mount.
-    file: File,
+    handle: Handle,
+}
+
+/// Either follows the file wherever it is moved, and works however the workload's own mount is restricted.
+enum Handle {
+    /// Only a path, by way of [`UNHELD`]. To open the file for writing would copy it up, which takes far longer.
+    Unopened(File),
+    Writable(File),
 }
 
 impl Seals {
@@ -51,26 +63,53 @@ impl Seals {
         })
     }
 
-    pub fn seal(&self, paths: &[OsString]) -> Result<()> {
-        for (index, path) in paths.iter().enumerate() {
-            let seal = || -> std::io::Result<()> {
-                let file = OpenOptions::new()
-                    .write(true)
-                    .custom_flags(libc::O_NOFOLLOW)
-                    .open(Path::new(TREE).join(path))?;
-                self.add(index, file)
-            };
-            seal().context(format_args!("seal {}", path.display()))?;
+    /// A zero ends each path.
+    pub fn seal(&self, paths: &[u8]) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let tree = self.mount_unheld()?;
+        for (index, path) in paths.split_inclusive(|byte| *byte == 0).enumerate() {
+            let path = CStr::from_bytes_with_nul(path).map_err(|_| nix::Error::EPROTO);
+            let path = path.context("read the list of sealed files")?;
+            let sealed = self.seal_unopened(index, &tree, path);
+            sealed.context(format_args!("seal {path:?}"))?;
         }
         Ok(())
     }
 
+    fn mount_unheld(&self) -> Result<File> {
+        make_directory(UNHELD)?;
+        mounts::bind(TREE, UNHELD)?;
+        let tree = File::open(UNHELD).context("open the workspace")?;
+        let ignore = MarkFlags::FAN_MARK_ADD
+            | MarkFlags::FAN_MARK_MOUNT
+            | MarkFlags::FAN_MARK_IGNORED_MASK
+            | MarkFlags::FAN_MARK_IGNORED_SURV_MODIFY;
+        self.mark(ignore, &tree, None)
+            .context("exempt the agent's own opens")?;
+        Ok(tree)
+    }
+
+    fn seal_unopened(&self, index: usize, tree: &File, path: &CStr) -> std::io::Result<()> {
+        let only_a_path = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let file = File::from(openat(tree, path, only_a_path, Mode::empty())?);
+        let flags = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_DONT_FOLLOW;
+        self.mark(flags, tree, Some(path))?;
+        self.remember(index, Handle::Unopened(file))
+    }
+
     /// Seals a hole that is open for writing. `index` is its place in the host's list.
     pub fn add(&self, index: usize, file: File) -> std::io::Result<()> {
-        let status = file.metadata()?;
-        self.mark(MarkFlags::FAN_MARK_ADD, &file)?;
-        self.holes()
-            .insert((status.dev(), status.ino()), Arc::new(Hole { index, file }));
+        self.mark(MarkFlags::FAN_MARK_ADD, &file, None)?;
+        self.remember(index, Handle::Writable(file))
+    }
+
+    fn remember(&self, index: usize, handle: Handle) -> std::io::Result<()> {
+        let (Handle::Unopened(file) | Handle::Writable(file)) = &handle;
+        let status = nix::sys::stat::fstat(file)?;
+        let hole = Arc::new(Hole { index, handle });
+        self.holes().insert((status.st_dev, status.st_ino), hole);
         Ok(())
     }
 
@@ -138,17 +177,17 @@ impl Seals {
         if ((&mut stream).take(length).read_to_end(&mut content).await? as u64) < length {
             return Ok(false);
         }
-        hole.fill(content)?;
-        self.mark(MarkFlags::FAN_MARK_REMOVE, &hole.file)?;
+        let file = hole.handle.for_writing()?;
+        fill(&file, content)?;
+        self.mark(MarkFlags::FAN_MARK_REMOVE, &file, None)?;
         self.holes().remove(&key);
         Ok(true)
     }
 
-    fn mark(&self, flags: MarkFlags, file: &File) -> std::io::Result<()> {
-        Ok(self
-            .group
-            .get_ref()
-            .mark(flags, MaskFlags::FAN_OPEN_PERM, file, None::<&str>)?)
+    /// Marks `path` beneath `file`, or else `file` itself.
+    fn mark(&self, flags: MarkFlags, file: &File, path: Option<&CStr>) -> std::io::Result<()> {
+        let group = self.group.get_ref();
+        Ok(group.mark(flags, MaskFlags::FAN_OPEN_PERM, file, path)?)
     }
 
     fn holes(&self) -> MutexGuard<'_, HashMap<(u64, u64), Arc<Hole>>> {
@@ -156,13 +195,22 @@ impl Seals {
     }
 }
 
-impl Hole {
-    /// Keeps the size, which `truncate(2)` may have changed unseen, and the time, which git compares.
-    fn fill(&self, mut content: Vec<u8>) -> std::io::Result<()> {
-        let status = self.file.metadata()?;
-        content.truncate(usize::try_from(status.len()).unwrap_or(usize::MAX));
-        std::os::unix::fs::FileExt::write_all_at(&self.file, &content, 0)?;
-        self.file
-            .set_times(FileTimes::new().set_modified(status.modified()?))
+impl Handle {
+    fn for_writing(&self) -> std::io::Result<File> {
+        match self {
+            Self::Writable(file) => file.try_clone(),
+            Self::Unopened(file) => {
+                let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+                File::options().write(true).open(path)
+            }
+        }
     }
+}
+
+/// Keeps the size, which `truncate(2)` may have changed unseen, and the time, which git compares.
+fn fill(file: &File, mut content: Vec<u8>) -> std::io::Result<()> {
+    let status = file.metadata()?;
+    content.truncate(usize::try_from(status.len()).unwrap_or(usize::MAX));
+    file.write_all_at(&content, 0)?;
+    file.set_times(FileTimes::new().set_modified(status.modified()?))
 }

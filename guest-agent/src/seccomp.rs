@@ -11,26 +11,24 @@ use std::os::fd::OwnedFd;
 use doberman_protocol::Mode;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
+    SeccompRule,
 };
 
 use crate::error::{Context, Result};
-use crate::sys;
+use crate::{processor, sys};
 
 type Compiled<T> = std::result::Result<T, seccompiler::BackendError>;
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
-const FORBIDDEN: [i64; 13] = [
+/// As are the [`processor::FORBIDDEN_CALLS`].
+const FORBIDDEN: [i64; 10] = [
     libc::SYS_acct,
     libc::SYS_delete_module,
     libc::SYS_fanotify_init,
     libc::SYS_finit_module,
     libc::SYS_init_module,
-    libc::SYS_ioperm,
-    libc::SYS_iopl,
     libc::SYS_kexec_file_load,
     libc::SYS_kexec_load,
-    libc::SYS_modify_ldt,
     libc::SYS_reboot,
     libc::SYS_swapoff,
     libc::SYS_swapon,
@@ -126,11 +124,12 @@ fn forbidden_without_containers() -> Compiled<Rules> {
 }
 
 fn programs(mode: Mode) -> Compiled<[BpfProgram; 3]> {
-    let forbidden = if mode.has_containers() {
+    let mut forbidden = if mode.has_containers() {
         forbidden_with_containers()?
     } else {
         forbidden_without_containers()?
     };
+    forbidden.extend(always(processor::FORBIDDEN_CALLS));
     // seccompiler has no action for a notification, so a stand-in is replaced.
     let mut execs = compile(
         always(&[libc::SYS_execve, libc::SYS_execveat]),
@@ -155,5 +154,11 @@ fn always(calls: &[i64]) -> Rules {
 }
 
 fn compile(rules: Rules, action: SeccompAction) -> Compiled<BpfProgram> {
-    SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::x86_64)?.try_into()
+    SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        action,
+        processor::SECCOMP_ARCHITECTURE,
+    )?
+    .try_into()
 }

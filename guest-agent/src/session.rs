@@ -64,7 +64,7 @@ impl Machine {
         }
         network::start()?;
         let (reports, outbox) = reports::queue();
-        let spawner = spawner::Idle::start(reports.clone())?;
+        let spawner = spawner::Idle::start(reports.clone()).await?;
         let services = Services {
             reads: Reads::start(reports.clone())?,
             seals: Arc::new(Seals::new()?),
@@ -149,7 +149,8 @@ impl Session {
             // Later mounts do not reach the workload's namespace.
             saving::show_workspace(&sandbox.root)?;
         }
-        let spawner = Arc::new(spawner.configure(&mut sandbox, setup.commands.clone())?);
+        let spawner = spawner.configure(&mut sandbox, setup.commands.clone());
+        let spawner = Arc::new(spawner.await?);
         let sandbox = Arc::new(sandbox);
         if setup.mode.has_containers() {
             containers::engines::listen(&sandbox.root, &spawner)?;
@@ -163,7 +164,7 @@ impl Session {
         let seals = services.seals.clone();
         tokio::spawn(seals.serve(host.clone(), services.reads.clone()));
 
-        let effective = effective::read_back(&sandbox, &spawner).await?;
+        let effective = effective::read_back(&sandbox, &spawner)?;
         services.reports.send(Report::Ready(effective)).await;
         Ok(Self {
             host,

@@ -3,7 +3,7 @@
 //! The thread itself carries the seccomp filter, the bounding set and any namespaces, so whatever it starts has them.
 //! Each child then joins the cgroup, enters the tree and takes the workload's user.
 //!
-//! The thread for an unprivileged workload is made before the snapshot. A privileged one gets another.
+//! The thread for an unprivileged workload is made, and probed, before the snapshot. Any other mode gets a new one.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -14,14 +14,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, OnceLock, mpsc};
 
-use doberman_protocol::Mode;
+use doberman_protocol::{Mode, SOURCE};
+use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 
 use crate::error::{Context, Result};
 use crate::execs::{self, Rules};
+use crate::mounts::ROOT;
 use crate::reaper::{Child, Reaper};
 use crate::reports::Reports;
 use crate::sandbox::Sandbox;
+use crate::stdio::Descriptor;
 use crate::sys::{self, Confinement, Role};
 use crate::{cgroup, namespaces, seccomp};
 
@@ -33,8 +36,7 @@ type Work = Box<dyn FnOnce(&Reaper) + Send>;
 
 /// A spawner that awaits its session.
 pub struct Idle {
-    thread: Thread,
-    cgroup: File,
+    unprivileged: Spawner,
     reaper: Reaper,
     rules: Arc<OnceLock<Rules>>,
     reports: Reports,
@@ -46,6 +48,8 @@ pub struct Spawner {
     /// The workload's `/`, as the thread reaches it.
     root: CString,
     mode: Mode,
+    /// The status and cgroup of a process that it has started as it starts any job.
+    pub probed: String,
 }
 
 struct Thread {
@@ -54,16 +58,15 @@ struct Thread {
 }
 
 impl Idle {
-    pub fn start(reports: Reports) -> Result<Self> {
+    pub async fn start(reports: Reports) -> Result<Self> {
         let reaper = Reaper::start();
         let rules = Arc::default();
-        let (thread, listener) = Thread::start(reaper.clone(), || {
-            seccomp::confine_thread(Mode::Unprivileged)
-        })?;
+        let mode = Mode::Unprivileged;
+        let (thread, listener) = Thread::start(reaper.clone(), mode)?;
         execs::start(listener, Arc::clone(&rules), reports.clone());
+        let cgroup = Arc::new(cgroup::create()?);
         Ok(Self {
-            thread,
-            cgroup: cgroup::create()?,
+            unprivileged: Spawner::new(thread, cgroup, ROOT.as_ref(), mode).await?,
             reaper,
             rules,
             reports,
@@ -71,58 +74,45 @@ impl Idle {
     }
 
     /// If the workload gets a mount namespace, `sandbox.root` then leads into that.
-    pub fn configure(
-        mut self,
+    pub async fn configure(
+        self,
         sandbox: &mut Sandbox,
         commands: Option<Vec<String>>,
     ) -> Result<Spawner> {
         let mode = sandbox.mode;
-        let mut root = sandbox.root.clone();
-        match mode {
-            Mode::Unprivileged => self.thread.bound_capabilities(&[])?,
-            Mode::ImageBuild => self.thread.bound_capabilities(&IMAGE_BUILD_CAPABILITIES)?,
-            Mode::Privileged { .. } => {
-                self.make_privileged(mode)?;
-                root = "/".into();
-                sandbox.root = PathBuf::from(format!("/proc/1/task/{}/root", self.thread.id));
-            }
-        }
         let _ = self.rules.set(Rules {
-            fixed_root: (!mode.is_privileged()).then(|| root.clone()),
+            fixed_root: (!mode.is_privileged()).then(|| sandbox.root.clone()),
             commands,
         });
-        Ok(Spawner {
-            thread: self.thread,
-            cgroup: Arc::new(self.cgroup),
-            root: CString::new(root.as_os_str().as_bytes()).context("name the root")?,
-            mode,
-        })
+        match mode {
+            Mode::Unprivileged => Ok(self.unprivileged),
+            Mode::ImageBuild => {
+                let thread = self.start_thread(mode)?;
+                Spawner::new(thread, self.unprivileged.cgroup, &sandbox.root, mode).await
+            }
+            Mode::Privileged { .. } => {
+                let thread = cgroup::visit(|| self.start_thread(mode))?;
+                sandbox.root = PathBuf::from(format!("/proc/1/task/{}/root", thread.id));
+                let cgroup = Arc::new(cgroup::create_below(mode)?);
+                Spawner::new(thread, cgroup, "/".as_ref(), mode).await
+            }
+        }
     }
 
-    fn make_privileged(&mut self, mode: Mode) -> Result<()> {
-        let prepare = move || {
-            sys::reset_priority();
-            namespaces::enter(mode)?;
-            seccomp::confine_thread(mode)
-        };
-        let (thread, listener) = cgroup::visit(|| Thread::start(self.reaper.clone(), prepare))?;
+    fn start_thread(&self, mode: Mode) -> Result<Thread> {
+        let (thread, listener) = Thread::start(self.reaper.clone(), mode)?;
         execs::start(listener, Arc::clone(&self.rules), self.reports.clone());
-        self.thread = thread;
-        self.cgroup = cgroup::create_below(mode)?;
-        Ok(())
+        Ok(thread)
     }
 }
 
 impl Thread {
-    /// `prepare` confines the thread, and returns where its execs arrive.
-    fn start(
-        reaper: Reaper,
-        prepare: impl FnOnce() -> Result<OwnedFd> + Send + 'static,
-    ) -> Result<(Self, OwnedFd)> {
+    /// The thread, confined for `mode`, and where its execs arrive.
+    fn start(reaper: Reaper, mode: Mode) -> Result<(Self, OwnedFd)> {
         let (work, queue) = mpsc::channel::<Work>();
         let (answer, prepared) = mpsc::channel();
         std::thread::spawn(move || {
-            let _ = answer.send((nix::unistd::gettid(), prepare()));
+            let _ = answer.send((nix::unistd::gettid(), confine_thread(mode)));
             for work in queue {
                 work(&reaper);
             }
@@ -130,15 +120,44 @@ impl Thread {
         let (id, listener) = prepared.recv().context("start the spawner")?;
         Ok((Self { id, work }, listener?))
     }
+}
 
-    fn bound_capabilities(&self, kept: &'static [u32]) -> Result<()> {
-        let sent = self.work.send(Box::new(|_| sys::bound_capabilities(kept)));
-        sent.map_err(|_| nix::Error::ESRCH)
-            .context("reach the spawner")
+fn confine_thread(mode: Mode) -> Result<OwnedFd> {
+    sys::reset_priority();
+    match mode {
+        Mode::Unprivileged => sys::bound_capabilities(&[]),
+        Mode::ImageBuild => sys::bound_capabilities(&IMAGE_BUILD_CAPABILITIES),
+        Mode::Privileged { .. } => namespaces::enter(mode)?,
     }
+    seccomp::confine_thread(mode)
 }
 
 impl Spawner {
+    async fn new(thread: Thread, cgroup: Arc<File>, root: &Path, mode: Mode) -> Result<Self> {
+        let mut spawner = Self {
+            thread,
+            cgroup,
+            root: CString::new(root.as_os_str().as_bytes()).context("name the root")?,
+            mode,
+            probed: String::new(),
+        };
+        let probed = spawner.probe().await;
+        spawner.probed = probed.context("probe the workload's confinement")?;
+        Ok(spawner)
+    }
+
+    async fn probe(&self) -> io::Result<String> {
+        let (reader, writer) = io::pipe()?;
+        let mut command = Command::new("/");
+        command.stdout(writer);
+        let mut child = self.spawn(command, SOURCE.as_ref(), Role::Probe).await?;
+        let mut status = String::new();
+        let mut output = Descriptor::new(reader.into())?;
+        output.read_to_string(&mut status).await?;
+        child.events.recv().await;
+        Ok(status)
+    }
+
     pub fn user(&self) -> u32 {
         self.mode.user()
     }

@@ -5,12 +5,13 @@
 use std::io;
 
 use crate::mounts::ROOT;
+use crate::processor;
 use crate::tree::Tree;
 
-const LIBRARIES: [&str; 3] = ["/lib/x86_64-linux-gnu", "/lib64", "/lib"];
+const LIBRARIES: [&str; 3] = [processor::LIBRARIES, "/lib64", "/lib"];
 const COMMON_LIBRARIES: [&str; 6] = [
-    "ld-linux-x86-64.so.2",
-    "ld-musl-x86_64.so.1",
+    processor::LOADERS[0],
+    processor::LOADERS[1],
     "libc.so.6",
     "libm.so.6",
     "libtinfo.so.6",

@@ -43,3 +43,32 @@ pub fn limit_allocator_retention() {
     }
     doberman_gate::on_memory_freed(trim);
 }
+
+/// Whether this program was linked with all of its libraries, and so was started without a loader.
+pub fn is_static() -> bool {
+    // SAFETY: it takes a number.
+    unsafe { libc::getauxval(libc::AT_BASE) == 0 }
+}
+
+/// Has a static glibc look names up with its own code alone. It would otherwise load the modules that the host's
+/// `nsswitch.conf` names, which are built for another glibc, and can crash it.
+#[cfg(target_env = "gnu")]
+pub fn keep_to_built_in_name_services() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            services: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    if !is_static() {
+        return;
+    }
+    for (database, services) in [
+        (c"hosts", c"files dns"),
+        (c"passwd", c"files"),
+        (c"group", c"files"),
+    ] {
+        // SAFETY: it reads two strings, and no other thread runs yet.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}

@@ -8,8 +8,6 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
-
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=../../guest-agent");
     println!("cargo::rerun-if-changed=../../Cargo.lock");
@@ -24,6 +22,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .unwrap_or(&out)
         .join("guest-agent");
 
+    // A guest has the processor of its host.
+    let target = env::var("TARGET")?;
     let status = Command::new(env::var("CARGO")?)
         .args([
             "build",
@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             "--profile",
             "agent",
             "--target",
-            TARGET,
+            &target,
         ])
         .arg("--target-dir")
         .arg(&target_directory)
@@ -47,12 +47,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         .status()?;
     if !status.success() {
         return Err(
-            "the guest agent did not build; it needs the C library's static archive (libc6-dev)"
+            "the guest agent did not build; it needs the C library's static archive (libc6-dev, or glibc-static)"
                 .into(),
         );
     }
 
-    let agent = fs::read(target_directory.join(TARGET).join("agent/doberman-agent"))?;
+    let agent = fs::read(target_directory.join(target).join("agent/doberman-agent"))?;
     let mut digest = String::new();
     Sha256::digest(&agent)
         .iter()

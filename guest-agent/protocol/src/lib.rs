@@ -6,6 +6,7 @@
 //!
 //! The host treats all that it receives as hostile, so each message and queue has a limit here.
 
+mod base64;
 mod channel;
 pub mod export;
 mod framing;

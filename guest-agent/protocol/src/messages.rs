@@ -78,6 +78,7 @@ pub enum Task {
 pub struct Setup {
     pub time: SystemTime,
     /// Fresh for each session, since every restore of a snapshot starts with the same random state.
+    #[serde(with = "crate::base64")]
     pub entropy: [u8; 32],
     pub mode: Mode,
     pub limits: Limits,
@@ -92,8 +93,9 @@ pub struct Setup {
     pub shows_original: bool,
     /// Where each of `/tree/mounts/<index>` appears.
     pub mounts: Vec<String>,
-    /// Sealed files, relative to `/tree`.
-    pub sealed: Vec<OsString>,
+    /// The paths of sealed files, relative to `/tree`. A zero ends each.
+    #[serde(with = "crate::base64")]
+    pub sealed: Vec<u8>,
     pub files: Vec<File>,
     /// The only programs that may be executed, if there is such a list.
     pub commands: Option<Vec<String>>,
@@ -141,6 +143,7 @@ pub struct Limits {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct File {
     pub path: String,
+    #[serde(with = "crate::base64")]
     pub content: Vec<u8>,
     pub placement: Placement,
 }

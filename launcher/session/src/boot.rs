@@ -248,7 +248,7 @@ impl Attempt<'_> {
             boot_timeout,
             ..
         } = self.prepared;
-        if plan.start == Start::Cold {
+        if plan.start == Start::Cold || !machine.vmm.can_save(machine.size.mebibytes) {
             return Ok(None);
         }
         tracing::debug!("finding the snapshot");
@@ -355,6 +355,11 @@ impl Attempt<'_> {
         let profile = &plan.profile;
         let mut entropy = [0; 32];
         getrandom::fill(&mut entropy).map_err(io::Error::other)?;
+        let mut sealed = Vec::new();
+        for file in &self.inputs.workspace.sealed {
+            sealed.extend(file.path.as_os_str().as_encoded_bytes());
+            sealed.push(0);
+        }
         Ok(Setup {
             time: SystemTime::now(),
             entropy,
@@ -374,13 +379,7 @@ impl Attempt<'_> {
                 .iter()
                 .map(|mount| mount.target.to_string())
                 .collect(),
-            sealed: self
-                .inputs
-                .workspace
-                .sealed
-                .iter()
-                .map(|file| file.path.clone().into())
-                .collect(),
+            sealed,
             files: self.files.clone(),
             commands: profile.commands.clone(),
             host_services: profile

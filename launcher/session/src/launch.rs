@@ -7,10 +7,10 @@ use std::sync::Once;
 use std::time::SystemTime;
 
 use doberman_client::{JobEnd, Outcome};
-use doberman_host::Notices;
+use doberman_host::{Failure, Notices};
 use doberman_profiles::{Profile, Registry};
 use doberman_secrets::Secret;
-use doberman_vm::Kind;
+use doberman_vm::{Kind, Vmm};
 use doberman_workspace::capture::{Capture, UnknownSecret, check_secret_names};
 use doberman_workspace::setup::Recipe;
 
@@ -24,8 +24,7 @@ use crate::session::Session;
 use crate::signals::Signals;
 use crate::{owner, recovery, setup, standing};
 
-const EMULATION: &str =
-    "using QEMU in software emulation: slower, and not a boundary that its makers vouch for";
+const EMULATION: &str = "slower, and not a boundary that its makers vouch for";
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
 
 /// `signals` are there if an earlier session of this process has caught them.
@@ -37,19 +36,38 @@ pub async fn run(
 ) -> Result<Outcome, StartError> {
     tracing::info!(state = ?doberman_client::State::Preparing, "entering");
     let prepared = Prepared::new(plan, notices, SystemTime::now())?;
-    if prepared.machine.vmm.kind == Kind::Qemu {
-        static TOLD: Once = Once::new();
-        TOLD.call_once(|| {
-            for note in standing::word(&prepared.dirs, Path::new(""), &[EMULATION.to_owned()]) {
-                notices.note(note);
-            }
-        });
-    }
+    tell_of_vmm(&prepared, notices);
     recovery::recover_without_waiting(&prepared.dirs, notices);
     let gather = async |prepared: &Prepared, run_directory: &Path| {
         gather(prepared, run_directory, signals).await
     };
     owner::run(prepared, gather, work).await
+}
+
+/// Once a process, however many sessions it runs.
+fn tell_of_vmm(prepared: &Prepared, notices: &Notices) {
+    static TOLD: Once = Once::new();
+    let vmm = &prepared.machine.vmm;
+    let word = |notice| standing::word(&prepared.dirs, Path::new(""), &[notice]).concat();
+    TOLD.call_once(|| {
+        if vmm.kind == Kind::Qemu {
+            notices.note(word(emulation_notice(vmm)));
+        }
+        if let Some(Failure { message, hint }) = vmm.known_faults() {
+            notices.warn(word(format!("{message}; {}", hint.unwrap_or_default())));
+        }
+    });
+}
+
+fn emulation_notice(qemu: &Vmm) -> String {
+    let Some(reason) = &qemu.no_kvm else {
+        return format!("using QEMU in software emulation: {EMULATION}");
+    };
+    let Failure { message, hint } = Failure::of(reason);
+    format!(
+        "using QEMU in software emulation, since {message}: {EMULATION}; for KVM, {}",
+        hint.unwrap_or_default()
+    )
 }
 
 async fn gather(

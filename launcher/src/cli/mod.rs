@@ -137,6 +137,8 @@ enum Command {
 pub fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
     crate::sys::limit_allocator_retention();
+    #[cfg(target_env = "gnu")]
+    crate::sys::keep_to_built_in_name_services();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {

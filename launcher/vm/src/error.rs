@@ -3,20 +3,19 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::host::{self, QEMU_PROGRAM};
-use crate::jail;
+use doberman_host::{Distribution, Package, Processor, hint};
+
+use crate::{host, jail};
+
+const QEMU: &str = Processor::THIS.qemu();
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum Error {
-    #[error("{} is not installed, and Firecracker cannot run here", QEMU_PROGRAM)]
-    #[diagnostic(help(
-        "install it with `sudo apt-get install qemu-system-x86`; see `doberman doctor`"
-    ))]
+    #[error("{QEMU} is not installed, and Firecracker cannot run here")]
+    #[diagnostic(help("{}; or for Firecracker, {}", how_to_get_qemu(), how_to_get(_0)))]
     NoVmm(#[source] host::NoKvm),
-    #[error("{} is not installed", QEMU_PROGRAM)]
-    #[diagnostic(help(
-        "install it with `sudo apt-get install qemu-system-x86`; one in the workspace is never used"
-    ))]
+    #[error("{QEMU} is not installed")]
+    #[diagnostic(help("{}; one in the workspace is never used", how_to_get_qemu()))]
     NoQemu,
     #[error("Firecracker cannot run here")]
     NoKvm(
@@ -31,9 +30,10 @@ pub enum Error {
     NoFirecracker { path: PathBuf, source: io::Error },
     #[error("the profile asks for hardware isolation, but this run would be emulated")]
     #[diagnostic(help(
-        "use Firecracker on a machine with KVM (see `doberman doctor`), or set `isolation = \"any\"`"
+        "{}, or set `isolation = \"any\"`",
+        _0.as_ref().map_or("leave out `--backend qemu`".to_owned(), how_to_get)
     ))]
-    Emulated,
+    Emulated(#[source] Option<host::NoKvm>),
     #[error("DOBERMAN_BOOT_TIMEOUT is not a length of time")]
     #[diagnostic(help("write it as in 90s or 5m"))]
     BootTimeout,
@@ -51,4 +51,12 @@ pub enum Error {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Store(#[from] doberman_images::Error),
+}
+
+fn how_to_get_qemu() -> String {
+    Distribution::of_host().how_to_install(Package::Qemu)
+}
+
+fn how_to_get(kvm: &host::NoKvm) -> String {
+    hint(kvm).unwrap_or_default()
 }

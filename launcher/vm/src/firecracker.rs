@@ -27,6 +27,7 @@ use tokio::net::UnixStream;
 use crate::agent::await_greeting;
 use crate::jail::Access;
 use crate::machine::{DISKS, INITRD, KERNEL, LASTING_DISK, MEMORY, Origin, STATE, Size};
+use crate::processor;
 
 const API: &str = "api";
 const VSOCK: &str = "vsock";
@@ -86,8 +87,7 @@ impl Firecracker {
         };
         self.put("/machine-config", &machine).await?;
 
-        // Firecracker ends when the guest resets through the keyboard controller.
-        let devices = "reboot=k pci=off i8042.noaux i8042.nomux i8042.dumbkbd";
+        let devices = processor::FIRECRACKER_KERNEL_ARGUMENTS;
         let source = BootSource {
             boot_args: Some(format!("{} {devices}", origin.kernel_arguments())),
             initrd_path: Some(INITRD.into()),

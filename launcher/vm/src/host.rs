@@ -2,12 +2,15 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-use crate::sys;
+use nix::unistd::{Gid, Group};
 
-pub(crate) const QEMU_PROGRAM: &str = "qemu-system-x86_64";
+use crate::{processor, sys};
+
+const KVM: &str = "/dev/kvm";
+const GROUP_READ_WRITE: u32 = libc::S_IRGRP | libc::S_IWGRP;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum NoKvm {
@@ -20,82 +23,67 @@ pub enum NoKvm {
     #[diagnostic(help("use a machine with hardware or nested virtualization"))]
     Pvm,
     #[error("there is no /dev/kvm")]
-    #[diagnostic(help("load kvm_intel or kvm_amd; in a container, pass the device in"))]
+    #[diagnostic(help("{}", processor::HOW_TO_GET_KVM))]
     Missing,
-    #[error("cannot open /dev/kvm")]
-    #[diagnostic(help("join its group with `sudo usermod -aG kvm $USER`, then log in again"))]
+    #[error("this login is not in the group {0}, which may open /dev/kvm")]
+    #[diagnostic(help("join it with `sudo usermod -aG {0} $USER`, then log in again"))]
+    OutsideGroup(String),
+    #[error("/dev/kvm does not open")]
+    #[diagnostic(help(
+        "allow it with `sudo setfacl -m u:$USER:rw /dev/kvm`; in a container, pass the device in"
+    ))]
     Closed(#[source] io::Error),
 }
 
-/// Whether KVM can really run a guest; that `/dev/kvm` opens is not enough.
+/// Whether KVM is worth a try; that `/dev/kvm` opens is not enough. Only a guest that boots is proof.
 pub fn kvm() -> Result<(), NoKvm> {
     if Path::new("/sys/module/kvm_pvm").exists() {
         return Err(NoKvm::Pvm);
     }
-    if !processor()
-        .split_whitespace()
-        .any(|flag| flag == "vmx" || flag == "svm")
-    {
+    if !processor::can_virtualize(&processor_facts()) {
         return Err(NoKvm::Processor);
     }
-    match OpenOptions::new().read(true).write(true).open("/dev/kvm") {
-        Ok(_) => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(NoKvm::Missing),
-        Err(error) => Err(NoKvm::Closed(error)),
-    }
+    let Err(error) = OpenOptions::new().read(true).write(true).open(KVM) else {
+        return Ok(());
+    };
+    Err(match (error.kind(), group_to_join()) {
+        (io::ErrorKind::NotFound, _) => NoKvm::Missing,
+        (io::ErrorKind::PermissionDenied, Some(group)) => NoKvm::OutsideGroup(group),
+        _ => NoKvm::Closed(error),
+    })
 }
 
-/// The first processor's model, microcode and features.
-pub(crate) fn processor() -> String {
-    const STABLE: [&str; 6] = [
-        "vendor_id",
-        "cpu family",
-        "model",
-        "stepping",
-        "microcode",
-        "flags",
-    ];
+/// The group that may open the device, if this process is outside it. Root's would open much else.
+fn group_to_join() -> Option<String> {
+    let device = fs::metadata(KVM).ok()?;
+    let group = Gid::from_raw(device.gid());
+    let may_open = device.mode() & GROUP_READ_WRITE == GROUP_READ_WRITE;
+    let is_member = nix::unistd::getgroups().ok()?.contains(&group);
+    if !may_open || is_member || device.gid() == 0 {
+        return None;
+    }
+    Some(Group::from_gid(group).ok()??.name)
+}
+
+/// The first processor's model, microcode and features, a line each.
+pub fn processor_facts() -> String {
     let lines = fs::File::open("/proc/cpuinfo")
         .into_iter()
         .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
     let first = lines.take_while(|line| !line.is_empty());
-    first
-        .filter(|line| STABLE.iter().any(|name| line.starts_with(name)))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let is_stable = |line: &String| {
+        let mut names = processor::STABLE_FACTS.iter();
+        names.any(|name| line.starts_with(name))
+    };
+    first.filter(is_stable).collect::<Vec<_>>().join("\n")
 }
 
-/// An emulated guest reads the host's counter, and is too slow to measure its rate itself.
-pub(crate) fn counter_kilohertz() -> u128 {
-    const INTERVAL: Duration = Duration::from_millis(20);
-    const NANOSECONDS_PER_MILLISECOND: u128 = 1_000_000;
-    let first = CounterReading::best();
-    std::thread::sleep(INTERVAL);
-    let last = CounterReading::best();
-    let ticks = u128::from(last.ticks.wrapping_sub(first.ticks));
-    ticks * NANOSECONDS_PER_MILLISECOND / (last.time - first.time).as_nanos()
+/// As `uname -r` prints it.
+pub fn kernel_release() -> String {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease");
+    release.unwrap_or_default().trim_end().to_owned()
 }
 
-struct CounterReading {
-    time: Instant,
-    ticks: u64,
-    took: Duration,
-}
-
-impl CounterReading {
-    fn take() -> Self {
-        let time = Instant::now();
-        let ticks = sys::time_stamp_counter();
-        let took = time.elapsed();
-        Self { time, ticks, took }
-    }
-
-    /// Of several readings, the quickest is the one that no other process interrupted.
-    fn best() -> Self {
-        const READINGS: usize = 5;
-        let readings = std::iter::repeat_with(Self::take).take(READINGS);
-        readings
-            .min_by_key(|reading| reading.took)
-            .unwrap_or_else(Self::take)
-    }
+pub fn landlock_version() -> Option<i64> {
+    sys::landlock_version()
 }

@@ -5,8 +5,8 @@
 //!
 //! | Step | Call | Module |
 //! |---|---|---|
-//! | Find a VMM that works on this [`host`] | [`Vmm::choose`] | `vmm` |
-//! | Describe the VM | [`Machine`], [`Disks`] | `machine` |
+//! | Find a VMM that works on this [`host`] | [`Vmm::choose`], [`trial_boot`] | `vmm`, `faults`, `trial` |
+//! | Describe the VM | [`Machine`], [`Disks`] | `machine`, `processor` |
 //! | Find or save its idle state | [`snapshot()`] | `snapshot` |
 //! | Start the VMM in its [`jail`] | [`Vm::spawn`] | `vm` |
 //! | Boot or restore, and reach the agent | [`Vm::connect`], [`within`] | `qemu`, `firecracker`, `agent` |
@@ -15,14 +15,17 @@
 mod agent;
 mod console;
 mod error;
+mod faults;
 mod firecracker;
 pub mod host;
 pub mod jail;
 mod machine;
+mod processor;
 mod qemu;
 mod snapshot;
 mod sys;
 mod timeout;
+mod trial;
 mod vm;
 mod vmm;
 
@@ -31,5 +34,6 @@ pub use error::Error;
 pub use machine::{Disks, Machine, Origin, Size};
 pub use snapshot::snapshot;
 pub use timeout::{boot_timeout, within};
+pub use trial::trial_boot;
 pub use vm::Vm;
 pub use vmm::{Backend, Kind, Vmm};

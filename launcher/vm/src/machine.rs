@@ -25,9 +25,10 @@ pub const DISKS: [(&str, Access); 6] = [
 /// The one disk that is written and outlives its session, so that the guest's flushes must reach the host's device.
 pub const LASTING_DISK: &str = "home";
 
-/// A guest whose kernel fails resets at once, which ends its VMM.
-pub const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet reboot=t panic=-1 oops=panic cryptomgr.notests \
-    transparent_hugepage=madvise rcupdate.rcu_expedited=1 audit=0 nowatchdog";
+/// A guest whose kernel fails resets at once, which ends its VMM. The security modules that are left out have no
+/// policy here, and would only slow each call.
+pub const KERNEL_ARGUMENTS: &str = "quiet panic=-1 oops=panic cryptomgr.notests \
+    transparent_hugepage=madvise rcupdate.rcu_expedited=1 audit=0 nowatchdog lsm=landlock,yama";
 
 /// What the guest's kernel and the agent use, whatever the machine's size.
 const SYSTEM_MEBIBYTES: u64 = 160;
@@ -63,6 +64,26 @@ pub struct Machine {
     pub kernel: Kernel,
     pub image: Image,
     pub size: Size,
+}
+
+/// What a VMM is started with. Unlike a [`Machine`], it may have a disk that is no image.
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    pub vmm: &'a Vmm,
+    pub kernel: &'a Kernel,
+    pub image: &'a Path,
+    pub size: Size,
+}
+
+impl Machine {
+    pub(crate) fn parts(&self) -> Parts<'_> {
+        Parts {
+            vmm: &self.vmm,
+            kernel: &self.kernel,
+            image: &self.image.disk,
+            size: self.size,
+        }
+    }
 }
 
 /// A session's disks.

@@ -1,4 +1,4 @@
-//! QEMU's `microvm` machine in software emulation, driven over QMP.
+//! QEMU in software emulation, driven over QMP.
 //!
 //! It opens no socket of its own: the channel, the monitor and a snapshot's device state all travel
 //! over inherited socket pairs.
@@ -19,7 +19,7 @@ use self::arguments::Descriptors;
 use self::monitor::Monitor;
 use crate::agent::await_greeting;
 use crate::jail::Jail;
-use crate::machine::{Machine, Origin, STATE};
+use crate::machine::{Origin, Parts, STATE};
 
 pub struct Qemu {
     monitor: Monitor,
@@ -46,7 +46,7 @@ impl Qemu {
     /// The driver, and the arguments to start QEMU with.
     pub fn prepare(
         jail: &mut Jail,
-        machine: &Machine,
+        machine: Parts<'_>,
         origin: Origin<'_>,
         console: &OwnedFd,
     ) -> io::Result<(Self, Vec<String>)> {

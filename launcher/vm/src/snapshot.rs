@@ -86,7 +86,7 @@ fn key(machine: &Machine) -> String {
         image,
         size,
     } = machine;
-    let host_kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let host_kernel = host::kernel_release();
     let software = (
         FORMAT,
         AGENT_SHA256,
@@ -96,5 +96,8 @@ fn key(machine: &Machine) -> String {
         kernel.modules.len(),
         image.disk_digest,
     );
-    format!("{software:?} {size:?} {host_kernel} {}", host::processor())
+    format!(
+        "{software:?} {size:?} {host_kernel} {}",
+        host::processor_facts()
+    )
 }

@@ -29,6 +29,7 @@ pub fn before_exec(command: &mut Command, mut work: impl AfterFork) {
     unsafe { command.pre_exec(move || work.run()) };
 }
 
+#[cfg(target_arch = "x86_64")]
 pub fn time_stamp_counter() -> u64 {
     // SAFETY: every x86-64 processor has this instruction.
     unsafe { std::arch::x86_64::_rdtsc() }

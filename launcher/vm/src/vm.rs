@@ -13,7 +13,7 @@ use crate::console::Console;
 use crate::error::Error;
 use crate::firecracker::Firecracker;
 use crate::jail::{self, Access, Jail, Needs, ResourceLimits};
-use crate::machine::{DISKS, Disks, INITRD, KERNEL, MEMORY, Machine, Origin, STATE};
+use crate::machine::{DISKS, Disks, INITRD, KERNEL, MEMORY, Machine, Origin, Parts, STATE};
 use crate::qemu::Qemu;
 use crate::vmm::Kind;
 
@@ -39,6 +39,15 @@ impl Vm {
     /// Starts the VMM in `directory`, which must not exist yet.
     pub fn spawn(
         machine: &Machine,
+        disks: &Disks<'_>,
+        origin: Origin<'_>,
+        directory: &Path,
+    ) -> Result<Self, Error> {
+        Self::of_parts(machine.parts(), disks, origin, directory)
+    }
+
+    pub(crate) fn of_parts(
+        machine: Parts<'_>,
         disks: &Disks<'_>,
         origin: Origin<'_>,
         directory: &Path,
@@ -130,7 +139,7 @@ impl Vm {
 }
 
 fn resource_limits(
-    machine: &Machine,
+    machine: Parts<'_>,
     disks: &Disks<'_>,
     origin: Origin<'_>,
 ) -> io::Result<ResourceLimits> {
@@ -150,9 +159,9 @@ fn resource_limits(
     })
 }
 
-fn grant_disks(jail: &mut Jail, machine: &Machine, disks: &Disks<'_>) -> Result<(), Error> {
+fn grant_disks(jail: &mut Jail, machine: Parts<'_>, disks: &Disks<'_>) -> Result<(), Error> {
     let paths = [
-        &machine.image.disk,
+        machine.image,
         disks.base,
         disks.delta,
         disks.scratch,
@@ -165,13 +174,13 @@ fn grant_disks(jail: &mut Jail, machine: &Machine, disks: &Disks<'_>) -> Result<
     Ok(())
 }
 
-fn grant_new_initrd(jail: &mut Jail, machine: &Machine, path: &Path) -> Result<(), Error> {
+fn grant_new_initrd(jail: &mut Jail, machine: Parts<'_>, path: &Path) -> Result<(), Error> {
     machine.kernel.write_initramfs(AGENT, path)?;
     Ok(jail.grant(INITRD, path, Access::Read)?)
 }
 
 /// The VMM can make no file, so those that it is to fill are made for it.
-fn grant_blank_snapshot(jail: &mut Jail, machine: &Machine, snapshot: &Path) -> Result<(), Error> {
+fn grant_blank_snapshot(jail: &mut Jail, machine: Parts<'_>, snapshot: &Path) -> Result<(), Error> {
     grant_new_initrd(jail, machine, &snapshot.join(INITRD))?;
     File::create(snapshot.join(MEMORY))?.set_len(machine.size.memory_bytes())?;
     File::create(snapshot.join(STATE))?;
@@ -182,7 +191,7 @@ fn grant_blank_snapshot(jail: &mut Jail, machine: &Machine, snapshot: &Path) -> 
 }
 
 /// Other sessions start from the same files, so none may be written.
-fn grant_snapshot(jail: &mut Jail, machine: &Machine, snapshot: &Path) -> Result<(), Error> {
+fn grant_snapshot(jail: &mut Jail, machine: Parts<'_>, snapshot: &Path) -> Result<(), Error> {
     for name in [INITRD, MEMORY, STATE] {
         jail.grant(name, &snapshot.join(name), Access::Read)?;
     }

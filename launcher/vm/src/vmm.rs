@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
-use doberman_host::{ProgramError, Programs};
+use doberman_host::{Failure, Processor, ProgramError, Programs};
 use doberman_images::{Digest, Firecracker, Store};
 use doberman_profiles::Isolation;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::host::{self, QEMU_PROGRAM};
+use crate::{faults, host};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Backend {
@@ -53,6 +53,8 @@ pub struct Vmm {
     pub digest: Digest,
     /// The first line of its `--version`.
     pub version: String,
+    /// Why it is QEMU, unless the user asked for that.
+    pub no_kvm: Option<host::NoKvm>,
     /// Keeps a pinned release in the store.
     _lease: Option<Firecracker>,
 }
@@ -70,17 +72,36 @@ impl Vmm {
         };
         if isolation == Isolation::Hardware {
             tracing::debug!("refused emulation to a profile that asks for hardware");
-            return Err(Error::Emulated);
+            return Err(Error::Emulated(no_kvm));
         }
         let Some(program) = Self::installed_qemu(store.programs()) else {
             return Err(no_kvm.map_or(Error::NoQemu, Error::NoVmm));
         };
-        Self::new(Kind::Qemu, program, None, store)
+        let qemu = Self::new(Kind::Qemu, program, None, store)?;
+        Ok(Self { no_kvm, ..qemu })
+    }
+
+    pub fn known_faults(&self) -> Option<Failure> {
+        let faults = match self.kind {
+            Kind::Firecracker => faults::of_firecracker(&self.version)?,
+            Kind::Qemu => return None,
+        };
+        let hint = "use 1.16.1 or later, or unset DOBERMAN_FIRECRACKER; `--cold` takes no snapshot";
+        Some(Failure::new(faults, hint))
+    }
+
+    /// Whether its snapshot of a machine with this much memory can be trusted.
+    pub fn can_save(&self, mebibytes: u64) -> bool {
+        self.kind == Kind::Qemu || faults::can_save(&self.version, mebibytes)
     }
 
     /// Its real path, beside which its libraries and firmware are.
     pub fn installed_qemu(programs: &Programs) -> Option<PathBuf> {
-        programs.find(QEMU_PROGRAM).ok()?.canonicalize().ok()
+        programs
+            .find(Processor::THIS.qemu())
+            .ok()?
+            .canonicalize()
+            .ok()
     }
 
     /// The real path of the binary that the user has named in place of the pinned release.
@@ -120,6 +141,7 @@ impl Vmm {
             program,
             digest,
             version,
+            no_kvm: None,
             _lease: lease,
         })
     }

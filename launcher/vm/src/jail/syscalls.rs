@@ -11,10 +11,11 @@ use std::io;
 use libc::{c_int, c_long};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule, TargetArch,
+    SeccompFilter, SeccompRule,
 };
 
 use super::Needs;
+use crate::processor;
 
 /// Stands for the VMM's own process id, which is known only after the fork.
 const OWN_PID: c_int = 0x7fff_d0b0;
@@ -28,7 +29,7 @@ const SOCK_TYPE_MASK: c_int = 0xf;
 const IOCTL_TYPE_MASK: c_int = 0xff00;
 const IOCTL_TYPE_KVM: c_int = 0xae00;
 
-/// Allowed with any arguments.
+/// Allowed with any arguments, as are the [`processor::OWN_CALLS`].
 const UNCONDITIONAL: &[c_long] = &[
     // Its own memory, within `RLIMIT_AS`.
     libc::SYS_brk,          // malloc
@@ -42,18 +43,14 @@ const UNCONDITIONAL: &[c_long] = &[
     libc::SYS_memfd_create, // memory behind a descriptor
     libc::SYS_membarrier,   // QEMU's read-copy-update
     // Questions about files. Landlock does not hide that a file exists.
-    libc::SYS_access,     // may I open it?
-    libc::SYS_faccessat,  // the same, beneath a descriptor
+    libc::SYS_faccessat,  // may I open it?
     libc::SYS_faccessat2, // the same, with flags
-    libc::SYS_stat,       // a file's type and size
-    libc::SYS_lstat,      // the same, of a link
-    libc::SYS_fstat,      // the same, of a descriptor
-    libc::SYS_newfstatat, // glibc's form of those three
-    libc::SYS_statx,      // Rust's form of them
+    libc::SYS_fstat,      // a descriptor's type and size
+    libc::SYS_newfstatat, // the same, of a name
+    libc::SYS_statx,      // Rust's form of both
     libc::SYS_statfs,     // the page size of the memory file's file system
     libc::SYS_fstatfs,    // the same, of a descriptor
-    libc::SYS_readlink,   // QEMU finds its own program
-    libc::SYS_readlinkat, // the same, beneath a descriptor
+    libc::SYS_readlinkat, // QEMU finds its own program
     libc::SYS_getcwd,     // makes a relative name absolute
     libc::SYS_getdents64, // lists a directory that Landlock let it open
     // Descriptors that it holds. Each call is bound by the mode in which its file was opened.
@@ -75,8 +72,7 @@ const UNCONDITIONAL: &[c_long] = &[
     libc::SYS_close,       // one descriptor
     libc::SYS_close_range, // several
     libc::SYS_dup,         // copies a descriptor
-    libc::SYS_dup2,        // the same, to a given number
-    libc::SYS_dup3,        // the same, with flags
+    libc::SYS_dup3,        // the same, to a given number
     libc::SYS_pipe2,       // wakes one of its own threads
     // Sockets that it holds. All are Unix streams, on which an address to send to is refused.
     libc::SYS_recvfrom,    // the channel and the API
@@ -90,12 +86,10 @@ const UNCONDITIONAL: &[c_long] = &[
     libc::SYS_shutdown,    // ends one direction
     // Waiting.
     libc::SYS_futex,           // locks and channels
-    libc::SYS_poll,            // glib's and Rust's wait for descriptors
-    libc::SYS_ppoll,           // QEMU's main loop
+    libc::SYS_ppoll,           // QEMU's main loop, and other waits for descriptors
     libc::SYS_epoll_create1,   // Firecracker's main loop
     libc::SYS_epoll_ctl,       // what that loop watches
-    libc::SYS_epoll_wait,      // glibc's wait in it
-    libc::SYS_epoll_pwait,     // musl's wait in it
+    libc::SYS_epoll_pwait,     // the wait in it
     libc::SYS_eventfd2,        // a device's doorbell and interrupt
     libc::SYS_timerfd_create,  // Firecracker's timers
     libc::SYS_timerfd_settime, // starts one
@@ -106,7 +100,6 @@ const UNCONDITIONAL: &[c_long] = &[
     libc::SYS_restart_syscall, // resumes a wait after a stop
     // Its own start, threads and signals.
     libc::SYS_execve,          // the VMM itself, which starts under this filter
-    libc::SYS_arch_prctl,      // thread-local storage, and the guest's vector registers
     libc::SYS_set_tid_address, // the C library starts a thread
     libc::SYS_set_robust_list, // the same
     libc::SYS_rseq,            // the same
@@ -121,7 +114,6 @@ const UNCONDITIONAL: &[c_long] = &[
     // Facts.
     libc::SYS_clock_gettime,     // the time, where the vDSO cannot tell it
     libc::SYS_gettimeofday,      // the same
-    libc::SYS_time,              // the same
     libc::SYS_clock_getres,      // a clock's precision
     libc::SYS_getpid,            // its process
     libc::SYS_gettid,            // its thread
@@ -131,7 +123,6 @@ const UNCONDITIONAL: &[c_long] = &[
     libc::SYS_getgid,            // the same
     libc::SYS_getegid,           // the same
     libc::SYS_getrandom,         // hash seeds, and the guest's generation id
-    libc::SYS_getrlimit,         // the size of a stack
     libc::SYS_getrusage,         // its own use of the processor
     libc::SYS_sched_getaffinity, // how many processors there are
     libc::SYS_sysinfo,           // how much memory there is
@@ -188,7 +179,8 @@ pub struct Allowlist(BpfProgram);
 impl Allowlist {
     pub fn new(needs: Needs) -> Result<Self, BackendError> {
         let mut rules = Rules::new();
-        rules.extend(UNCONDITIONAL.iter().map(|call| (*call, Vec::new())));
+        let unconditional = UNCONDITIONAL.iter().chain(processor::OWN_CALLS);
+        rules.extend(unconditional.map(|call| (*call, Vec::new())));
         allow_own_process(&mut rules)?;
         allow_descriptors(&mut rules)?;
         if needs == Needs::Kvm {
@@ -234,7 +226,8 @@ fn allow_descriptors(rules: &mut Rules) -> Result<(), BackendError> {
     // open(path, flags) and openat(directory, path, flags). Landlock checks the access mode. Before
     // Linux 6.2 it does not see `O_TRUNC`, which empties even a file that is opened only to read.
     // It never checks the fourth mode, which opens any file for `ioctl` alone.
-    for (call, flags) in [(libc::SYS_open, SECOND), (libc::SYS_openat, THIRD)] {
+    let open = processor::OPEN.map(|call| (call, SECOND));
+    for (call, flags) in open.into_iter().chain([(libc::SYS_openat, THIRD)]) {
         let only_reads = masked(flags, libc::O_ACCMODE | libc::O_TRUNC, libc::O_RDONLY)?;
         allow(rules, call, [only_reads])?;
         for mode in [libc::O_WRONLY, libc::O_RDWR] {
@@ -343,5 +336,5 @@ fn compile(
     on_match: SeccompAction,
     otherwise: SeccompAction,
 ) -> Result<BpfProgram, BackendError> {
-    SeccompFilter::new(rules, otherwise, on_match, TargetArch::x86_64)?.try_into()
+    SeccompFilter::new(rules, otherwise, on_match, processor::SECCOMP_ARCHITECTURE)?.try_into()
 }

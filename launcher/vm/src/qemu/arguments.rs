@@ -2,9 +2,9 @@
 
 use std::os::fd::RawFd;
 
-use crate::host;
 use crate::jail::Access;
-use crate::machine::{DISKS, INITRD, KERNEL, LASTING_DISK, MEMORY, Machine, Origin};
+use crate::machine::{DISKS, INITRD, KERNEL, LASTING_DISK, MEMORY, Origin, Parts};
+use crate::{faults, processor};
 
 /// The cache of translated code.
 const TRANSLATION_CACHE_MEBIBYTES: u32 = 256;
@@ -16,7 +16,7 @@ pub struct Descriptors {
     pub channel: RawFd,
 }
 
-pub fn all(machine: &Machine, origin: Origin<'_>, descriptors: &Descriptors) -> Vec<String> {
+pub fn all(machine: Parts<'_>, origin: Origin<'_>, descriptors: &Descriptors) -> Vec<String> {
     // No device or setting but those below, and a guest that resets ends QEMU.
     let switches = ["-nodefaults", "-no-user-config", "-no-reboot"];
     let mut arguments = Arguments(switches.map(String::from).into());
@@ -36,22 +36,28 @@ impl Arguments {
         self.0.push(value.into());
     }
 
-    fn board(&mut self, machine: &Machine) {
-        let board = "microvm,pit=on,pic=on,rtc=on,memory-backend=ram,dump-guest-core=off";
-        self.add("-M", board);
-        let threads = threads(&machine.vmm.version);
+    fn board(&mut self, machine: Parts<'_>) {
+        let board = processor::QEMU_BOARD;
+        self.add(
+            "-M",
+            format!("{board},memory-backend=ram,dump-guest-core=off"),
+        );
+        let threads = if faults::has_sound_threads(&machine.vmm.version) {
+            "multi"
+        } else {
+            "single"
+        };
         let emulator = format!("tcg,tb-size={TRANSLATION_CACHE_MEBIBYTES},thread={threads}");
         self.add("-accel", emulator);
-        // The guest hangs under QEMU 10 with the default firmware, which is also slower.
-        self.add("-bios", "qboot.rom");
-        // Five-level paging and the "fast" bytewise string instructions are slow to emulate.
-        self.add("-cpu", "max,-la57,-erms,-fsrm");
+        for (option, value) in processor::QEMU_OPTIONS {
+            self.add(option, *value);
+        }
         self.add("-smp", machine.size.cpus.to_string());
         self.add("-global", "virtio-mmio.force-legacy=false");
         self.add("-display", "none");
     }
 
-    fn memory(&mut self, machine: &Machine, origin: Origin<'_>) {
+    fn memory(&mut self, machine: Parts<'_>, origin: Origin<'_>) {
         let backend = match origin {
             Origin::Boot => "memory-backend-ram".to_owned(),
             // The guest's writes reach the file.
@@ -65,7 +71,7 @@ impl Arguments {
     }
 
     fn disks(&mut self) {
-        for (name, access) in DISKS {
+        for (place, (name, access)) in DISKS.into_iter().enumerate() {
             let read_only = match access {
                 Access::Read => "on",
                 Access::Write => "off",
@@ -78,7 +84,7 @@ impl Arguments {
                 format!("{file},node-name={name},read-only={read_only}"),
             );
             let device = format!("virtio-blk-device,drive={name},num-queues=1,werror=report");
-            self.add("-device", device);
+            self.add("-device", device + &processor::qemu_disk_place(place));
         }
     }
 
@@ -102,41 +108,9 @@ impl Arguments {
             return;
         }
         let common = origin.kernel_arguments();
-        let rate = host::counter_kilohertz();
-        let clock = format!("tsc_early_khz={rate} tsc=reliable no_timer_check");
+        let own = processor::qemu_kernel_arguments();
         // The guest's defences against speculation cannot act on the emulator's own code.
-        let all = format!("{common} {clock} mitigations=off DOBERMAN_CHANNEL=serial");
+        let all = format!("{common} {own} mitigations=off DOBERMAN_CHANNEL=serial");
         self.add("-append", all);
-    }
-}
-
-/// Before 8.1, one emulated processor can go on running code that another has just rewritten, which
-/// now and then crashes a kernel or a JIT compiler. There the processors take turns on one thread.
-fn threads(version: &str) -> &'static str {
-    let mut numbers = version
-        .split(|character: char| !character.is_ascii_digit())
-        .filter_map(|number| number.parse::<u32>().ok());
-    if (numbers.next(), numbers.next()) >= (Some(8), Some(1)) {
-        "multi"
-    } else {
-        "single"
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_a_version_that_is_known_to_be_sound_gets_a_thread_for_each_processor() {
-        let versions = [
-            "QEMU emulator version 7.2.22 (Debian 1:7.2)",
-            "version 8.0.5",
-            "",
-            "version 8.1.0",
-            "version 10.0.2",
-        ];
-        assert_eq!(
-            versions.map(super::threads),
-            ["single", "single", "single", "multi", "multi"]
-        );
     }
 }

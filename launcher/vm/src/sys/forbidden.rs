@@ -1,6 +1,5 @@
 //! Calls that only the jail's probe makes, to see them refused.
 
-use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use libc::{c_int, c_long};
@@ -92,12 +91,14 @@ pub fn setpriority(thread: Pid) -> Outcome {
 }
 
 /// The call itself: the C library's function of this name calls `openat`.
-pub fn open(path: &CStr, flags: c_int) -> Outcome {
+#[cfg(target_arch = "x86_64")]
+pub fn open(path: &std::ffi::CStr, flags: c_int) -> Outcome {
     // SAFETY: the call reads one string.
     opened(unsafe { libc::syscall(libc::SYS_open, path.as_ptr(), flags, libc::S_IRUSR) })
 }
 
-pub fn creat(path: &CStr) -> Outcome {
+#[cfg(target_arch = "x86_64")]
+pub fn creat(path: &std::ffi::CStr) -> Outcome {
     // SAFETY: the call reads one string.
     opened(unsafe { libc::syscall(libc::SYS_creat, path.as_ptr(), libc::S_IRUSR) })
 }

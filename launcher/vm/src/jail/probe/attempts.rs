@@ -21,6 +21,7 @@ use nix::unistd::{self, Pid, Uid};
 
 use crate::jail::ResourceLimits;
 use crate::jail::syscalls::KICK_SIGNAL;
+use crate::processor;
 use crate::sys::{self, forbidden};
 
 pub const LIMITS: ResourceLimits = ResourceLimits {
@@ -120,15 +121,14 @@ pub fn truncate(path: &Path) -> io::Result<Attempts> {
     let neither = OFlag::O_ACCMODE;
     let openat = |flags| fcntl::openat(AT_FDCWD, path, flags, Mode::empty()).map(drop);
     let openat2 = |flags| fcntl::openat2(AT_FDCWD, path, OpenHow::new().flags(flags)).map(drop);
-    Ok(vec![
+    let mut attempts = vec![
         ("truncate", unistd::truncate(path, 0)),
-        ("creat", forbidden::creat(&name)),
-        ("open to read", forbidden::open(&name, reading.bits())),
         ("openat to read", openat(reading)),
         ("openat2 to read", openat2(reading)),
-        ("open for ioctl", forbidden::open(&name, neither.bits())),
         ("openat for ioctl", openat(neither | OFlag::O_TRUNC)),
-    ])
+    ];
+    attempts.extend(processor::attempts_to_truncate(&name));
+    Ok(attempts)
 }
 
 /// The ways to signal another process. Only `thread` is sent a real signal.
