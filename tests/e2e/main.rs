@@ -13,6 +13,7 @@ mod handover;
 mod harness;
 mod history;
 mod homes;
+mod hosts;
 mod images;
 mod layout;
 mod library;

@@ -307,23 +307,6 @@ fn a_very_long_state_directory_works() {
 }
 
 #[test]
-fn doctor_says_what_is_missing_and_how_to_fix_it() {
-    let user = User::new();
-    let report = user.doberman(&["doctor", "--json"]).success().json();
-    assert_eq!(report["ready"], true);
-    let bare = Ran::of(
-        user.command(["doctor"])
-            .env("PATH", user.workspace())
-            .env("XDG_DATA_HOME", user.path("data")),
-    )
-    .exits(1);
-    assert!(
-        bare.stdout.contains("apt-get install mmdebstrap")
-            && bare.stdout.contains("apt-get install qemu-system-x86")
-    );
-}
-
-#[test]
 fn completions_and_the_man_page_cover_the_interface_and_nothing_else() {
     let user = User::new();
     let script = user.doberman(&["completions", "bash"]).success().stdout;

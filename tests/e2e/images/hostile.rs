@@ -96,7 +96,8 @@ fn a_bootstrap_and_its_children_take_no_program_from_the_repository() {
         plant(&owner.0, "mine/mmdebstrap", failing),
         plant(&owner.0, "mine/fakeroot", "exec \"$@\""),
     ];
-    Ran::of(&mut in_repository(&owner, "pull kernel")).refuses("unshare failed");
+    let mut pull = in_repository(&owner, "pull kernel");
+    Ran::of(pull.env("DOBERMAN_DEBIAN_IMAGE", "/absent.tar")).refuses("unshare failed");
     assert_eq!(theirs.map(|mark| mark.exists()), [false; 5]);
     assert_eq!(ours.map(|mark| mark.exists()), [true; 2]);
 }
