@@ -99,7 +99,7 @@ impl Reads {
         }
     }
 
-    fn path(&self, file: BorrowedFd<'_>, links: u64) -> Option<String> {
+    fn path(&self, file: BorrowedFd<'_>, links: libc::nlink_t) -> Option<String> {
         let path: PathBuf =
             std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
         let path = self

@@ -124,6 +124,25 @@ fn a_seal_survives_renames_and_links_and_only_an_open_taints() {
 }
 
 #[test]
+fn a_sealed_file_is_whole_by_any_name_once_the_guests_kernel_has_forgotten_its_first() {
+    let user = User::new();
+    let secrets = [(); 3].map(|()| random(32));
+    let lines = secrets.each_ref().map(|secret| format!("API_KEY={secret}\n"));
+    user.write("linked.env", &lines[0])
+        .write("config/below.env", &lines[1])
+        .write("unopened.env", &lines[2])
+        .profile("writable", "[workspace]\nwritable = true");
+    let script = "ln linked.env link; rm linked.env; mv config moved; mv unopened.env renamed.env
+        sync; echo 3 >/proc/sys/vm/drop_caches; cat link moved/below.env";
+    let ran = user.run(&["--profile", "writable", "--root"], script);
+    assert_eq!(ran.success().stdout, lines[..2].concat());
+    assert_eq!(user.events("taint").len(), 2);
+    // The third is still known to be a hole, and so its zeros are nobody's change.
+    let patch = fs::read(user.session().join("output/changes.patch")).unwrap();
+    assert!(!String::from_utf8_lossy(&patch).contains("GIT binary patch"));
+}
+
+#[test]
 fn the_commands_guard_rail_refuses_other_programs() {
     let user = User::new();
     user.profile("listed", "commands = [\"bash\", \"cp\", \"git\"]");
