@@ -29,6 +29,8 @@ use doberman_secrets::{Finding, Matcher, Refusal, Scanner, Tracker, Tracking};
 use synthetic::{Random, index_of, shell};
 
 const SPEED_SAMPLE: usize = 64 << 20;
+/// In MB/s, with 1,000 secrets.
+const TARGET_RATE: f64 = 400.0;
 
 #[derive(Default)]
 struct Report {
@@ -181,9 +183,9 @@ fn speed(files: &[Entry], report: &mut Report) {
             format!("Indexing {count} secrets"),
             format!("{:.0} ms", build * 1e3),
         ));
-        if count == 1000 && rate < 300.0 {
+        if count == 1000 && rate < TARGET_RATE {
             report.misses.push(format!(
-                "The matcher reached {rate:.0} MB/s; the target is 300"
+                "The matcher reached {rate:.0} MB/s; the target is {TARGET_RATE}"
             ));
         }
     }

@@ -5,6 +5,8 @@
 
 use super::layer::{HISTORY, Outlet, SEPARATOR, Scan, View};
 use super::marks;
+use super::signs::{NEAR, Sign};
+use super::vectors::Sets;
 use crate::Refusal;
 use crate::words::is_text;
 
@@ -21,29 +23,29 @@ enum Parsed {
 
 struct Kind {
     name: &'static str,
-    sign: u8,
+    sign: Sign,
     parse: fn(&[u8]) -> Parsed,
 }
 
 static KINDS: [Kind; 4] = [
     Kind {
         name: "percent",
-        sign: b'%',
+        sign: Sign::Alone(b'%'),
         parse: percent,
     },
     Kind {
         name: "escapes",
-        sign: b'\\',
+        sign: Sign::Alone(b'\\'),
         parse: backslash,
     },
     Kind {
         name: "html",
-        sign: b'&',
+        sign: Sign::Near(b'&', Sets::of_ascii(b"#;")),
         parse: html,
     },
     Kind {
         name: "quoted-printable",
-        sign: b'=',
+        sign: Sign::Before(b'=', Sets::of_ascii(b"\r\n0123456789ABCDEF")),
         parse: quoted_printable,
     },
 ];
@@ -90,10 +92,9 @@ impl Decoder {
     ) -> Result<(), Refusal> {
         let from = view.index(self.cursor);
         let (mut copied, mut end) = (from, view.bytes.len());
-        for sign in memchr::memchr_iter(kind.sign, &view.bytes[from..]).map(|found| from + found) {
-            if sign < copied {
-                continue;
-            }
+        let mut searched = from;
+        while let Some(sign) = kind.sign.next(view.bytes, searched.max(copied)) {
+            searched = sign + 1;
             let (length, point) = match (kind.parse)(&view.bytes[sign + 1..]) {
                 Parsed::Not => continue,
                 Parsed::Unfinished => {
@@ -252,7 +253,7 @@ fn html(text: &[u8]) -> Parsed {
         _ => {
             let length = text
                 .iter()
-                .take(8)
+                .take(NEAR)
                 .take_while(|byte| byte.is_ascii_alphabetic())
                 .count();
             match text.get(length) {
@@ -277,5 +278,37 @@ fn quoted_printable(text: &[u8]) -> Parsed {
         [b'\n', ..] => Parsed::Escape(1, None),
         [b'0'..=b'9' | b'A'..=b'F', b'0'..=b'9' | b'A'..=b'F', ..] => number(text, 0, 16, 2, 2),
         _ => Parsed::Not,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::{ENTITIES, KINDS, NEAR, Parsed};
+
+    #[test]
+    fn no_entity_is_longer_than_the_search_for_signs_expects() {
+        assert!(ENTITIES.iter().all(|entity| entity.0.len() < NEAR));
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn the_search_for_signs_steps_over_no_escape(
+            text in r"([%\\&=][0-9a-gA-GuUx#{\r\n]{0,9}|&(lt|quot|equals|NewLine);?|[g-z ]{0,70}|.){0,60}"
+        ) {
+            let text = text.as_bytes();
+            for kind in &KINDS {
+                let is_escape = |&at: &usize| {
+                    text[at] == kind.sign.byte() && !matches!((kind.parse)(&text[at + 1..]), Parsed::Not)
+                };
+                let next = |at| kind.sign.next(text, at);
+                let signs = std::iter::successors(next(0), |sign| next(sign + 1));
+                prop_assert!(signs.filter(is_escape).eq((0..text.len()).filter(is_escape)));
+            }
+        }
     }
 }

@@ -3,6 +3,7 @@
 use super::containers::Containers;
 use super::escapes::Escapes;
 use super::headerless::Headerless;
+use super::identifiers;
 use super::ledger::Pieces;
 use super::marks::{self, Mark};
 use super::numbers::Numbers;
@@ -244,6 +245,7 @@ impl Layer {
             return Ok(());
         }
         marks::find(&self.window, fresh, &mut self.marks);
+        identifiers::unmark(&self.window, &mut self.marks);
         let view = View {
             marks: &self.marks,
             ..view

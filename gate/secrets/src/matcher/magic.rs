@@ -1,9 +1,9 @@
 //! Recognises the start of compressed data anywhere in a stream.
 
-use std::sync::LazyLock;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
 
-use aho_corasick::{AhoCorasick, MatchKind};
-
+use super::vectors::{BLOCK, Sets, load, padded};
 use crate::Unscannable;
 use crate::compression::Format;
 
@@ -28,11 +28,11 @@ pub(super) enum Header {
 type Reader = fn(&[u8]) -> Header;
 
 const SIGNATURES: [(&[u8], Reader); 16] = [
-    (b"\x1f\x8b\x08", gzip),
     (b"\x78\x01", |_| Header::Stream(Format::Zlib)),
     (b"\x78\x5e", |_| Header::Stream(Format::Zlib)),
     (b"\x78\x9c", |_| Header::Stream(Format::Zlib)),
     (b"\x78\xda", |_| Header::Stream(Format::Zlib)),
+    (b"\x1f\x8b\x08", gzip),
     (b"\x28\xb5\x2f\xfd", |_| Header::Stream(Format::Zstd)),
     (b"\xfd7zXZ\0", |_| Header::Stream(Format::Xz)),
     (b"BZh", bzip2),
@@ -48,26 +48,76 @@ const SIGNATURES: [(&[u8], Reader); 16] = [
 /// A signature that is cut by the end of the view has at most this many bytes in it.
 pub(super) const CUT_SIGNATURE: usize = 7;
 
-static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let signatures = SIGNATURES.map(|signature| signature.0);
-    AhoCorasick::builder()
-        .match_kind(MatchKind::LeftmostFirst)
-        .build(signatures)
-        .expect("a few short patterns")
-});
+/// What a signature's first, second and third byte may be. Each set is for two neighbours in the list.
+static OPENINGS: [Sets; 3] = [opening(0), opening(1), opening(2)];
+
+const fn opening(place: usize) -> Sets {
+    let (mut sets, mut number) = (Sets::EMPTY, 0u8);
+    while (number as usize) < SIGNATURES.len() {
+        let signature = SIGNATURES[number as usize].0;
+        if place < signature.len() {
+            sets.add(number / 2, signature[place]);
+        } else {
+            sets.add_every_byte(number / 2);
+        }
+        number += 1;
+    }
+    sets
+}
 
 /// The first signature in `bytes`, and what it starts.
 pub(super) fn find(bytes: &[u8]) -> Option<(usize, Header)> {
-    let found = FINDER.find(bytes)?;
-    Some((
-        found.start(),
-        SIGNATURES[found.pattern()].1(&bytes[found.start()..]),
-    ))
+    let (start, read) = first_signature(bytes)?;
+    Some((start, read(&bytes[start..])))
 }
 
 /// Whether compressed data could be under way at the end of `bytes`.
 pub(super) fn occurs_in(bytes: &[u8]) -> bool {
-    FINDER.is_match(bytes)
+    first_signature(bytes).is_some()
+}
+
+fn first_signature(bytes: &[u8]) -> Option<(usize, Reader)> {
+    dispatch!(Level::new(), simd => {
+        let mut at = 0;
+        while at < bytes.len() {
+            let rest = &bytes[at..];
+            let mut candidates = match rest.first_chunk() {
+                Some(block) => candidates_in(simd, block),
+                None => candidates_in(simd, &padded(rest)),
+            };
+            while candidates != 0 {
+                let start = at + candidates.trailing_zeros() as usize;
+                if let Some(read) = bytes.get(start..).and_then(reader_of) {
+                    return Some((start, read));
+                }
+                candidates &= candidates - 1;
+            }
+            at += BLOCK;
+        }
+        None
+    })
+}
+
+/// The places of a block where three bytes are those of some signature, and a few more.
+#[expect(
+    clippy::inline_always,
+    reason = "vector code must land in the caller that enables the instructions"
+)]
+#[inline(always)]
+fn candidates_in<S: Simd>(simd: S, block: &[u8; BLOCK + 2]) -> u64 {
+    let first = OPENINGS[0].of(load(simd, block, 0));
+    let second = OPENINGS[1].of(load(simd, block, 1));
+    let third = OPENINGS[2].of(load(simd, block, 2));
+    (first & second & third).simd_ne(0).to_bitmask()
+}
+
+/// For the signature that `bytes` start with.
+fn reader_of(bytes: &[u8]) -> Option<Reader> {
+    let is_there = |(signature, _): &&(&[u8], Reader)| bytes.starts_with(signature);
+    SIGNATURES
+        .iter()
+        .find(is_there)
+        .map(|signature| signature.1)
 }
 
 /// Three bytes turn up in every 16 MB of noise, and an optional field can then swallow 64 kB of it.
@@ -119,5 +169,34 @@ fn zip(bytes: &[u8]) -> Header {
         9 | 14 | 98 => Header::Closed(Unscannable::Unsupported("this zip compression method")),
         // Stored data needs no decoder, and bzip2, zstd and xz bring their own signatures.
         _ => Header::Not,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::{SIGNATURES, first_signature, reader_of};
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn vectors_find_the_signature_that_single_bytes_do(
+            parts in vec((vec(any::<u8>(), 0..90), 0..SIGNATURES.len(), 1..9usize), 0..5)
+        ) {
+            let mut bytes = Vec::new();
+            for (noise, number, length) in parts {
+                bytes.extend(noise);
+                bytes.extend(SIGNATURES[number].0.iter().take(length));
+            }
+            for from in 0..bytes.len() {
+                let bytes = &bytes[from..];
+                let expected = (0..bytes.len()).find(|&at| reader_of(&bytes[at..]).is_some());
+                prop_assert_eq!(first_signature(bytes).map(|found| found.0), expected);
+            }
+        }
     }
 }

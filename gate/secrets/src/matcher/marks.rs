@@ -9,8 +9,9 @@
 )]
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x16, u8x32, u32x8};
+use fearless_simd::{Level, dispatch, u8x64, u32x16};
 
+use super::vectors::{BLOCK, load};
 use crate::words::is_text;
 
 pub(super) const BASE64: u8 = 1;
@@ -23,8 +24,6 @@ pub(super) const NUMBERS: u8 = 16;
 pub(super) const WIDE_EVEN: u8 = 32;
 pub(super) const WIDE_ODD: u8 = 64;
 const NO_DIGIT: u8 = 128;
-/// How many bytes one vector holds.
-const BLOCK: usize = 32;
 
 /// A run this long always has a mark.
 pub(super) const SURE_RUN: usize = 15;
@@ -83,31 +82,35 @@ pub(super) fn find(window: &[u8], fresh: usize, marks: &mut Vec<Mark>) {
 
 #[inline(always)]
 fn find_from<S: Simd>(simd: S, window: &[u8], from: usize, marks: &mut Vec<Mark>) {
-    let (mut earlier_groups, mut earlier_classes) = (u32x8::splat(simd, 0), u32x8::splat(simd, 0));
-    let mut begun = [[0; 8]; 8];
-    // Marks are gathered after each eight blocks, since the branches for that are hard to predict.
-    for (count, stretch) in window[from..].chunks(8 * BLOCK).enumerate() {
+    const GROUPS: usize = BLOCK / 4;
+    const BLOCKS: usize = 4;
+    let mut earlier_groups = u32x16::splat(simd, 0);
+    let mut earlier_classes = u32x16::splat(simd, 0);
+    let mut begun = [[0; GROUPS]; BLOCKS];
+    // Marks are gathered after several blocks, since the branches for that are hard to predict.
+    for stretch in (from..window.len()).step_by(BLOCKS * BLOCK) {
         let mut groups = 0;
-        for (index, (block, begun)) in stretch.chunks(BLOCK).zip(&mut begun).enumerate() {
-            let third = classes_of_groups(load(simd, block));
-            let (first, second) = (
-                earlier_groups.slide::<6>(third),
-                earlier_groups.slide::<7>(third),
-            );
+        for (index, begun) in begun.iter_mut().enumerate() {
+            let at = stretch + index * BLOCK;
+            if at >= window.len() {
+                break;
+            }
+            let third = classes_of_groups(load(simd, window, at));
+            let first = earlier_groups.slide::<{ GROUPS - 2 }>(third);
+            let second = earlier_groups.slide::<{ GROUPS - 1 }>(third);
             // Indentation is not a list of numbers: two of the three groups must have a digit.
             let lacks_digits = (first & second | third & (first | second)) & u32::from(NO_DIGIT);
             let classes = first & second & third & u32::from(!NO_DIGIT) & !(lacks_digits >> 3);
-            let new = classes & !earlier_classes.slide::<7>(classes);
+            let new = classes & !earlier_classes.slide::<{ GROUPS - 1 }>(classes);
             new.store_array(begun);
-            groups |= new.simd_ne(0).to_bitmask() << (8 * index);
+            groups |= new.simd_ne(0).to_bitmask() << (GROUPS * index);
             (earlier_groups, earlier_classes) = (third, classes);
         }
         while groups != 0 {
             let group = groups.trailing_zeros() as usize;
-            let classes = begun.as_flattened()[group].to_le_bytes()[0];
             marks.push(Mark {
-                end: from + count * 8 * BLOCK + group * 4 + 4,
-                classes,
+                end: stretch + group * 4 + 4,
+                classes: begun.as_flattened()[group].to_le_bytes()[0],
             });
             groups &= groups - 1;
         }
@@ -116,16 +119,12 @@ fn find_from<S: Simd>(simd: S, window: &[u8], from: usize, marks: &mut Vec<Mark>
 
 /// For each four bytes, the classes that they share.
 #[inline(always)]
-fn classes_of_groups<S: Simd>(bytes: u8x32<S>) -> u32x8<S> {
-    let (simd, rows, columns) = (bytes.simd, bytes >> 4, bytes & 15);
-    let mut classes = u8x32::splat(simd, NO_DIGIT);
-    for (row, values) in (0..8).zip(CLASSES.as_chunks().0) {
-        let values = u8x32::block_splat(u8x16::load_array_ref(simd, values));
-        classes = rows
-            .simd_eq(row)
-            .select(values.swizzle_dyn_within_blocks(columns), classes);
-    }
-    let classes: u32x8<S> = classes.bitcast();
+fn classes_of_groups<S: Simd>(bytes: u8x64<S>) -> u32x16<S> {
+    let simd = bytes.simd;
+    let (lower_half, upper_half) = (load(simd, &CLASSES, 0), load(simd, &CLASSES, BLOCK));
+    // A byte beyond ASCII has the classes of the last one in it, which is a control character.
+    let ascii = bytes.min(u8x64::splat(simd, 0x7f));
+    let classes: u32x16<S> = lower_half.concat_swizzle_dyn(upper_half, ascii).bitcast();
     let even = classes & (classes >> 16);
     let (odd, [text, zero]) = (even >> 8, [WIDE_EVEN, WIDE_ODD].map(u32::from));
     even & (odd & (0xff ^ text ^ zero) | (odd & text) << 1 | (odd & zero) >> 1)
@@ -140,8 +139,8 @@ pub(super) fn squeeze(bytes: &[u8], output: &mut Vec<u8>) {
 fn squeeze_with<S: Simd>(simd: S, bytes: &[u8], output: &mut Vec<u8>) {
     let mut end = output.len();
     output.resize(end + bytes.len() + BLOCK, 0);
-    for block in bytes.chunks(BLOCK) {
-        let block = load(simd, block);
+    for at in (0..bytes.len()).step_by(BLOCK) {
+        let block = load(simd, bytes, at);
         let kept = ((block | 0x20) - b'a').simd_le(25) | (block - b'0').simd_le(9);
         block
             .compress(kept)
@@ -149,17 +148,6 @@ fn squeeze_with<S: Simd>(simd: S, bytes: &[u8], output: &mut Vec<u8>) {
         end += kept.to_bitmask().count_ones() as usize;
     }
     output.truncate(end);
-}
-
-/// A short block is filled up with a byte that is in no class.
-#[inline(always)]
-fn load<S: Simd>(simd: S, block: &[u8]) -> u8x32<S> {
-    if block.len() == BLOCK {
-        return u8x32::from_slice(simd, block);
-    }
-    let mut padded = [0xff; BLOCK];
-    padded[..block.len()].copy_from_slice(block);
-    u8x32::load_array(simd, padded)
 }
 
 #[cfg(test)]

@@ -9,12 +9,15 @@ mod chain;
 mod containers;
 mod escapes;
 mod headerless;
+mod identifiers;
 mod layer;
 mod ledger;
 mod magic;
 mod marks;
 mod numbers;
 mod radix;
+mod signs;
+mod vectors;
 mod wide;
 
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 //! Nothing says where in a run the encoding starts (`/upload/c2Vj...`), so each run is decoded from
 //! every phase.
 
+use super::identifiers::{self, SHORTEST_BASE64};
 use super::layer::{Outlet, Scan, View};
 use super::marks;
 use crate::Refusal;
@@ -54,7 +55,7 @@ static ALPHABETS: [Alphabet; 5] = [
         "base64",
         marks::BASE64,
         6,
-        16,
+        SHORTEST_BASE64,
         &[
             b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/",
             b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_",
@@ -84,43 +85,14 @@ static ALPHABETS: [Alphabet; 5] = [
     alphabet("bits", marks::HEX, 1, 64, &[b"01"]),
 ];
 
-/// Sums to four 16-bit counts: capitals, small letters, digits and underscores.
-static TALLY: [u64; 256] = {
-    let (mut table, mut byte) = ([0; 256], 0u8);
-    while byte < 128 {
-        table[byte as usize] = match byte {
-            b'A'..=b'Z' => 1,
-            b'a'..=b'z' => 1 << 16,
-            b'0'..=b'9' => 1 << 32,
-            b'_' => 1 << 48,
-            _ => 0,
-        };
-        byte += 1;
-    }
-    table
-};
-
 impl Alphabet {
     fn continues(&self, byte: u8) -> bool {
         self.values[usize::from(byte)] != NOT_A_DIGIT || matches!(byte, b'\r' | b'\n')
     }
 
-    /// Whether a finished run is a name, a path or a hash. In real base64, capitals and digits are common.
-    /// The table finds a value in the rare run that this misjudges, unless it is encoded once more.
+    /// Whether a finished run is a name, a path or a hash.
     fn dismisses(&self, run: &[u8]) -> bool {
-        if self.bits != 6 {
-            return false;
-        }
-        // No count overflows, since a run is no longer than a layer's window.
-        let sum: u64 = run.iter().map(|&byte| TALLY[usize::from(byte)]).sum();
-        let [upper, lower, digits, underscores] =
-            [0, 16, 32, 48].map(|shift| (sum >> shift & 0xffff) as usize);
-        // A short value may follow a long path, so the share is taken of a short run only.
-        let is_mostly_lower = (upper + 2 * digits) * 4 < run.len().min(40);
-        upper == 0
-            || is_mostly_lower
-            || (underscores > 0 && lower == 0)
-            || (underscores > 1 && lower < 6)
+        self.class == marks::BASE64 && identifiers::is_identifier(run)
     }
 }
 
