@@ -17,7 +17,7 @@ use doberman_log::{
 };
 use doberman_profiles::Hosted;
 use doberman_profiles::WhenTainted;
-use doberman_secrets::Secret;
+use doberman_secrets::{ByValue, Secret};
 use tokio::sync::{broadcast, watch};
 
 use self::permit::Stream;
@@ -99,8 +99,8 @@ struct State {
     taint: TaintState,
     /// The known secrets, by where they came from.
     secrets: HashMap<String, Vec<Secret>>,
-    /// The fingerprints of the values that a rule could name.
-    nameable: HashSet<String>,
+    /// The values that a rule could name.
+    nameable: HashSet<ByValue>,
     /// The files whose secrets have changed since they were last read.
     unread: HashSet<String>,
     /// What the guest can still write to, by the `seq` of its `PASS`.

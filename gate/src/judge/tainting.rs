@@ -3,7 +3,7 @@
 use std::io;
 
 use doberman_log::{Access, Egress, Event, LogError, Process, Taint, Via, lock};
-use doberman_secrets::Secret;
+use doberman_secrets::{ByValue, Secret};
 
 use super::permit::Stream;
 use super::{Judge, State};
@@ -79,8 +79,7 @@ impl Judge {
         let all = || nameable.iter().chain(unnamed);
         self.log.secrets().add(all().cloned());
         let state = &mut *lock(&self.state);
-        let fingerprint = |secret: &Secret| self.log.key().fingerprint(secret.expose());
-        state.nameable.extend(nameable.iter().map(fingerprint));
+        state.nameable.extend(nameable.iter().cloned().map(ByValue));
         for secret in all().filter(|secret| secret.stands_for().is_none()) {
             let origin = origin(secret);
             state.unread.insert(origin.clone());
@@ -148,7 +147,7 @@ impl Judge {
 
     pub(super) fn name_secret(&self, state: &State, egress: &mut Egress, secret: &Secret) {
         let fingerprint = |secret: &Secret| self.log.key().fingerprint(secret.expose());
-        if state.nameable.contains(&fingerprint(secret)) {
+        if state.nameable.contains(&ByValue(secret.clone())) {
             egress.secret = Some(self.log.scrubbed(secret.name()));
         }
         egress.fingerprint = Some(fingerprint(secret.stands_for().unwrap_or(secret)));

@@ -3,6 +3,7 @@
 //! The table gives the places of its own forms. For the rest, the matcher can only say whether a stretch
 //! holds a value, so the stretch is narrowed by bisection. That needs no knowledge of any decoder.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ops::Range;
 
@@ -71,13 +72,13 @@ pub(super) fn places_in_failed(table: &Table, text: &[u8], memory: &Memory) -> V
 
 fn direct(table: &Table, text: &[u8]) -> Vec<Place> {
     let mut places = Vec::new();
-    let mut keys = Vec::new();
+    let mut keys = BTreeMap::new();
     let Ok(()) = table.probe::<Infallible>(text, 0, Sampling::Close, &mut |span| {
         if span.strength != Strength::Trace {
-            let found = table.to_match(&span);
+            let found = span.to_match();
             let is_lines = found.secret.expose().contains(&b'\n');
-            if is_lines && !keys.contains(&span.owner) {
-                keys.push(span.owner);
+            if is_lines {
+                keys.insert(span.owner, found.secret.clone());
             }
             let range = if found.via.contains(&"base64") {
                 widen(text, span.text)
@@ -89,7 +90,7 @@ fn direct(table: &Table, text: &[u8]) -> Vec<Place> {
         Ok(())
     });
     // Once a key is there, the lines that it shares with its public key go too.
-    for secret in keys.into_iter().map(|owner| &table.secrets()[owner]) {
+    for secret in keys.values() {
         for line in secret
             .expose()
             .split(|&byte| byte == b'\n')

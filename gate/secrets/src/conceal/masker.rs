@@ -35,7 +35,7 @@ impl Masker {
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<u8> {
         self.text.extend_from_slice(chunk);
         let table = self.index.table();
-        if table.secrets().is_empty() {
+        if table.is_empty() {
             return self.show(&table, self.text.len());
         }
         let word = self

@@ -3,6 +3,7 @@
 mod locate;
 mod masker;
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use locate::Place;
@@ -11,6 +12,7 @@ pub use masker::Masker;
 use crate::index::Table;
 use crate::matcher::{Ledger, Pieces, scan_whole};
 use crate::memory::{Memory, Reservation};
+use crate::secret::ByValue;
 use crate::{Index, Match, Refusal, Unscannable, scan};
 
 /// How every redaction marker starts. A whole one reads `[doberman:redacted NAME]`.
@@ -45,12 +47,7 @@ impl Index {
         let Err(refusal) = locate::check(&table, body, memory) else {
             return Ok(None);
         };
-        memory.check_never_ran_out()?;
-        let mut redactor = Redactor {
-            table: &table,
-            memory,
-            matches: Vec::new(),
-        };
+        let mut redactor = Redactor::after_failed_check(&table, memory)?;
         let redacted = if is_json(body) {
             redactor.json(body, &[], 0)?
         } else if std::str::from_utf8(body).is_ok() {
@@ -60,12 +57,8 @@ impl Index {
             None
         };
         let clean = redacted.filter(|text| locate::check(&table, &text.bytes, memory).is_ok());
-        memory.check_never_ran_out()?;
-        if let Some(clean) = clean {
-            return Ok(Some(Redacted {
-                body: clean.bytes,
-                matches: redactor.matches,
-            }));
+        if let Some(clean) = redactor.finish(clean)? {
+            return Ok(Some(clean));
         }
         // What is left lies between strings, as a list of numbers does. A mere piece may pass.
         scan_whole(&table, Pieces::AddUp(&Ledger::default()), body, memory)?;
@@ -88,18 +81,9 @@ impl Index {
         if gaps(json, kept).all(is_clean) {
             return Ok(None);
         }
-        memory.check_never_ran_out()?;
-        let mut redactor = Redactor {
-            table: &table,
-            memory,
-            matches: Vec::new(),
-        };
+        let mut redactor = Redactor::after_failed_check(&table, memory)?;
         let redacted = redactor.json(json, kept, 0)?;
-        memory.check_never_ran_out()?;
-        Ok(redacted.map(|text| Redacted {
-            body: text.bytes,
-            matches: redactor.matches,
-        }))
+        redactor.finish(redacted)
     }
 
     /// Makes `text` fit for the log: without known values in any form, and without token shapes, URL
@@ -170,9 +154,30 @@ struct Redactor<'a> {
     memory: &'a Memory,
     /// Each secret once.
     matches: Vec<Match>,
+    matched: HashSet<ByValue>,
 }
 
-impl Redactor<'_> {
+impl<'a> Redactor<'a> {
+    /// Fails if the check may have failed only for lack of memory.
+    fn after_failed_check(table: &'a Table, memory: &'a Memory) -> Result<Self, Unscannable> {
+        memory.check_never_ran_out()?;
+        Ok(Self {
+            table,
+            memory,
+            matches: Vec::new(),
+            matched: HashSet::new(),
+        })
+    }
+
+    /// Fails if memory ran out on the way to `text`.
+    fn finish(self, text: Option<Text>) -> Result<Option<Redacted>, Unscannable> {
+        self.memory.check_never_ran_out()?;
+        Ok(text.map(|text| Redacted {
+            body: text.bytes,
+            matches: self.matches,
+        }))
+    }
+
     fn text(&mut self, text: &[u8]) -> Result<Option<Text>, Unscannable> {
         if locate::check(self.table, text, self.memory).is_ok() {
             return Ok(None);
@@ -186,8 +191,7 @@ impl Redactor<'_> {
         let mut bytes = locate::replace(text, &mut places, marker);
         bytes.shrink_to_fit();
         for found in places.into_iter().filter_map(|place| place.found) {
-            let is_same = |known: &Match| known.secret.expose() == found.secret.expose();
-            if !self.matches.iter().any(is_same) {
+            if self.matched.insert(ByValue(found.secret.clone())) {
                 self.matches.push(found);
             }
         }

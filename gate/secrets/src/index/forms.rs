@@ -2,24 +2,20 @@
 //!
 //! An encoding belongs here if it leaves no trace that a decoder could notice (reversal, rot13), or if
 //! nearly all text would be a candidate for it (base85). Decoders can be stacked on top of any form.
+//!
+//! This file has the forms that are stored. [`encodings`](super::encodings) has the others.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use data_encoding::{
-    BASE32_NOPAD, BASE32HEX_NOPAD, BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER, HEXLOWER_PERMISSIVE,
-};
+use data_encoding::{BASE64_NOPAD, HEXLOWER_PERMISSIVE};
 
 use super::filter::{GRAM, STRIDE};
-use crate::Secret;
 use crate::secret::WINDOW;
 use crate::words::is_wordlike;
 
-const BASE85: &[u8; 85] =
-    b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
-const Z85: &[u8; 85] =
-    b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#";
-/// Rare encodings cover this much of a long value, which is enough to catch the whole.
-const RARE_LIMIT: usize = 96;
+/// A shorter form would match by chance.
+pub(super) const SHORTEST_FORM: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -40,31 +36,30 @@ pub(super) enum Anchor {
     Digit,
 }
 
-pub(super) struct Form {
+pub(super) struct Form<'a> {
     pub via: &'static [&'static str],
     pub role: Role,
-    pub bytes: Vec<u8>,
+    pub bytes: Cow<'a, [u8]>,
     /// The part that is not public.
     pub secret: Range<usize>,
     /// This many bytes in a row are a match.
     pub window: usize,
 }
 
-impl Form {
-    fn other(via: &'static [&'static str], bytes: Vec<u8>, window: usize) -> Self {
+impl<'a> Form<'a> {
+    /// A form with no public part.
+    pub(super) fn new(
+        via: &'static [&'static str],
+        role: Role,
+        bytes: Cow<'a, [u8]>,
+        window: usize,
+    ) -> Self {
         Self {
             via,
-            role: Role::Other,
+            role,
             secret: 0..bytes.len(),
             window: window.min(bytes.len()),
             bytes,
-        }
-    }
-
-    fn rare(via: &'static [&'static str], bytes: Vec<u8>, window: usize) -> Self {
-        Self {
-            role: Role::Rare,
-            ..Self::other(via, bytes, window)
         }
     }
 
@@ -93,124 +88,81 @@ impl Form {
     }
 }
 
-pub(super) fn forms(secret: &Secret) -> Vec<Form> {
-    let (text, range) = secret.core();
-    let part = &text[range.clone()];
-    let window = WINDOW.min(part.len());
-    let mut forms = vec![Form {
-        via: &[],
-        role: Role::Plain,
-        bytes: text.clone(),
-        secret: range,
-        window,
-    }];
-
-    let squeezed: Vec<u8> = part
-        .iter()
-        .copied()
-        .filter(u8::is_ascii_alphanumeric)
-        .collect();
-    let mut respelt = |via, bytes: Vec<u8>| {
-        if bytes != part {
-            forms.push(Form::other(via, bytes, WINDOW));
-        }
-    };
-    respelt(&["reversed"], reversed(part));
-    respelt(&["rot13"], rot13(part));
-    respelt(&["percent"], percent_decoded(part));
-    if let Ok(text) = std::str::from_utf8(part) {
-        let once = json_escaped(text);
-        respelt(&["escapes", "escapes"], json_escaped(&once).into_bytes());
-        respelt(&["escapes"], once.into_bytes());
-        // The decoders of escapes and UTF-16 write code points below 256 as single bytes.
-        let narrow = text.chars().flat_map(|letter| match u8::try_from(letter) {
-            Ok(byte) => vec![byte],
-            Err(_) => letter.to_string().into_bytes(),
-        });
-        respelt(&["latin-1"], narrow.collect());
-    }
-    if is_wordlike(part) {
-        // Encoded, a few common words would pass for randomness. The decoders still see the value.
-        return forms;
-    }
-    if squeezed != part {
-        forms.push(Form {
-            role: Role::Squeezed,
-            ..Form::other(&[], squeezed, WINDOW)
-        });
-    }
-    if let Some(raw) = raw_bytes(&text, forms[0].secret.clone()) {
-        forms.push(Form::rare(&["binary"], raw, WINDOW));
-    }
-    encoded_forms(&part[..part.len().min(RARE_LIMIT)], &mut forms);
-    forms.retain(|form| form.bytes.len() >= 8);
-    forms
+/// A form that covers the whole of a value, and is about as long.
+#[derive(Clone, Copy)]
+pub(super) enum Variant {
+    Plain,
+    Reversed,
+    Rot13,
+    PercentDecoded,
+    EscapedTwice,
+    Escaped,
+    Latin1,
+    Squeezed,
+    Binary,
 }
 
-fn encoded_forms(part: &[u8], forms: &mut Vec<Form>) {
-    for base64 in alignments(part, 6, 3, |bytes| BASE64_NOPAD.encode(bytes)) {
-        forms.push(Form::rare(&["reversed", "base64"], reversed(&base64), 16));
-        forms.push(Form::rare(&["rot13", "base64"], rot13(&base64), 16));
-        let sextets = base64
-            .iter()
-            .filter_map(|&digit| crate::words::sextet(digit));
-        let uuencoded = sextets.map(|value| if value == 0 { b'`' } else { value + b' ' });
-        forms.push(Form::rare(&["uuencode"], uuencoded.collect(), 16));
-        forms.push(Form::other(&["base64"], base64, 16));
-    }
-    forms.push(Form::rare(
-        &["reversed", "hex"],
-        reversed(HEXLOWER.encode(part).as_bytes()),
-        24,
-    ));
-    for base32 in alignments(part, 5, 5, |bytes| BASE32HEX_NOPAD.encode(bytes)) {
-        forms.push(Form::rare(&["base32hex"], base32, 20));
-    }
-    if part.len() < WINDOW {
-        // Too short for the decoders to take as a candidate.
-        for base64 in alignments(part, 6, 3, |bytes| BASE64URL_NOPAD.encode(bytes)) {
-            forms.push(Form::other(&["base64"], base64, 16));
+impl Variant {
+    /// `bytes` are this variant of a value whose plain text has its secret part at `secret`.
+    pub(super) fn form(self, bytes: &[u8], secret: Range<usize>) -> Form<'_> {
+        let form = |via, role| Form::new(via, role, Cow::Borrowed(bytes), WINDOW);
+        match self {
+            Self::Plain => Form {
+                window: WINDOW.min(secret.len()),
+                secret,
+                ..form(&[], Role::Plain)
+            },
+            Self::Reversed => form(&["reversed"], Role::Other),
+            Self::Rot13 => form(&["rot13"], Role::Other),
+            Self::PercentDecoded => form(&["percent"], Role::Other),
+            Self::EscapedTwice => form(&["escapes", "escapes"], Role::Other),
+            Self::Escaped => form(&["escapes"], Role::Other),
+            Self::Latin1 => form(&["latin-1"], Role::Other),
+            Self::Squeezed => form(&[], Role::Squeezed),
+            Self::Binary => form(&["binary"], Role::Rare),
         }
-        for base32 in alignments(part, 5, 5, |bytes| BASE32_NOPAD.encode(bytes)) {
-            forms.push(Form::other(&["base32"], base32, 20));
-        }
-    }
-    for skip in 0..4 {
-        let words = part[skip..]
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&word| u32::from_be_bytes(word));
-        let digits: Vec<u8> = words
-            .flat_map(|word| [4, 3, 2, 1, 0].map(|power| (word / 85u32.pow(power) % 85) as u8))
-            .collect();
-        let spell = |alphabet: &[u8; 85]| {
-            digits
-                .iter()
-                .map(|&digit| alphabet[usize::from(digit)])
-                .collect()
-        };
-        forms.push(Form::rare(&["base85"], spell(BASE85), 15));
-        forms.push(Form::rare(&["z85"], spell(Z85), 15));
-        forms.push(Form::rare(
-            &["ascii85"],
-            digits.iter().map(|digit| digit + b'!').collect(),
-            15,
-        ));
     }
 }
 
-/// For each place that `part` can have in a group of bytes, the digits that depend on it alone.
-fn alignments(
-    part: &[u8],
-    bits: usize,
-    group: usize,
-    encode: impl Fn(&[u8]) -> String,
-) -> impl Iterator<Item = Vec<u8>> {
-    (0..group).map(move |lead| {
-        let digits = encode(&[&[0; 4][..lead], part].concat());
-        digits.as_bytes()[(lead * 8).div_ceil(bits)..(lead + part.len()) * 8 / bits].to_vec()
-    })
+/// Encoded, a few common words would pass for randomness. The decoders still see such a value.
+pub(super) fn is_sought_encoded(part: &[u8]) -> bool {
+    !is_wordlike(part)
+}
+
+/// The variants of `text` that differ from its `secret` part.
+pub(super) fn variants(text: &[u8], secret: Range<usize>) -> Vec<(Variant, Vec<u8>)> {
+    let part = &text[secret.clone()];
+    let bytes = || part.iter().copied();
+    let mut variants = vec![
+        (Variant::Reversed, bytes().rev().collect()),
+        (Variant::Rot13, bytes().map(rot13).collect()),
+        (Variant::PercentDecoded, percent_decoded(part)),
+    ];
+    if let Ok(part) = std::str::from_utf8(part) {
+        let once = json_escaped(part);
+        variants.push((Variant::EscapedTwice, json_escaped(&once).into_bytes()));
+        variants.push((Variant::Escaped, once.into_bytes()));
+        variants.push((Variant::Latin1, latin1(part)));
+    }
+    if is_sought_encoded(part) {
+        let squeezed = bytes().filter(u8::is_ascii_alphanumeric);
+        variants.push((Variant::Squeezed, squeezed.collect()));
+        variants.extend(raw_bytes(text, secret).map(|raw| (Variant::Binary, raw)));
+    }
+    variants.retain(|(_, bytes)| bytes != part && bytes.len() >= SHORTEST_FORM);
+    variants
+}
+
+/// The decoders of escapes and UTF-16 write code points below 256 as single bytes.
+fn latin1(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    for letter in text.chars() {
+        match u8::try_from(letter) {
+            Ok(byte) => bytes.push(byte),
+            Err(_) => bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
+        }
+    }
+    bytes
 }
 
 /// The bytes that a hex or base64 value stands for, as `xxd -r -p` or `base64 -d` would give them.
@@ -233,17 +185,12 @@ fn raw_bytes(text: &[u8], secret: Range<usize>) -> Option<Vec<u8>> {
     (raw.len() >= WINDOW && !raw.is_ascii()).then_some(raw)
 }
 
-fn reversed(bytes: &[u8]) -> Vec<u8> {
-    bytes.iter().rev().copied().collect()
-}
-
-fn rot13(bytes: &[u8]) -> Vec<u8> {
-    let turn = |&byte: &u8| match byte.to_ascii_lowercase() {
+pub(super) fn rot13(byte: u8) -> u8 {
+    match byte.to_ascii_lowercase() {
         b'a'..=b'm' => byte + 13,
         b'n'..=b'z' => byte - 13,
         _ => byte,
-    };
-    bytes.iter().map(turn).collect()
+    }
 }
 
 fn json_escaped(text: &str) -> String {

@@ -3,44 +3,18 @@
 //! Filters pick the places to try, so the cost per byte hardly depends on the number of secrets. Each
 //! place is confirmed and grown against the form itself.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use secrecy::{ExposeSecret, SecretSlice};
-
-use super::filter::{Filter, GRAM, STRIDE, hash, padded, slot};
-use super::forms::{Anchor, Role, forms};
+use super::filter::{GRAM, Hash, STRIDE};
+use super::forms::{Anchor, Role};
+use super::known::Known;
 use super::strength::{Strength, WORDS_WINDOW, is_common, is_piece};
+use super::values::{Address, Gram, Spelling};
 use crate::{Match, Secret};
 
-/// A piece must be this long to start a chain.
-pub(crate) const OPENING: usize = 3;
-
-/// A value's text, and where its public prefix ends.
-pub(crate) struct Spelling<'a> {
-    pub text: &'a [u8],
-    pub secret_start: usize,
-}
-
-const NONE: u32 = u32::MAX;
-
-struct Needle {
-    owner: usize,
-    via: &'static [&'static str],
-    role: Role,
-    /// Where the form is in the arena.
-    bytes: Range<usize>,
-    secret: Range<usize>,
-    window: usize,
-}
-
-struct Slot {
-    tag: u32,
-    needle: u32,
-    offset: u32,
-    next: u32,
-}
+/// Says which of the known values to look for.
+pub(super) type IsSought = Arc<dyn Fn(&Secret) -> bool + Send + Sync>;
 
 /// How closely to look.
 #[derive(Clone, Copy)]
@@ -54,7 +28,7 @@ pub(crate) enum Sampling {
 }
 
 /// A stretch of text that equals part of a form.
-pub(crate) struct Span {
+pub(crate) struct Span<'a> {
     /// With any public prefix that also matched.
     pub text: Range<usize>,
     /// Which bytes of the secret part it covers, and how many that part has.
@@ -63,108 +37,39 @@ pub(crate) struct Span {
     pub strength: Strength,
     /// The secret's number, which stays the same when more are added.
     pub owner: usize,
+    pub secret: &'a Secret,
     /// Whether it is in a form with a slot for every gram.
     pub dense: bool,
     via: &'static [&'static str],
 }
 
-/// The forms of all known values, and which of those values to look for.
-#[derive(Default)]
-pub(crate) struct Table {
-    known: Arc<Known>,
-    /// By each secret's number.
-    is_sought: Vec<bool>,
-}
-
-#[derive(Default)]
-pub(super) struct Known {
-    secrets: Vec<Secret>,
-    arena: SecretSlice<u8>,
-    needles: Vec<Needle>,
-    sampled: Filter,
-    at_digits: Filter,
-    heads: Vec<u32>,
-    slots: Vec<Slot>,
-    /// Each secret's plain needle.
-    plain: Vec<usize>,
-    /// The first bytes of each value and of its secret part, with its number and their offset.
-    openings: HashMap<[u8; OPENING], Vec<(usize, usize)>>,
-}
-
-impl Known {
-    #[expect(
-        clippy::cast_possible_truncation,
-        reason = "tags are hash bits, and values are far below 4 GiB"
-    )]
-    pub(super) fn new(secrets: Vec<Secret>) -> Self {
-        let (mut arena, mut needles, mut grams) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut plain, mut openings) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-        for (owner, secret) in secrets.iter().enumerate() {
-            for form in forms(secret) {
-                if form.role == Role::Plain {
-                    plain.push(needles.len());
-                    for offset in [0, form.secret.start] {
-                        let opening = std::array::from_fn(|at| form.bytes[offset + at]);
-                        openings.entry(opening).or_default().push((owner, offset));
-                    }
-                }
-                form.choose_grams(|offset, anchor| {
-                    grams.push((
-                        hash(padded(&form.bytes, offset)),
-                        needles.len() as u32,
-                        offset as u32,
-                        anchor,
-                    ));
-                });
-                let bytes = arena.len()..arena.len() + form.bytes.len();
-                arena.extend_from_slice(&form.bytes);
-                let (via, role, secret, window) = (form.via, form.role, form.secret, form.window);
-                needles.push(Needle {
-                    owner,
-                    via,
-                    role,
-                    bytes,
-                    secret,
-                    window,
-                });
-            }
-        }
-        let filter = |anchor| {
-            Filter::new(
-                grams
-                    .iter()
-                    .filter(move |gram| gram.3 == anchor)
-                    .map(|gram| gram.0),
-            )
-        };
-        let (sampled, at_digits) = (filter(Anchor::Sampled), filter(Anchor::Digit));
-        let mut heads = vec![NONE; grams.len().next_power_of_two()];
-        let mut slots = Vec::with_capacity(grams.len());
-        for (hash, needle, offset, _) in grams {
-            let head = slot(hash, heads.len());
-            let next = std::mem::replace(&mut heads[head], slots.len() as u32);
-            slots.push(Slot {
-                tag: (hash >> 16) as u32,
-                needle,
-                offset,
-                next,
-            });
-        }
-        Self {
-            secrets,
-            arena: arena.into(),
-            needles,
-            sampled,
-            at_digits,
-            heads,
-            slots,
-            plain,
-            openings,
+impl Span<'_> {
+    pub(crate) fn to_match(&self) -> Match {
+        Match {
+            secret: self.secret.clone(),
+            via: self.via.to_vec(),
         }
     }
+}
 
-    pub(super) fn secrets(&self) -> &[Secret] {
-        &self.secrets
+/// The values that were known at one moment, and which of them to look for.
+pub(crate) struct Table {
+    known: Arc<Known>,
+    is_sought: IsSought,
+}
+
+/// The span that was last reported. Its later grams would only lead to it again.
+struct Reported {
+    segment: usize,
+    /// The gram that led to it, in the form and in the text.
+    address: Address,
+    at: usize,
+    end: usize,
+}
+
+impl Reported {
+    fn covers(&self, segment: usize, address: Address, at: usize) -> bool {
+        segment == self.segment && at < self.end && address.is_after(self.address, at - self.at)
     }
 }
 
@@ -172,47 +77,32 @@ impl Table {
     /// How far before new bytes a probe must start to see every window that ends in them.
     pub(crate) const OVERLAP: usize = WORDS_WINDOW;
 
-    pub(super) fn new(known: Arc<Known>, is_sought: impl Fn(&Secret) -> bool) -> Self {
-        Self {
-            is_sought: known.secrets.iter().map(is_sought).collect(),
-            known,
-        }
+    pub(super) fn new(known: Arc<Known>, is_sought: IsSought) -> Self {
+        Self { known, is_sought }
     }
 
-    pub(super) fn is_of(&self, known: &Arc<Known>) -> bool {
-        Arc::ptr_eq(&self.known, known)
+    /// Whether no value is known, sought or not.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.known.segments().is_empty()
     }
 
     pub(crate) fn is_sought(&self, owner: usize) -> bool {
-        self.is_sought.get(owner) == Some(&true)
+        self.secret(owner).is_some_and(&*self.is_sought)
     }
 
-    /// All that are known, sought or not.
-    pub(crate) fn secrets(&self) -> &[Secret] {
-        &self.known.secrets
+    /// None for a secret that was added after this table was taken.
+    pub(crate) fn secret(&self, owner: usize) -> Option<&Secret> {
+        Some(self.known.values_with(owner)?.secret(owner))
     }
 
-    pub(crate) fn spelling(&self, owner: usize) -> Spelling<'_> {
-        let needle = &self.known.needles[self.known.plain[owner]];
-        let text = &self.known.arena.expose_secret()[needle.bytes.clone()][..needle.secret.end];
-        Spelling {
-            text,
-            secret_start: needle.secret.start,
-        }
+    pub(crate) fn spelling(&self, owner: usize) -> Option<Spelling<'_>> {
+        Some(self.known.values_with(owner)?.spelling(owner))
     }
 
     /// The secrets that `text` could be the start of, and from which offset.
-    pub(crate) fn openings(&self, text: &[u8]) -> &[(usize, usize)] {
-        text.first_chunk()
-            .and_then(|opening| self.known.openings.get(opening))
-            .map_or(&[], Vec::as_slice)
-    }
-
-    pub(crate) fn to_match(&self, span: &Span) -> Match {
-        Match {
-            secret: self.known.secrets[span.owner].clone(),
-            via: span.via.to_vec(),
-        }
+    pub(crate) fn openings(&self, text: &[u8]) -> impl Iterator<Item = (usize, usize)> {
+        let segments = self.known.segments().iter();
+        segments.flat_map(|segment| segment.openings(text))
     }
 
     /// Reports the spans that reach at least a window beyond `from`, some of them more than once.
@@ -221,9 +111,9 @@ impl Table {
         text: &[u8],
         from: usize,
         sampling: Sampling,
-        report: &mut dyn FnMut(Span) -> Result<(), E>,
+        report: &mut dyn FnMut(Span<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        if self.known.secrets.is_empty() {
+        if self.is_empty() {
             return Ok(());
         }
         let stride = match sampling {
@@ -231,93 +121,98 @@ impl Table {
             Sampling::Quick => STRIDE,
             Sampling::Dense(length) => length + 1 - GRAM,
         };
+        let sampled = self.known.filter(Anchor::Sampled);
         let mut last = None;
-        let mut at = self.known.sampled.next_sample(text, from, stride);
+        let mut at = sampled.next_sample(text, from, stride);
         while at + GRAM <= text.len() {
             self.confirm(text, at, &mut last, report)?;
-            at = self.known.sampled.next_sample(text, at + stride, stride);
+            at = sampled.next_sample(text, at + stride, stride);
         }
         if !matches!(sampling, Sampling::Dense(_)) {
+            let at_digits = self.known.filter(Anchor::Digit);
             last = None;
-            at = self.known.at_digits.next_digit(text, from);
+            at = at_digits.next_digit(text, from);
             while at + GRAM <= text.len() {
                 self.confirm(text, at, &mut last, report)?;
-                at = self.known.at_digits.next_digit(text, at + 1);
+                at = at_digits.next_digit(text, at + 1);
             }
         }
         Ok(())
     }
 
-    #[expect(clippy::cast_possible_truncation, reason = "tags are hash bits")]
     fn confirm<E>(
         &self,
         text: &[u8],
         at: usize,
-        last: &mut Option<(u32, usize, usize)>,
-        report: &mut dyn FnMut(Span) -> Result<(), E>,
+        last: &mut Option<Reported>,
+        report: &mut dyn FnMut(Span<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let hash = hash(padded(text, at));
-        let mut next = self.known.heads[slot(hash, self.known.heads.len())];
-        while let Some(slot) = self.known.slots.get(next as usize) {
-            next = slot.next;
-            let diagonal = at.wrapping_sub(slot.offset as usize);
-            let repeats =
-                last.is_some_and(|last| (last.0, last.1) == (slot.needle, diagonal) && at < last.2);
-            if slot.tag == (hash >> 16) as u32
-                && !repeats
-                && let Some(span) = self.grow(text, at, slot)
-            {
-                *last = Some((slot.needle, diagonal, span.text.end));
+        let hash = Hash::at(text, at);
+        for (number, segment) in self.known.segments().iter().enumerate().rev() {
+            for address in segment.addresses(hash) {
+                let covers = |last: &Reported| last.covers(number, address, at);
+                if last.as_ref().is_some_and(covers) {
+                    continue;
+                }
+                let Some(span) = grow(text, at, &segment.values().gram_at(address)) else {
+                    continue;
+                };
+                if !(self.is_sought)(span.secret) {
+                    continue;
+                }
+                *last = Some(Reported {
+                    segment: number,
+                    address,
+                    at,
+                    end: span.text.end,
+                });
                 report(span)?;
             }
         }
         Ok(())
     }
+}
 
-    fn grow(&self, text: &[u8], at: usize, slot: &Slot) -> Option<Span> {
-        let needle = &self.known.needles[slot.needle as usize];
-        if !self.is_sought(needle.owner) {
-            return None;
-        }
-        let form = &self.known.arena.expose_secret()[needle.bytes.clone()];
-        let offset = slot.offset as usize;
-        let same = |(ours, theirs): &(&u8, &u8)| ours.eq_ignore_ascii_case(theirs);
-        let after = form[offset..]
-            .iter()
-            .zip(&text[at..])
-            .take_while(same)
-            .count();
-        if after < GRAM {
-            return None;
-        }
-        let before = form[..offset]
-            .iter()
-            .rev()
-            .zip(text[..at].iter().rev())
-            .take_while(same)
-            .count();
-        let counted =
-            (offset - before).max(needle.secret.start)..(offset + after).min(needle.secret.end);
-        let (part, place) = (&form[counted.clone()], at - before..at + after);
-        let strength = if part.len() >= needle.window {
-            if counted != needle.secret && is_common(part, &form[needle.secret.clone()]) {
-                Strength::Trace
-            } else {
-                Strength::Whole
-            }
-        } else if needle.role == Role::Plain && is_piece(part, text, &place) {
-            Strength::Piece
-        } else {
-            Strength::Trace
-        };
-        Some(Span {
-            text: place,
-            covered: counted.start - needle.secret.start..counted.end - needle.secret.start,
-            secret_length: needle.secret.len(),
-            strength,
-            owner: needle.owner,
-            dense: matches!(needle.role, Role::Plain | Role::Squeezed),
-            via: needle.via,
-        })
+/// The span around `at`, if the text has `gram` there.
+fn grow<'a>(text: &[u8], at: usize, gram: &Gram<'a>) -> Option<Span<'a>> {
+    let (form, offset) = (&gram.form, gram.offset);
+    let bytes = &*form.bytes;
+    let same = |(ours, theirs): &(&u8, &u8)| ours.eq_ignore_ascii_case(theirs);
+    let after = bytes[offset..]
+        .iter()
+        .zip(&text[at..])
+        .take_while(same)
+        .count();
+    if after < GRAM {
+        return None;
     }
+    let before = bytes[..offset]
+        .iter()
+        .rev()
+        .zip(text[..at].iter().rev())
+        .take_while(same)
+        .count();
+    let counted = (offset - before).max(form.secret.start)..(offset + after).min(form.secret.end);
+    let (part, place) = (&bytes[counted.clone()], at - before..at + after);
+    let strength = if part.len() >= form.window {
+        if counted != form.secret && is_common(part, &bytes[form.secret.clone()]) {
+            Strength::Trace
+        } else {
+            Strength::Whole
+        }
+    } else if form.role == Role::Plain && is_piece(part, text, &place) {
+        Strength::Piece
+    } else {
+        Strength::Trace
+    };
+    Some(Span {
+        text: place,
+        covered: counted.start - form.secret.start..counted.end - form.secret.start,
+        secret_length: form.secret.len(),
+        strength,
+        owner: gram.owner,
+        secret: gram.secret,
+        dense: matches!(form.role, Role::Plain | Role::Squeezed),
+        via: form.via,
+    })
 }

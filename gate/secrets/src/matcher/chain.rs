@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 
+use crate::Secret;
 use crate::index::{OPENING, Spelling, Table, percent_decoded};
 use crate::words::is_wordlike;
 
@@ -26,7 +27,7 @@ pub(super) struct Chains {
 
 impl Chains {
     /// Takes one part of a request, and returns the secret that it has now spelt most of.
-    pub(super) fn follow(&mut self, table: &Table, part: &[u8]) -> Option<usize> {
+    pub(super) fn follow<'a>(&mut self, table: &'a Table, part: &[u8]) -> Option<&'a Secret> {
         self.parts += 1;
         self.open.retain(|_, chain| chain.1 + PATIENCE > self.parts);
         let part = percent_decoded(part);
@@ -45,26 +46,31 @@ impl Chains {
                 (text.len().clamp(1, OPENING)..=same).rfind(|&length| is_edge(Some(start + length)))
             };
             for (&owner, chain) in &mut self.open {
-                if !table.is_sought(owner) {
+                let Some(Spelling { text, secret_start }) = table.spelling(owner) else {
                     continue;
-                }
-                let Spelling { text, secret_start } = table.spelling(owner);
+                };
                 let Some(length) = field(&text[chain.0..]) else {
                     continue;
                 };
+                if !table.is_sought(owner) {
+                    continue;
+                }
                 *chain = (chain.0 + length, self.parts);
                 let spelt = text.get(secret_start..chain.0).unwrap_or_default();
                 if spelt.len() >= FEWEST
                     && spelt.len() * 3 >= (text.len() - secret_start) * 2
                     && !is_wordlike(spelt)
                 {
-                    return Some(owner);
+                    return table.secret(owner);
                 }
             }
-            for &(owner, offset) in table.openings(&part[start..]) {
-                if self.open.len() < MAX_CHAINS
+            for (owner, offset) in table.openings(&part[start..]) {
+                if self.open.len() == MAX_CHAINS {
+                    break;
+                }
+                if let Some(spelling) = table.spelling(owner)
+                    && let Some(length) = field(&spelling.text[offset..])
                     && table.is_sought(owner)
-                    && let Some(length) = field(&table.spelling(owner).text[offset..])
                 {
                     self.open
                         .entry(owner)

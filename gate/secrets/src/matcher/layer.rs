@@ -159,7 +159,7 @@ impl Layer {
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8], scan: &mut Scan<'_>) -> Result<(), Refusal> {
-        if scan.table.secrets().is_empty() {
+        if scan.table.is_empty() {
             return Ok(());
         }
         scan.limits.work += bytes.len() as u64;
@@ -280,7 +280,7 @@ impl Layer {
                     }
                     Strength::Piece | Strength::Trace => return Ok(()),
                 };
-                let mut found = scan.table.to_match(&span);
+                let mut found = span.to_match();
                 found.via.extend(via);
                 Err(found.into())
             },
@@ -297,7 +297,7 @@ impl Layer {
             if span.strength != Strength::Whole || !span.dense {
                 return Ok(());
             }
-            let mut found = scan.table.to_match(&span);
+            let mut found = span.to_match();
             found.via.push("separators");
             Err(found.into())
         })

@@ -16,7 +16,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     /// Looks in one whole part of a request for the next small piece of a value.
     pub(super) fn follow(&self, table: &Table, part: &[u8]) -> Result<(), Refusal> {
-        if part.len() > LONGEST_PART || table.secrets().is_empty() {
+        if part.len() > LONGEST_PART || table.is_empty() {
             return Ok(());
         }
         match self
@@ -25,8 +25,8 @@ impl Ledger {
             .unwrap_or_else(PoisonError::into_inner)
             .follow(table, part)
         {
-            Some(owner) => Err(Match {
-                secret: table.secrets()[owner].clone(),
+            Some(secret) => Err(Match {
+                secret: secret.clone(),
                 via: vec!["fragments"],
             }
             .into()),
@@ -46,7 +46,7 @@ pub(crate) enum Pieces<'a> {
 
 impl Pieces<'_> {
     /// Records a piece, and says whether it is one too many.
-    pub(super) fn completes(self, piece: &Span) -> bool {
+    pub(super) fn completes(self, piece: &Span<'_>) -> bool {
         let Self::AddUp(ledger) = self else {
             return true;
         };

@@ -40,7 +40,7 @@ pub(crate) fn scan_whole(
     bytes: &[u8],
     memory: &Memory,
 ) -> Result<(), Refusal> {
-    if table.secrets().is_empty() {
+    if table.is_empty() {
         return Ok(());
     }
     let mut scan = Scan {

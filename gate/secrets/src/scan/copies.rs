@@ -8,6 +8,7 @@ use memchr::memmem;
 use super::file::Backticks;
 use super::read::assignments;
 use super::{Hit, looks, shapes};
+use crate::repeats::Repeats;
 
 /// The text with each secret written as a row of `x`. Prefixes, quotes and lines stay.
 pub(super) fn masked(text: &[u8], hits: &[Hit]) -> Vec<u8> {
@@ -30,7 +31,9 @@ pub(super) fn masked(text: &[u8], hits: &[Hit]) -> Vec<u8> {
         .filter(|hit| hit.secret.is_matchable())
         .map(|hit| &text[hit.place.clone()]);
     // Building the automaton is quadratic in the number of equal patterns.
-    let repeated: HashSet<_> = repeated.collect();
+    let mut repeated: HashSet<_> = repeated.collect();
+    let repeats = Repeats::count(text, repeated.iter().copied());
+    repeated.retain(|value| repeats.may_include(value));
     // A DFA for one private key takes longer to build than most files take to scan.
     if let Ok(finder) = AhoCorasick::builder()
         .match_kind(MatchKind::LeftmostLongest)

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::file::{Charset, File};
 use super::{Scanner, Tracking, search};
@@ -25,9 +26,10 @@ pub(crate) fn locate(path: &Path, bytes: &[u8]) -> Option<Vec<Located>> {
     let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
     let offset = bytes.len() - text.len();
     let hits = search::in_file(text, &File::at(path, Tracking::Untracked));
+    let path = Arc::from(path);
     let located = hits.into_iter().map(|hit| Located {
         place: hit.place.start + offset..hit.place.end + offset,
-        secret: hit.secret.found_in(path),
+        secret: hit.secret.with_source(&path),
     });
     Some(located.collect())
 }

@@ -25,6 +25,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use file::{Charset, File, Kind};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
@@ -166,6 +167,7 @@ impl Scanner {
             return Ok(self.scan(path, &part, tracking));
         }
         let mut secrets = Vec::new();
+        let mut distinct_count = 0;
         loop {
             let text = charset.decode(&part);
             // A value that the end of this part cuts short is whole in the next.
@@ -175,9 +177,13 @@ impl Scanner {
                 hits.filter(|hit| is_last || hit.place.end < text.len())
                     .map(|hit| hit.secret),
             );
-            secrets = subject.distinct(&secrets);
             if is_last {
                 return Ok(subject.verdict(&secrets, Vec::new()));
+            }
+            // Often enough to bound what repeats take, and seldom enough to take linear time.
+            if secrets.len() > 2 * distinct_count {
+                secrets = subject.distinct(&secrets);
+                distinct_count = secrets.len();
             }
             part.drain(..part.len() - 2 * keys::LONGEST);
             read(&mut part, Self::WHOLE_FILE_LIMIT)?;
@@ -239,8 +245,9 @@ impl Subject<'_> {
         let distinct = secrets
             .iter()
             .filter(|secret| seen.insert((secret.name(), secret.expose())));
+        let path = Arc::from(self.path);
         distinct
-            .map(|secret| secret.clone().found_in(self.path))
+            .map(|secret| secret.clone().with_source(&path))
             .collect()
     }
 }

@@ -15,6 +15,7 @@ use secrecy::{ExposeSecret, SecretSlice};
 use super::StandInKey;
 use super::derive::as_sent;
 use crate::Secret;
+use crate::repeats::Repeats;
 use crate::scan::{Located, locate};
 
 /// A longer value is no token, and would fit in no header.
@@ -148,6 +149,8 @@ fn add_repeats(bytes: &[u8], places: &mut Places) {
             strong.entry(&bytes[*start..*end]).or_insert(stand_in);
         }
     }
+    let repeats = Repeats::count(bytes, strong.keys().copied());
+    strong.retain(|value, _| repeats.may_include(value));
     let (texts, stand_ins): (Vec<_>, Vec<_>) = strong
         .into_iter()
         .map(|(text, stand_in)| (text, stand_in.clone()))

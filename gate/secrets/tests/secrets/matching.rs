@@ -263,6 +263,32 @@ fn an_open_stream_sees_a_secret_that_is_added_later() {
 }
 
 #[test]
+fn secrets_that_come_in_many_batches_are_matched_as_if_they_came_at_once() {
+    let mut random = Random(16);
+    let values: Vec<_> = (0..60).flat_map(|_| random.kinds()).collect();
+    let at_once = index_of(&values);
+    let in_batches = Index::default();
+    let secret = |number: usize| Secret::new(&format!("KEY_{number}"), values[number].as_bytes());
+    let mut added = 0;
+    while added < values.len() {
+        let end = values.len().min(added + 1 + random.below(20));
+        // The first value of each batch is known already.
+        in_batches.add((added.saturating_sub(1)..end).map(secret));
+        added = end;
+    }
+    assert_eq!(format!("{in_batches:?}"), format!("{at_once:?}"));
+    for value in &values {
+        let mut reversed = data_encoding::BASE64.encode(value.as_bytes()).into_bytes();
+        reversed.reverse();
+        for text in [value.as_bytes(), &reversed] {
+            let found = |index: &Index| index.find(text).unwrap_err().to_string();
+            assert_eq!(found(&in_batches), found(&at_once));
+        }
+    }
+    assert!(in_batches.find(random.kinds().concat().as_bytes()).is_ok());
+}
+
+#[test]
 fn a_value_is_matched_as_the_bytes_that_it_encodes() {
     let value = Random(15).text(HEX, 64);
     assert!(is_match(
