@@ -18,6 +18,7 @@ use crate::judge::{Judge, KeptTaint, TaintKeeper};
 use crate::memory::Budget;
 use crate::policy::{AnswerError, UnknownHosts};
 use crate::proxy::{self, Clearances, GuestPort, PublishedPorts, Remotes, Services, Slots};
+use crate::socket::settled;
 use crate::upstream::{CaFileError, Upstreams};
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -105,7 +106,7 @@ impl Gate {
         );
         self.services
             .closing
-            .run_until_cancelled(Box::pin(serving))
+            .run_until_cancelled(settled(Box::pin(serving)))
             .await;
     }
 

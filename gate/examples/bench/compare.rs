@@ -112,7 +112,7 @@ pub fn run(size: &Size, certificates: &Path, peers: &[&str]) {
         "50 kB POST",
         &medians(size.posts, 50_000, 100),
         latency,
-        4.0,
+        1.8,
     );
     row(
         &format!("{} MB download", size.download_bytes / 1_000_000),

@@ -6,11 +6,13 @@
 mod backlog;
 mod frame_counter;
 mod metered;
+mod settle;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::backlog::{Backlog, IncomingBody, MAX_STREAMS};
 pub use self::metered::{BufferSizes, Metered};
+pub use self::settle::settled;
 
 /// What a connection costs before it has read anything: its task, and hyper's first two buffers.
 pub const CONNECTION_BYTES: usize = 24 << 10;
