@@ -54,8 +54,9 @@ fn main() {
 fn one_file(name: &str, alphabet: &str, length: usize) {
     let letters = if alphabet == "hex" { HEX } else { ALPHANUMERIC };
     let text = file_text(name, letters, length);
-    let (secrets, scanning) = timed(|| scan(name, &text));
-    drop(text);
+    // As in a session, the index is built by another thread, which cannot reuse what the scan has freed.
+    let scan_file = || timed(|| scan(name, &text));
+    let (secrets, scanning) = std::thread::scope(|scope| scope.spawn(scan_file).join().unwrap());
     let (found, peak_of_scan) = (secrets.len(), peak_megabytes());
     let (index, indexing) = timed(|| Index::new(secrets.iter().cloned()));
     assert!(index.find(secrets[found - 1].expose()).is_err());
