@@ -17,7 +17,7 @@ passes() { [ "$(curl -s "$@")" = thanks ]; }
 /// Starts threads until the kernel refuses one; they count as processes and cost less.
 const THREAD_BOMB: &str = "
 import os, sys, threading
-threading.stack_size(1 << 16)
+threading.stack_size(1 << 18)
 try:
     for _ in range(int(sys.argv[1])):
         threading.Thread(target=threading.Event().wait, daemon=True).start()
