@@ -14,12 +14,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
+use crate::secret::WINDOW;
+
 pub(super) const GRAM: usize = 6;
 /// In long texts, every third gram is sampled.
 pub(super) const STRIDE: usize = 3;
+/// A form with all its grams indexed has one of every so many in each window.
+const DENSE_STRIDE: usize = WINDOW + 1 - GRAM;
 
-/// A filter of up to this many words stays in cache, so it can be roomy: about one other gram in 4,000 passes.
-const CACHED_WORDS: usize = 1 << 15;
+/// A filter of up to this many words stays in cache, so it can be roomy: few other grams pass.
+const CACHED_WORDS: usize = 1 << 14;
 const ROOMY_GRAMS_PER_WORD: usize = 2;
 /// In a larger one, at worst one in 70 does.
 const MOST_GRAMS_PER_WORD: usize = 6;
@@ -58,6 +62,7 @@ impl Filter {
         // A stride that the compiler knows makes each sample's place a constant.
         dispatch!(Level::new(), _ => match stride {
             STRIDE => next_sample(words, text, at, STRIDE),
+            DENSE_STRIDE => next_sample(words, text, at, DENSE_STRIDE),
             _ => next_sample(words, text, at, stride.min(BLOCK / 8)),
         })
     }
