@@ -15,11 +15,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::authority::{Authority, CertificateError};
 use crate::credentials::{Credential, CredentialValue};
 use crate::judge::{Judge, KeptTaint, TaintKeeper};
-use crate::memory::Budget;
+use crate::memory::{self, Budget};
 use crate::policy::{AnswerError, UnknownHosts};
 use crate::proxy::{self, Clearances, GuestPort, PublishedPorts, Remotes, Services, Slots};
 use crate::socket::settled;
 use crate::upstream::{CaFileError, Upstreams};
+
+/// The scan of this many has freed much, on other threads, and their index is about to need much.
+const MANY_SECRETS: usize = 10_000;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum StartError {
@@ -239,6 +242,9 @@ fn assemble(config: Config, log: Log) -> Result<Services, StartError> {
     let kept = kept.iter().flat_map(KeptTaint::values);
     let unnamed: Vec<_> = unnamed.chain(past_secrets).chain(kept).collect();
     let judge = Arc::new(Judge::new(log.clone(), keeper));
+    if secrets.len() >= MANY_SECRETS {
+        memory::trim();
+    }
     judge.learn(&secrets, &unnamed);
     let tracker = Tracker::new(Arc::clone(log.secrets()));
     let clearances = Clearances::new(&tracker);

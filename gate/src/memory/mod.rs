@@ -47,6 +47,13 @@ pub fn on_memory_freed(trim: fn()) {
     let _ = TRIM.set(trim);
 }
 
+/// Asks the allocator to return its free pages.
+pub fn trim() {
+    if let Some(trim) = TRIM.get() {
+        trim();
+    }
+}
+
 /// The memory was not to be had in time, or the account was evicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the gate's memory budget is spent")]
@@ -174,9 +181,7 @@ impl Budget {
             return;
         }
         self.freed.store(0, Ordering::Relaxed);
-        if let Some(trim) = TRIM.get() {
-            trim();
-        }
+        trim();
     }
 }
 
