@@ -77,7 +77,7 @@ fn core_reads_and_execs_reach_the_log() {
 }
 
 #[test]
-fn the_guest_is_minimal_and_its_own_servers_work() {
+fn core_the_guest_is_minimal_and_its_own_servers_work() {
     let user = User::new();
     let script = r#"
         echo /dev/*; echo "host variable: ${FROM_HOST-none}"; env | grep -ci proxy
@@ -85,7 +85,7 @@ fn the_guest_is_minimal_and_its_own_servers_work() {
         python3 - <<'PYTHON'
 import ctypes, os, socket, subprocess
 libc = ctypes.CDLL(None, use_errno=True)
-for number, argument in [(272, 0x10000000), (165, 0), (321, 0), (425, 0), (250, 0)]:
+for number, argument in zip(eval(os.environ["CALLS"]), [0x10000000, 0, 0, 0, 0]):
     print(libc.syscall(number, argument, 0, 0), ctypes.get_errno(), end=" ")
 print()
 for family, address, port in [(socket.AF_INET, "0.0.0.0", 443), (socket.AF_INET6, "::1", 8080)]:
@@ -93,7 +93,15 @@ for family, address, port in [(socket.AF_INET, "0.0.0.0", 443), (socket.AF_INET6
     socket.create_connection(("localhost", port)).sendall(b"local")
     print(server.accept()[0].recv(5).decode())
 PYTHON"#;
-    let ran = Ran::of(user.run_command(&[], script).env("FROM_HOST", "leaked")).success();
+    let calls = [
+        libc::SYS_unshare,
+        libc::SYS_mount,
+        libc::SYS_bpf,
+        libc::SYS_io_uring_setup,
+        libc::SYS_keyctl,
+    ];
+    let flags = ["--env", &format!("CALLS={calls:?}")];
+    let ran = Ran::of(user.run_command(&flags, script).env("FROM_HOST", "leaked")).success();
     let devices = [
         "fd", "full", "null", "ptmx", "pts", "random", "shm", "stderr", "stdin", "stdout", "tty",
         "urandom", "zero",
@@ -127,7 +135,9 @@ fn a_seal_survives_renames_and_links_and_only_an_open_taints() {
 fn a_sealed_file_is_whole_by_any_name_once_the_guests_kernel_has_forgotten_its_first() {
     let user = User::new();
     let secrets = [(); 3].map(|()| random(32));
-    let lines = secrets.each_ref().map(|secret| format!("API_KEY={secret}\n"));
+    let lines = secrets
+        .each_ref()
+        .map(|secret| format!("API_KEY={secret}\n"));
     user.write("linked.env", &lines[0])
         .write("config/below.env", &lines[1])
         .write("unopened.env", &lines[2])
