@@ -1,7 +1,7 @@
 //! The session's certificate authority. Its key lives only in this process's memory.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use doberman_log::{lock, random};
 use rcgen::{
@@ -33,8 +33,8 @@ pub enum CertificateError {
 
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
-    /// All leaves share one key, so that a new name costs one signature.
-    leaf_key: KeyPair,
+    /// All leaves share one key, so that a new name costs one signature. No start waits for it.
+    leaf_key: OnceLock<KeyPair>,
     provider: Arc<CryptoProvider>,
     sessions: Arc<ServerSessionMemoryCache>,
     servers: Mutex<HashMap<String, Arc<ServerConfig>>>,
@@ -47,11 +47,19 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         Ok(Self {
             issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?,
-            leaf_key: KeyPair::generate()?,
+            leaf_key: OnceLock::new(),
             provider: crate::crypto::provider(),
             sessions: ServerSessionMemoryCache::new(MAX_CACHED_SESSIONS),
             servers: Mutex::default(),
         })
+    }
+
+    fn leaf_key(&self) -> Result<&KeyPair, CertificateError> {
+        if let Some(key) = self.leaf_key.get() {
+            return Ok(key);
+        }
+        let new = KeyPair::generate()?;
+        Ok(self.leaf_key.get_or_init(|| new))
     }
 
     pub fn pem(&self) -> String {
@@ -68,8 +76,9 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let leaf = params.signed_by(&self.leaf_key, &self.issuer)?;
-        let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
+        let leaf_key = self.leaf_key()?;
+        let leaf = params.signed_by(leaf_key, &self.issuer)?;
+        let key = PrivatePkcs8KeyDer::from(leaf_key.serialize_der());
 
         let mut server = ServerConfig::builder_with_provider(Arc::clone(&self.provider))
             .with_safe_default_protocol_versions()?

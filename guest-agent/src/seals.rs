@@ -4,10 +4,12 @@
 //! them earlier, so nothing here needs to be trusted; a failure denies the open.
 
 use std::collections::HashMap;
-use std::ffi::CStr;
+use std::ffi::OsStr;
 use std::fs::{File, FileTimes};
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use doberman_protocol::{Open, Opener, Unsealed};
@@ -63,17 +65,27 @@ impl Seals {
         })
     }
 
-    /// A zero ends each path.
+    /// Zeros part the paths.
     pub fn seal(&self, paths: &[u8]) -> Result<()> {
         if paths.is_empty() {
             return Ok(());
         }
         let tree = self.mount_unheld()?;
-        for (index, path) in paths.split_inclusive(|byte| *byte == 0).enumerate() {
-            let path = CStr::from_bytes_with_nul(path).map_err(|_| nix::Error::EPROTO);
-            let path = path.context("read the list of sealed files")?;
-            let sealed = self.seal_unopened(index, &tree, path);
-            sealed.context(format_args!("seal {path:?}"))?;
+        // Each step of a path through an overlay is slow, and neighbours in the list mostly share their folder.
+        let mut folder = tree.try_clone().context("open the workspace")?;
+        let mut last_parent = Path::new("");
+        for (index, path) in paths.split(|byte| *byte == 0).enumerate() {
+            let path = Path::new(OsStr::from_bytes(path));
+            let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+                return Err(nix::Error::EPROTO).context("read the list of sealed files");
+            };
+            let failed = format_args!("seal {}", path.display());
+            if parent != last_parent {
+                folder = unopened(&tree, parent).context(failed)?;
+                last_parent = parent;
+            }
+            self.seal_unopened(index, &folder, name.as_ref())
+                .context(failed)?;
         }
         Ok(())
     }
@@ -91,12 +103,10 @@ impl Seals {
         Ok(tree)
     }
 
-    fn seal_unopened(&self, index: usize, tree: &File, path: &CStr) -> std::io::Result<()> {
-        let only_a_path = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let file = File::from(openat(tree, path, only_a_path, Mode::empty())?);
+    fn seal_unopened(&self, index: usize, folder: &File, name: &Path) -> std::io::Result<()> {
         let flags = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_DONT_FOLLOW;
-        self.mark(flags, tree, Some(path))?;
-        self.remember(index, Handle::Unopened(file))
+        self.mark(flags, folder, Some(name))?;
+        self.remember(index, Handle::Unopened(unopened(folder, name)?))
     }
 
     /// Seals a hole that is open for writing. `index` is its place in the host's list.
@@ -185,7 +195,7 @@ impl Seals {
     }
 
     /// Marks `path` beneath `file`, or else `file` itself.
-    fn mark(&self, flags: MarkFlags, file: &File, path: Option<&CStr>) -> std::io::Result<()> {
+    fn mark(&self, flags: MarkFlags, file: &File, path: Option<&Path>) -> std::io::Result<()> {
         let group = self.group.get_ref();
         Ok(group.mark(flags, MaskFlags::FAN_OPEN_PERM, file, path)?)
     }
@@ -205,6 +215,11 @@ impl Handle {
             }
         }
     }
+}
+
+fn unopened(folder: &File, path: &Path) -> std::io::Result<File> {
+    let only_a_path = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    Ok(openat(folder, path, only_a_path, Mode::empty())?.into())
 }
 
 /// Keeps the size, which `truncate(2)` may have changed unseen, and the time, which git compares.

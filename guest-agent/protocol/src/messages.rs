@@ -93,7 +93,7 @@ pub struct Setup {
     pub shows_original: bool,
     /// Where each of `/tree/mounts/<index>` appears.
     pub mounts: Vec<String>,
-    /// The paths of sealed files, relative to `/tree`. A zero ends each.
+    /// The paths of sealed files, relative to `/tree`, with a zero between each two.
     #[serde(with = "crate::base64")]
     pub sealed: Vec<u8>,
     pub files: Vec<File>,

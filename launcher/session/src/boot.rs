@@ -355,11 +355,9 @@ impl Attempt<'_> {
         let profile = &plan.profile;
         let mut entropy = [0; 32];
         getrandom::fill(&mut entropy).map_err(io::Error::other)?;
-        let mut sealed = Vec::new();
-        for file in &self.inputs.workspace.sealed {
-            sealed.extend(file.path.as_os_str().as_encoded_bytes());
-            sealed.push(0);
-        }
+        let sealed = self.inputs.workspace.sealed.iter();
+        let sealed = sealed.map(|file| file.path.as_os_str().as_encoded_bytes());
+        let sealed = sealed.collect::<Vec<_>>().join(&0);
         Ok(Setup {
             time: SystemTime::now(),
             entropy,
