@@ -12,7 +12,7 @@ mod signature;
 mod sources;
 mod stanza;
 
-pub(crate) use bootstrap::{Variant, lacks_namespaces};
+pub(crate) use bootstrap::{Variant, is_fault_of_host, lacks_namespaces};
 pub use sources::AptSource;
 
 /// The guest agent is tested against this release's kernel, so `stable` is not followed by name.

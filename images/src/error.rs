@@ -74,7 +74,6 @@ pub enum Error {
         what: String,
         log: String,
         hint: &'static str,
-        is_fault_of_host: bool,
     },
     #[error("{why}\nand the image {name} cannot take its place")]
     #[diagnostic(help(
@@ -167,17 +166,6 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether a bootstrap failed for a reason that Debian's image would not share.
-    pub(crate) fn is_fault_of_host(&self) -> bool {
-        match self {
-            Self::NoBootstrap { .. } => true,
-            Self::Bootstrap {
-                is_fault_of_host, ..
-            } => *is_fault_of_host,
-            _ => false,
-        }
-    }
-
     /// For `map_err`: a failed operation on a file.
     pub(crate) fn file(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| match source.kind() {

@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::store::{Lease, Origin, Pin, Store};
 
 pub(crate) const KERNEL: &str = "kernel";
-pub(crate) const CONTAINER_KERNEL: &str = "doberman/container-kernel";
+pub(crate) const CONTAINER_KERNEL: &str = "_container-kernel";
 const IMAGE: &str = "vmlinux";
 /// The package's list of the modules that are part of the kernel itself.
 const BUILT_IN: &str = "modules.builtin";

@@ -125,7 +125,6 @@ impl Store {
                 what: what.into(),
                 log,
                 hint,
-                is_fault_of_host: [NEEDS_NAMESPACES, NEEDS_KEYRING, NEEDS_MIRROR].contains(&hint),
             });
         }
         Ok(archive)
@@ -149,6 +148,17 @@ impl Store {
         }
         self.notices().send(Notice::Finished);
         Vec::from(last).join("\n")
+    }
+}
+
+/// Whether a bootstrap failed for a reason that Debian's image would not share.
+pub(crate) fn is_fault_of_host(failure: &Error) -> bool {
+    match failure {
+        Error::NoBootstrap { .. } => true,
+        Error::Bootstrap { hint, .. } => {
+            [NEEDS_NAMESPACES, NEEDS_KEYRING, NEEDS_MIRROR].contains(hint)
+        }
+        _ => false,
     }
 }
 

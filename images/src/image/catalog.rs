@@ -60,7 +60,7 @@ impl Store {
             if name == KERNEL {
                 self.build_kernel(Flavour::Plain)?;
             }
-            if self.pin(CONTAINER_KERNEL)?.is_some() {
+            if self.has_pin(CONTAINER_KERNEL)? {
                 self.build_kernel(Flavour::Containers)?;
             }
             return self.listed(name);

@@ -12,7 +12,7 @@ use crate::store::{Lock, Origin, Store};
 
 pub const DEV: &str = "dev";
 /// Keeps the first layer until the second is there, so that a build that failed goes on from it.
-const FIRST_LAYER: &str = "doberman/unfinished-dev";
+pub(super) const FIRST_LAYER: &str = "_unfinished-dev";
 
 const PACKAGES: [&str; 24] = [
     "python3-pip",

@@ -59,7 +59,7 @@ pub struct Uninstalled {
 impl Store {
     /// Pins `base`, or returns what is left to do for that.
     pub fn begin_base(&self, renewal: Renewal) -> Result<Option<Uninstalled>, Error> {
-        let is_done = || Ok::<_, Error>(renewal == Renewal::IfMissing && self.pin(BASE)?.is_some());
+        let is_done = || Ok::<_, Error>(renewal == Renewal::IfMissing && self.has_pin(BASE)?);
         if is_done()? {
             return Ok(None);
         }

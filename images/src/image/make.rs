@@ -6,15 +6,16 @@ use std::path::Path;
 use doberman_host::Untrusted;
 use oci_spec::image::{Descriptor, ImageConfiguration};
 
-use super::official::OFFICIAL;
 use super::{BASE, Image};
 use crate::digest::Digest;
 use crate::error::Error;
-use crate::kernel::{CONTAINER_KERNEL, KERNEL};
+use crate::kernel::KERNEL;
 use crate::oci::{self, config, document, manifest};
 use crate::store::{BLOB, Lease, Origin, Store};
 
-const RESERVED: [&str; 5] = [BASE, OFFICIAL, KERNEL, CONTAINER_KERNEL, "firecracker"];
+/// A user may have stored an image under any other reference. So doberman's further pins start with `_`, as no
+/// reference does.
+const RESERVED: [&str; 3] = [BASE, KERNEL, "firecracker"];
 
 /// Layers that are in the store and held there, but that no pin keeps yet.
 struct Layers {
@@ -93,7 +94,7 @@ impl Store {
         root: Lease,
         env: &[(String, String)],
     ) -> Result<(), Error> {
-        let mut config = config::new(&[]);
+        let mut config = config::new();
         config::set_env(&mut config, env);
         let layers = Layers {
             config,
@@ -145,5 +146,21 @@ impl Image {
             return Err(Error::ReservedName { name: name.into() });
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::dev::FIRST_LAYER;
+    use crate::image::official::OFFICIAL;
+    use crate::kernel::CONTAINER_KERNEL;
+
+    #[test]
+    fn no_pin_of_dobermans_own_has_a_name_that_a_user_could_give_or_pull() {
+        for name in [OFFICIAL, FIRST_LAYER, CONTAINER_KERNEL] {
+            assert!(oci::reference(name).is_err(), "{name}");
+            assert!(Image::check_name(name).is_err(), "{name}");
+        }
     }
 }

@@ -5,19 +5,19 @@ use std::path::Path;
 use doberman_host::causes;
 
 use super::Image;
-use crate::debian::SUITE;
+use crate::debian::{SUITE, is_fault_of_host};
 use crate::error::Error;
 use crate::oci::{self, Fetched};
 use crate::store::{Origin, Store};
 
-pub(super) const OFFICIAL: &str = "doberman/debian";
+pub(super) const OFFICIAL: &str = "_debian";
 const VARIABLE: &str = "DOBERMAN_DEBIAN_IMAGE";
 const ARCHIVE_ENDINGS: [&str; 4] = [".tar", ".tar.gz", ".tgz", ".tar.zst"];
 
 impl Store {
     /// The image as its source has it now. `failure` is why the host's own tools did not build `what`.
     pub(crate) fn official_debian(&self, what: &str, failure: Error) -> Result<Image, Error> {
-        if !failure.is_fault_of_host() {
+        if !is_fault_of_host(&failure) {
             return Err(failure);
         }
         let given = std::env::var(VARIABLE).ok().filter(|it| !it.is_empty());

@@ -7,12 +7,11 @@ use crate::digest::Digest;
 use crate::error::Error;
 
 /// The configuration of an image with no layers yet.
-pub(crate) fn new(env: &[&str]) -> ImageConfiguration {
+pub(crate) fn new() -> ImageConfiguration {
     let mut config = ImageConfiguration::default();
     config.set_os(Os::Linux);
     config.set_architecture(this_architecture());
     config.set_history(None);
-    replace_env(&mut config, env.iter().map(ToString::to_string).collect());
     config
 }
 
@@ -67,16 +66,12 @@ pub(crate) fn set_env(config: &mut ImageConfiguration, changes: &[(String, Strin
         pairs.push((changed.clone(), value.clone()));
     }
     let variables = pairs.iter().map(|(name, value)| format!("{name}={value}"));
-    replace_env(config, variables.collect());
+    let mut process = config.config().clone().unwrap_or_default();
+    process.set_env(Some(variables.collect()));
+    config.set_config(Some(process));
 }
 
 /// Records one more layer, by the digest of its uncompressed archive.
 pub(crate) fn add_layer(config: &mut ImageConfiguration, digest: Digest) {
     config.rootfs_mut().diff_ids_mut().push(digest.to_string());
-}
-
-fn replace_env(config: &mut ImageConfiguration, variables: Vec<String>) {
-    let mut process = config.config().clone().unwrap_or_default();
-    process.set_env(Some(variables));
-    config.set_config(Some(process));
 }

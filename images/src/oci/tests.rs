@@ -225,7 +225,9 @@ fn the_documents_of_a_made_image_never_change() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(folder.path(), Notices::to(drop)).unwrap();
     let layer = Digest::of(b"layer");
-    let mut made = config::new(&["B=1", "A=2"]);
+    let mut made = config::new();
+    let env = [("B".into(), "1".into()), ("A".into(), "2".into())];
+    config::set_env(&mut made, &env);
     config::add_layer(&mut made, layer);
     let config = String::from_utf8(document::encode(&made)).unwrap();
     let expected = [

@@ -163,6 +163,29 @@ fn a_keyring_that_is_too_old_is_passed_over_and_doctor_is_ready_only_if_that_wor
 }
 
 #[test]
+fn the_official_image_takes_no_name_from_the_user() {
+    let debian = Debian::new();
+    let image = |arguments: &[&str]| {
+        let arguments = [&["image"], arguments].concat();
+        Ran::of(&mut debian.bare("./debian.tar", &arguments)).success()
+    };
+    for name in ["debian", "doberman/debian", "doberman/container-kernel"] {
+        image(&["import", "debian.tar", name]);
+    }
+    let pins = || entries(&debian.user.path("data/doberman/store/v1/pins"));
+    let before = pins().into_iter().map(|pin| (fs::read(&pin).unwrap(), pin));
+    let before: Vec<_> = before.collect();
+
+    image(&["pull", "kernel"]);
+    assert_eq!(pins().len(), before.len() + 2);
+    for (content, pin) in before {
+        assert_eq!(fs::read(pin).unwrap(), content);
+    }
+    image(&["rm", "_debian"]);
+    assert_eq!(pins().len(), 4);
+}
+
+#[test]
 fn a_workspace_cannot_supply_the_image_that_says_whom_to_trust() {
     let debian = Debian::new();
     let user = &debian.user;
