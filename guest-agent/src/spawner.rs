@@ -62,8 +62,7 @@ impl Idle {
         let reaper = Reaper::start();
         let rules = Arc::default();
         let mode = Mode::Unprivileged;
-        let (thread, listener) = Thread::start(reaper.clone(), mode)?;
-        execs::start(listener, Arc::clone(&rules), reports.clone());
+        let thread = Thread::start(mode, &reaper, &rules, &reports)?;
         let cgroup = Arc::new(cgroup::create()?);
         Ok(Self {
             unprivileged: Spawner::new(thread, cgroup, ROOT.as_ref(), mode).await?,
@@ -100,15 +99,19 @@ impl Idle {
     }
 
     fn start_thread(&self, mode: Mode) -> Result<Thread> {
-        let (thread, listener) = Thread::start(self.reaper.clone(), mode)?;
-        execs::start(listener, Arc::clone(&self.rules), self.reports.clone());
-        Ok(thread)
+        Thread::start(mode, &self.reaper, &self.rules, &self.reports)
     }
 }
 
 impl Thread {
-    /// The thread, confined for `mode`, and where its execs arrive.
-    fn start(reaper: Reaper, mode: Mode) -> Result<(Self, OwnedFd)> {
+    /// It is confined for `mode`, and its execs are judged by `rules` and reported.
+    fn start(
+        mode: Mode,
+        reaper: &Reaper,
+        rules: &Arc<OnceLock<Rules>>,
+        reports: &Reports,
+    ) -> Result<Self> {
+        let reaper = reaper.clone();
         let (work, queue) = mpsc::channel::<Work>();
         let (answer, prepared) = mpsc::channel();
         std::thread::spawn(move || {
@@ -118,7 +121,8 @@ impl Thread {
             }
         });
         let (id, listener) = prepared.recv().context("start the spawner")?;
-        Ok((Self { id, work }, listener?))
+        execs::start(listener?, Arc::clone(rules), reports.clone());
+        Ok(Self { id, work })
     }
 }
 

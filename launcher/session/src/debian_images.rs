@@ -2,10 +2,12 @@
 //!
 //! One installs the packages where the host cannot. Another gives `dev` what Debian lacks.
 
+use std::borrow::Borrow;
+use std::io::Read;
 use std::path::Path;
 
 use doberman_host::Notices;
-use doberman_images::{BASE, DEV, Renewal, Store, Uninstalled};
+use doberman_images::{BASE, DEV, Digest, Renewal, Store, Uninstalled};
 use doberman_profiles::{Isolation, Registry};
 use doberman_vm::{Backend, Vmm};
 
@@ -16,12 +18,9 @@ use crate::prepare;
 use crate::signals::Signals;
 
 const DEV_SCRIPT: &str = include_str!("dev_image.sh");
-/// Under emulation dpkg takes minutes, so it is spared all waiting for the disk.
-const INSTALL_SCRIPT: &str = "export DEBIAN_FRONTEND=noninteractive
-    apt-get update --quiet --error-on=any
-    apt-get install --quiet --yes --no-install-recommends -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-unsafe-io PACKAGES
-    apt-get clean
-    rm -rf /var/lib/apt/lists/*";
+/// Every source must answer, or the image could lack its security updates.
+const FETCH_LISTS: &str = "export DEBIAN_FRONTEND=noninteractive
+    apt-get update --quiet --error-on=any -o Acquire::Languages=none";
 
 /// Makes such images. Each call does nothing in a guest that the host can do itself.
 pub struct DebianImages<'a> {
@@ -91,18 +90,11 @@ impl<'a> DebianImages<'a> {
         let first_layer = dev.first_layer()?;
         let notices = self.store.notices();
         notices.note("adding uv, npm and corepack to the image dev");
-        let build = ImageBuild {
-            name: DEV,
-            from: first_layer.digest,
-            script: DEV_SCRIPT,
-            registries: &[Registry::Npm, Registry::Pip],
-            backend: self.backend,
-            isolation: self.isolation,
-            beside: self.beside,
-        };
-        let finish = |layer: &mut dyn std::io::Read| dev.finish(first_layer, layer);
-        self.signals = build.run(notices, self.signals.take(), finish).await?;
-        Ok(())
+        let from = first_layer.digest;
+        let registries = [Registry::Npm, Registry::Pip];
+        let finish = |layer: &mut dyn Read| dev.finish(first_layer, layer);
+        self.run_in_guest(DEV, from, DEV_SCRIPT, &registries, finish)
+            .await
     }
 
     async fn install(&mut self, left: Option<Uninstalled>) -> Result<(), StartError> {
@@ -114,17 +106,44 @@ impl<'a> DebianImages<'a> {
         notices.note(format_args!(
             "installing the packages of {name} in a guest, once; under emulation that takes minutes"
         ));
+        let from = left.from.digest;
+        let [install, clean] = apt_steps(&left.packages());
+        let script = [FETCH_LISTS, &install, &clean].join("\n");
+        let finish = |layer: &mut dyn Read| left.finish(layer);
+        self.run_in_guest(&name, from, &script, &[Registry::Apt], finish)
+            .await
+    }
+
+    async fn run_in_guest(
+        &mut self,
+        name: &str,
+        from: Digest,
+        script: &str,
+        registries: &[Registry],
+        finish: impl FnOnce(&mut dyn Read) -> Result<(), doberman_images::Error> + Send + 'static,
+    ) -> Result<(), StartError> {
         let build = ImageBuild {
-            name: &name,
-            from: left.from.digest,
-            script: &INSTALL_SCRIPT.replace("PACKAGES", &left.packages().join(" ")),
-            registries: &[Registry::Apt],
+            name,
+            from,
+            script,
+            registries,
             backend: self.backend,
             isolation: self.isolation,
             beside: self.beside,
         };
-        let finish = |layer: &mut dyn std::io::Read| left.finish(layer);
+        let notices = self.store.notices();
         self.signals = build.run(notices, self.signals.take(), finish).await?;
         Ok(())
     }
+}
+
+/// The commands that install packages, whose names have been checked, once apt has its lists.
+pub fn apt_steps(packages: &[impl Borrow<str>]) -> [String; 2] {
+    // Under emulation dpkg takes minutes, so it is spared all waiting for the disk.
+    let install = "apt-get install --quiet --yes --no-install-recommends \
+        -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-unsafe-io";
+    [
+        format!("{install} {}", packages.join(" ")),
+        "apt-get clean; rm -rf /var/lib/apt/lists/*".into(),
+    ]
 }

@@ -63,7 +63,7 @@ mod setup;
 mod signals;
 mod standing;
 
-pub use debian_images::DebianImages;
+pub use debian_images::{DebianImages, apt_steps};
 pub use ending::{WorkError, signal_status};
 pub use error::StartError;
 pub use plan::{Addition, Command, Lifetime, Plan, Purpose, Results, Start, Workspace};

@@ -7,9 +7,11 @@ use std::path::Path;
 
 use nix::unistd::{Gid, Group};
 
-use crate::{processor, sys};
+use crate::processor;
+pub use crate::sys::landlock_version;
 
-const KVM: &str = "/dev/kvm";
+pub(crate) const KVM: &str = "/dev/kvm";
+const ROOT_GROUP: u32 = 0;
 const GROUP_READ_WRITE: u32 = libc::S_IRGRP | libc::S_IWGRP;
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -53,13 +55,16 @@ pub fn kvm() -> Result<(), NoKvm> {
     })
 }
 
-/// The group that may open the device, if this process is outside it. Root's would open much else.
-fn group_to_join() -> Option<String> {
-    let device = fs::metadata(KVM).ok()?;
-    let group = Gid::from_raw(device.gid());
+/// The group whose members may open the device. Root's does not count, since it would open much else.
+pub(crate) fn kvm_group(device: &fs::Metadata) -> Option<Gid> {
     let may_open = device.mode() & GROUP_READ_WRITE == GROUP_READ_WRITE;
-    let is_member = nix::unistd::getgroups().ok()?.contains(&group);
-    if !may_open || is_member || device.gid() == 0 {
+    (may_open && device.gid() != ROOT_GROUP).then(|| Gid::from_raw(device.gid()))
+}
+
+/// That group's name, if this process is outside it.
+fn group_to_join() -> Option<String> {
+    let group = kvm_group(&fs::metadata(KVM).ok()?)?;
+    if nix::unistd::getgroups().ok()?.contains(&group) {
         return None;
     }
     Some(Group::from_gid(group).ok()??.name)
@@ -82,8 +87,4 @@ pub fn processor_facts() -> String {
 pub fn kernel_release() -> String {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease");
     release.unwrap_or_default().trim_end().to_owned()
-}
-
-pub fn landlock_version() -> Option<i64> {
-    sys::landlock_version()
 }

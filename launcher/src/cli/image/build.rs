@@ -9,7 +9,7 @@ use doberman_host::{Dirs, Programs, Untrusted};
 use doberman_images::{BASE, Image, Renewal, Store};
 use doberman_profiles::{Loader, Profile, Rule, VariableName};
 use doberman_secrets::Secret;
-use doberman_session::{Plan, Purpose, Results, Session, block_on};
+use doberman_session::{Plan, Purpose, Results, Session, apt_steps, block_on};
 
 use crate::attach::{self, Bell};
 use crate::cli::backend::BackendFlag;
@@ -18,6 +18,7 @@ use crate::cli::{closing, launch};
 /// Runs its arguments in turn. Their output goes to stderr, since stdout carries the new reference.
 const RUNNER: &str =
     r#"for step do printf '+ %s\n' "$step"; sh -ec "$step" || exit; done >&2 </dev/null"#;
+const REQUIRE_APT: &str = "command -v apt-get >/dev/null || { echo 'the image has no apt-get; use --run with its own installer'; false; }";
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("work").required(true).multiple(true).args(["package", "run"]))]
@@ -143,6 +144,7 @@ fn run_commands(
     profile.image = from.digest.to_string();
     let mut command: Vec<OsString> = ["sh", "-c", RUNNER, "sh"].map(Into::into).into();
     if args.from.is_some() && !args.package.is_empty() {
+        command.extend([REQUIRE_APT, "apt-get update --quiet"].map(Into::into));
         command.extend(apt_steps(&args.package).map(Into::into));
     }
     command.extend(args.run.iter().map(Into::into));
@@ -166,19 +168,6 @@ fn run_commands(
         Ok(end)
     }))?;
     conclude(outcome, pinned)
-}
-
-/// Installs packages, whose names have been checked, with the image's own apt.
-fn apt_steps(packages: &[String]) -> [String; 4] {
-    [
-        "command -v apt-get >/dev/null || { echo 'the image has no apt-get; use --run with its own installer'; false; }".into(),
-        "apt-get update --quiet".into(),
-        format!(
-            "apt-get install --quiet --yes --no-install-recommends {}",
-            packages.join(" ")
-        ),
-        "apt-get clean; rm -rf /var/lib/apt/lists/*".into(),
-    ]
 }
 
 /// `pinned` is none if the commands did not come to a good end.

@@ -11,7 +11,7 @@ use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
 use nix::unistd::{self, Gid, Uid};
 
 use super::Needs;
-use crate::sys;
+use crate::{host, sys};
 
 /// Above the ranges that distributions give to users, services and containers.
 const FIRST_UNUSED_ID: u32 = 0x7800_0000;
@@ -20,9 +20,7 @@ const NOBODY: u32 = 65534;
 const EVERY_ID: &str = "4294967295";
 
 const OTHERS_READ_WRITE: u32 = libc::S_IROTH | libc::S_IWOTH;
-const GROUP_READ_WRITE: u32 = libc::S_IRGRP | libc::S_IWGRP;
 const EVERYONE_READ_WRITE: Mode = Mode::from_bits_truncate(0o666);
-const ROOT_GROUP: u32 = 0;
 // The numbers that Linux gives these devices.
 const DEV_NULL: u64 = makedev(1, 3);
 const DEV_URANDOM: u64 = makedev(1, 9);
@@ -80,16 +78,14 @@ impl JailUser {
 
 impl KvmAccess {
     fn on_this_host() -> Self {
-        let Ok(node) = fs::metadata("/dev/kvm") else {
+        let Ok(node) = fs::metadata(host::KVM) else {
             return Self::Nothing;
         };
-        let allows = |bits| node.mode() & bits == bits;
-        if allows(OTHERS_READ_WRITE) {
+        if node.mode() & OTHERS_READ_WRITE == OTHERS_READ_WRITE {
             return Self::Nothing;
         }
-        // Root's group would open much else.
-        if allows(GROUP_READ_WRITE) && node.gid() != ROOT_GROUP {
-            return Self::Group(Gid::from_raw(node.gid()));
+        if let Some(group) = host::kvm_group(&node) {
+            return Self::Group(group);
         }
         Self::OwnNode {
             device: node.rdev(),
