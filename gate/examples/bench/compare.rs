@@ -3,12 +3,11 @@
 #![expect(clippy::cast_precision_loss, reason = "sizes here are far below 2^52")]
 
 use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::wire::{self, Check, Client};
+use crate::wire::{self, Check, Client, Way};
 
 pub struct Size {
     rounds: usize,
@@ -37,12 +36,6 @@ pub const QUICK: Size = Size {
     transfer_bytes: 100_000_000,
     silence: Duration::from_secs(1),
 };
-
-struct Way {
-    name: String,
-    proxy: Option<SocketAddr>,
-    authority: PathBuf,
-}
 
 pub fn run(size: &Size, certificates: &Path, peers: &[&str]) {
     let (origin, authority) = (wire::origin(certificates), certificates.join("ca.pem"));
@@ -80,7 +73,7 @@ pub fn run(size: &Size, certificates: &Path, peers: &[&str]) {
             authority: authority.clone(),
         });
     }
-    let connect = |way: &Way| Client::connect(origin, way.proxy, &way.authority);
+    let connect = |way: &Way| Client::connect(origin, way);
     let (mut patient, silence) = (connect(&ways[0]), size.silence);
     let patient = std::thread::spawn(move || patient.exchange(0, 100, silence, Check::Bytes));
 

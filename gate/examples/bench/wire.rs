@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -97,18 +97,26 @@ pub fn origin(certificates: &Path) -> SocketAddr {
     })
 }
 
+/// To the origin: through a proxy, or direct.
+pub struct Way {
+    pub name: String,
+    pub proxy: Option<SocketAddr>,
+    pub authority: PathBuf,
+}
+
 pub struct Client {
     stream: StreamOwned<ClientConnection, Socket>,
     host: String,
+    way: String,
 }
 
 impl Client {
-    pub fn connect(origin: SocketAddr, proxy: Option<SocketAddr>, authority: &Path) -> Self {
+    pub fn connect(origin: SocketAddr, way: &Way) -> Self {
         let (mut socket, host) = (
-            Socket::new(TcpStream::connect(proxy.unwrap_or(origin)).unwrap()),
+            Socket::new(TcpStream::connect(way.proxy.unwrap_or(origin)).unwrap()),
             format!("localhost:{}", origin.port()),
         );
-        if proxy.is_some() {
+        if way.proxy.is_some() {
             socket
                 .write_all(format!("CONNECT {host} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())
                 .unwrap();
@@ -116,7 +124,7 @@ impl Client {
         }
         let mut roots = RootCertStore::empty();
         roots
-            .add(CertificateDer::from_pem_file(authority).unwrap())
+            .add(CertificateDer::from_pem_file(&way.authority).unwrap())
             .unwrap();
         #[expect(deprecated, reason = "ring is the only provider in this build")]
         let config = ClientConfig::builder()
@@ -126,6 +134,7 @@ impl Client {
         Self {
             stream: StreamOwned::new(tls, socket),
             host,
+            way: way.name.clone(),
         }
     }
 
@@ -142,7 +151,11 @@ impl Client {
         );
         send(&mut self.stream, &head, Duration::ZERO, up);
         let head = read_until(&mut self.stream, "\r\n\r\n");
-        assert!(head.starts_with("HTTP/1.1 200"), "{head}");
+        assert!(
+            head.starts_with("HTTP/1.1 200"),
+            "{} answered {head:?}",
+            self.way
+        );
         assert_eq!(receive(&mut self.stream, &head, check), down);
     }
 }
