@@ -124,7 +124,7 @@ fn with_no_tool_of_debians_the_newest_kernel_is_fetched_and_each_broken_link_is_
             "wrong digest",
         ),
         (
-            "printf x | dd of=www/pool/$suite.deb seek=9 conv=notrunc",
+            "printf spoilt | dd of=www/pool/$suite.deb seek=9 conv=notrunc",
             "wrong digest",
         ),
         ("echo more >>www/pool/$suite.deb", "longer than"),
@@ -133,7 +133,9 @@ fn with_no_tool_of_debians_the_newest_kernel_is_fetched_and_each_broken_link_is_
     ];
     let names = "suite=trixie-security; release=www/dists/$suite/InRelease";
     for (spoiling, complaint) in spoilings {
-        debian.sh(&format!("{names}; cp -R sound/. www; {spoiling}"));
+        debian.sh(&format!(
+            "{names}; cp -R sound/. www; {spoiling}; ! diff -rq sound www"
+        ));
         debian.pull_kernel(&image).refuses(complaint);
         let kernels = debian.user.path("data/doberman/store/v1/pinned/kernel");
         assert_eq!(entries(&kernels).len(), 0, "{spoiling}");

@@ -16,7 +16,7 @@ fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
 /// A processor that can virtualize, and a `/dev/kvm` that an ordinary user cannot open.
 const CLOSED_KVM: &str = "echo 'flags : svm' >cpuinfo && mount --bind cpuinfo /proc/cpuinfo &&
     mount -t tmpfs none /sys/module && mkdir dev && mount -t tmpfs -o mode=755 none dev &&
-    for name in null urandom; do touch dev/$name && mount --bind /dev/$name dev/$name; done &&
+    for name in null random urandom; do touch dev/$name && mount --bind /dev/$name dev/$name; done &&
     install -m 060 /dev/null dev/kvm && mount --rbind dev /dev";
 
 #[test]
