@@ -19,6 +19,7 @@ use crate::memory::{self, Budget};
 use crate::policy::{AnswerError, UnknownHosts};
 use crate::proxy::{self, Clearances, GuestPort, PublishedPorts, Remotes, Services, Slots};
 use crate::socket::settled;
+use crate::tool_result::{self, Withheld};
 use crate::upstream::{CaFileError, Upstreams};
 
 /// The scan of this many has freed much, on other threads, and their index is about to need much.
@@ -168,6 +169,20 @@ impl Gate {
     /// Taints the session because its home is that of a session which had this taint.
     pub fn secret_in_home(&self, kept: &KeptTaint) -> Result<(), LogError> {
         self.services.judge.taint_by_home(kept)
+    }
+
+    /// Makes a tool's `text` fit for a model, and logs that it leaves. `shorten` gets it without its secrets, and
+    /// chooses what to send.
+    pub async fn release_tool_result(
+        &self,
+        tool: &'static str,
+        text: String,
+        shorten: impl FnOnce(&str) -> String + Send + 'static,
+    ) -> Result<String, Withheld> {
+        let services = Arc::clone(&self.services);
+        let released =
+            spawn_blocking(move || tool_result::release(&services, tool, &text, shorten));
+        released.await.expect("redacting does not panic")
     }
 
     /// What waits for a human, oldest first.

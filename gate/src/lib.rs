@@ -10,6 +10,7 @@
 //! | `git` | Git's and Git LFS's protocols, likewise |
 //! | `judge` | Turns policy into logged verdicts, and alone makes a `Permit` |
 //! | `proxy` | Speaks to the guest, and scans what it sends |
+//! | `tool_result` | Redacts what an MCP tool returns to a model |
 //! | `upstream` | Resolves and dials, given a `Permit` |
 //! | `credentials` | Swaps real values in, and scrubs their echoes |
 //! | `memory` | One budget for all that a guest can make the gate hold |
@@ -30,6 +31,7 @@ mod payload;
 mod policy;
 mod proxy;
 mod socket;
+mod tool_result;
 mod upstream;
 
 pub use credentials::{CredentialValue, MAX_VALUE_BYTES};
@@ -39,6 +41,7 @@ pub use memory::on_memory_freed;
 pub use policy::AnswerError;
 pub use policy::address::is_public;
 pub use proxy::GuestPort;
+pub use tool_result::Withheld;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

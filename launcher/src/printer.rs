@@ -26,13 +26,6 @@ pub fn json(value: &impl serde::Serialize) {
     bytes(json_line(value).as_bytes());
 }
 
-/// A line of JSON for the program that started this one, among the messages.
-pub fn json_to_stderr(value: &impl serde::Serialize) {
-    let _ = std::io::stderr()
-        .lock()
-        .write_all(json_line(value).as_bytes());
-}
-
 fn json_line(value: &impl serde::Serialize) -> String {
     let line = match serde_json::to_string(value) {
         Ok(line) => line,

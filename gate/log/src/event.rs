@@ -92,6 +92,17 @@ pub enum Event {
         host_port: u16,
         port: u16,
     },
+    /// The result of an MCP tool, on its way to a model. Its text is never logged.
+    ToolResult {
+        tool: String,
+        /// The length of the text that left. Nothing leaves after a `BLOCK`.
+        bytes: u64,
+        verdict: Verdict,
+        reason: Reason,
+        /// Of a secret that was taken out of it, or that blocked it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fingerprint: Option<String>,
+    },
     /// `reason` says in a few words how the workload ended.
     Exit {
         status: u8,
@@ -353,6 +364,7 @@ impl Event {
             | Self::Credential { .. }
             | Self::Extended { .. }
             | Self::Published { .. }
+            | Self::ToolResult { .. }
             | Self::Full
             | Self::Recovered
             | Self::Close

@@ -56,6 +56,9 @@ impl Story {
             }
             Event::Egress(egress) => self.is_new_request(egress),
             Event::Credential { action, .. } => *action == CredentialAction::RevocationFailed,
+            Event::ToolResult { reason, .. } => {
+                !matches!(reason, Reason::Allowed | Reason::Trusted)
+            }
             Event::Cleanup { errors } => !errors.is_empty(),
             Event::Open { .. } | Event::Close => false,
             _ => true,

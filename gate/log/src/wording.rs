@@ -32,6 +32,7 @@ pub enum Label {
     Revoke,
     Extended,
     Published,
+    ToolResult,
     Exit,
     Cleanup,
     /// Something was left behind, or a credential is still live.
@@ -63,6 +64,7 @@ impl Label {
             },
             Event::Extended { .. } => Self::Extended,
             Event::Published { .. } => Self::Published,
+            Event::ToolResult { .. } => Self::ToolResult,
             Event::Exit { .. } => Self::Exit,
             Event::Cleanup { errors } if errors.is_empty() => Self::Cleanup,
             Event::Cleanup { .. } => Self::CleanupFailed,
@@ -97,6 +99,7 @@ impl fmt::Display for Label {
             Self::Revoke => "revoke",
             Self::Extended => "extend",
             Self::Published => "publish",
+            Self::ToolResult => "result",
             Self::Exit => "exit",
             Self::Cleanup => "cleanup",
             Self::CleanupFailed => "FAILED",
@@ -173,6 +176,16 @@ pub fn describe(event: &Event) -> String {
         Event::Published { host_port, port } => {
             format!("http://localhost:{host_port} leads to the guest's port {port}")
         }
+        Event::ToolResult {
+            tool,
+            bytes,
+            verdict,
+            reason,
+            ..
+        } => match verdict {
+            Verdict::Pass => format!("the tool {tool} gave the client {bytes} bytes ({reason})"),
+            _ => format!("the tool {tool} had its result withheld ({reason})"),
+        },
         Event::Exit { status, reason, .. } => format!("status {status} ({reason})"),
         Event::Cleanup { errors } if errors.is_empty() => "nothing was left behind".to_owned(),
         Event::Cleanup { errors } => format!("cleanup: {}", errors.join("; ")),

@@ -73,9 +73,11 @@ impl Writer {
             Event::Read { secret: None, .. } => (|room| &mut room.reads, 1),
             Event::Exec { .. } => (|room| &mut room.execs, 1),
             Event::Lost { count } => (|room| &mut room.losses, count),
-            Event::Read { .. } | Event::Taint(_) | Event::Egress(_) | Event::Failure { .. } => {
-                (|room| &mut room.verdicts, 0)
-            }
+            Event::Read { .. }
+            | Event::Taint(_)
+            | Event::Egress(_)
+            | Event::Failure { .. }
+            | Event::ToolResult { .. } => (|room| &mut room.verdicts, 0),
             _ => return self.append(event),
         };
         if *room(&mut self.room) == 0 {

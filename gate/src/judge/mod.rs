@@ -6,6 +6,7 @@
 mod permit;
 mod summary;
 mod tainting;
+mod tool_results;
 mod waiting;
 
 use std::collections::{HashMap, HashSet};

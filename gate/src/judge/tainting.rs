@@ -130,9 +130,7 @@ impl Judge {
         if secret.stands_for().is_some() {
             return;
         }
-        let is_first_match = state
-            .matched
-            .insert(self.log.key().fingerprint(secret.expose()));
+        let is_first_match = state.matched.insert(self.fingerprint(secret));
         let was_read = Self::cause_behind(state, secret).is_some_and(Cause::gave_whole_origin);
         if is_first_match && !was_read {
             // The taint holds even so, and a log that fails closes the gate.
@@ -146,11 +144,10 @@ impl Judge {
     }
 
     pub(super) fn name_secret(&self, state: &State, egress: &mut Egress, secret: &Secret) {
-        let fingerprint = |secret: &Secret| self.log.key().fingerprint(secret.expose());
         if state.nameable.contains(&ByValue(secret.clone())) {
             egress.secret = Some(self.log.scrubbed(secret.name()));
         }
-        egress.fingerprint = Some(fingerprint(secret.stands_for().unwrap_or(secret)));
+        egress.fingerprint = Some(self.fingerprint(secret.stands_for().unwrap_or(secret)));
         egress.stand_in = secret.stands_for().is_some();
         if egress.stand_in {
             // No read is behind it, whatever else the session has read.
@@ -231,8 +228,12 @@ impl Judge {
 
     fn fingerprints(&self, state: &State, origin: &str) -> Vec<String> {
         let secrets = state.secrets.get(origin).into_iter().flatten();
-        let fingerprint = |secret: &Secret| self.log.key().fingerprint(secret.expose());
-        secrets.take(MAX_FINGERPRINTS).map(fingerprint).collect()
+        let secrets = secrets.take(MAX_FINGERPRINTS);
+        secrets.map(|secret| self.fingerprint(secret)).collect()
+    }
+
+    pub(super) fn fingerprint(&self, secret: &Secret) -> String {
+        self.log.key().fingerprint(secret.expose())
     }
 
     /// Withdraws the permit of each open stream that would no longer pass.

@@ -89,6 +89,12 @@ impl Clearances {
         own.unwrap_or_else(|| self.strictest.clone())
     }
 
+    /// For text that goes straight to a model, which may see every stand-in and no value.
+    pub fn for_model(&self) -> Tracker {
+        self.strictest
+            .seeking(|secret| secret.stands_for().is_none())
+    }
+
     pub fn stand_ins(&self) -> Vec<Arc<Credential>> {
         lock(&self.state).stand_ins.clone()
     }

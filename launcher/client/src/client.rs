@@ -37,6 +37,9 @@ pub enum Error {
         id: String,
         source: doberman_protocol::Error,
     },
+    #[error("session {0} ended while the command was running")]
+    #[diagnostic(help("`doberman log` tells why"))]
+    Ended(String),
     /// The session's own answer.
     #[error(transparent)]
     #[diagnostic(transparent)]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use doberman_client::{Exec, Extended, Job, JobEnd, Modes, Output, PublishedPort, TimeLeft};
-use doberman_gate::Gate;
+use doberman_gate::{Gate, Withheld};
 use doberman_host::{Failure, Notice, Notices, Programs, Untrusted, one_line};
 use doberman_log::{Egress, Summary};
 use doberman_profiles::{Profile, User};
@@ -156,6 +156,16 @@ impl Session {
         self.gate.secrets().find(bytes).is_err()
     }
 
+    /// See [`Gate::release_tool_result`].
+    pub async fn release_tool_result(
+        &self,
+        tool: &'static str,
+        text: String,
+        shorten: impl FnOnce(&str) -> String + Send + 'static,
+    ) -> Result<String, Withheld> {
+        self.gate.release_tool_result(tool, text, shorten).await
+    }
+
     /// Returns once what the guest has changed so far is saved.
     pub async fn save(&self) -> Result<(), Failure> {
         self.saving.catch_up().await
@@ -174,6 +184,11 @@ impl Session {
         let job = self.jobs.start(&self.guest, exec).await?;
         self.jobs.set_foreground(&job);
         Ok(job)
+    }
+
+    /// Starts a command whose output is never masked. Whoever passes that on must redact it.
+    pub async fn start_unmasked(&self, exec: Exec) -> Result<Job, guest::Error> {
+        Jobs::start_internal(&self.guest, self.jobs.launch(exec)).await
     }
 
     /// Starts one more command. A secret among its variables taints the session, as one at the start does.

@@ -21,6 +21,9 @@ pub struct Args {
     /// Refuse it, rather than let it pass
     #[arg(long, requires = "id")]
     refuse: bool,
+    /// Look only in this session; its id, or the start or end of that
+    #[arg(long, value_name = "SESSION")]
+    session: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -36,7 +39,10 @@ struct Waiting {
 pub fn run(args: Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
     block_on(async {
-        let waiting = all_waiting(&dirs).await;
+        let waiting = match &args.session {
+            Some(session) => waiting_in(&Client::find(&dirs, session)?).await?,
+            None => all_waiting(&dirs).await,
+        };
         let Some(id) = args.id else {
             if args.json {
                 printer::json(&waiting)
@@ -64,20 +70,22 @@ pub fn run(args: Args) -> miette::Result<Exit> {
 }
 
 async fn all_waiting(dirs: &Dirs) -> Vec<Waiting> {
-    let mut waiting = Vec::new();
+    let mut all = Vec::new();
     for session in running::list(dirs) {
-        let client = Client::of(dirs, session.id.clone());
-        let Ok(Ok(requests)) = tokio::time::timeout(PATIENCE, client.held()).await else {
-            continue;
-        };
-        for held in requests {
-            waiting.push(Waiting {
-                session: session.id.clone(),
-                held,
-            });
+        let client = Client::of(dirs, session.id);
+        if let Ok(Ok(waiting)) = tokio::time::timeout(PATIENCE, waiting_in(&client)).await {
+            all.extend(waiting);
         }
     }
-    waiting
+    all
+}
+
+async fn waiting_in(client: &Client) -> Result<Vec<Waiting>, doberman_client::Error> {
+    let in_session = |held| Waiting {
+        session: client.id().to_owned(),
+        held,
+    };
+    Ok(client.held().await?.into_iter().map(in_session).collect())
 }
 
 fn session_holding(id: &str, waiting: Vec<Waiting>) -> Result<String, Failure> {

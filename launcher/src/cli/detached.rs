@@ -15,8 +15,9 @@ use nix::unistd::Pid;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::errors::SetUp;
+use super::errors::{SetUp, tell_caller};
 use super::{Exit, closing, hints, launch};
+use crate::library::ErrorKind;
 use crate::{attach, notices, printer};
 
 #[derive(Debug, clap::Args)]
@@ -35,6 +36,9 @@ pub struct Exec {
     /// Set a variable for this command; with NAME alone, to its value here. A secret taints the session
     #[arg(long, short, value_name = "NAME=VALUE")]
     env: Vec<String>,
+    /// As for `start`
+    #[arg(long, value_name = "CARRIER:NAME", hide = true)]
+    env_from: Vec<String>,
     /// The working directory: absolute in the guest, or relative to /workspace/source
     #[arg(long, short, alias = "cwd", value_name = "DIR")]
     workdir: Option<OsString>,
@@ -147,8 +151,7 @@ pub fn exec(args: Exec) -> miette::Result<Exit> {
         .iter()
         .map(|word| word.to_string_lossy().into_owned());
     let words: Vec<_> = words.collect();
-    let env = args.env.iter().map(|text| launch::variable(text));
-    let env = env.collect::<Result<_, _>>()?;
+    let env = launch::variables(&args.env, &args.env_from)?;
     block_on(async {
         let mut signals = Signals::catch().map_err(SetUp)?;
         let wiring = attach::wiring();
@@ -174,15 +177,12 @@ pub fn exec(args: Exec) -> miette::Result<Exit> {
             end = &mut attached => end,
         };
         if let Err(attach::Error::Lost) = end {
-            let message = format!(
-                "session {} ended while the command was running",
-                client.id()
-            );
-            return Err(Failure::new(message, "`doberman log` tells why").into());
+            return Err(doberman_client::Error::Ended(client.id().to_owned()).into());
         }
         let end = end?;
         if let Some(failure) = end.failure(words.first().map(String::as_str)) {
             printer::error(&failure);
+            tell_caller(ErrorKind::Options, failure);
         } else if end.status() != 0
             && let Ok(status) = client.status().await
         {

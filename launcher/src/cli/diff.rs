@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use doberman_host::{Directory, Dirs};
+use doberman_host::Dirs;
 use doberman_workspace::export::apply::FileChange;
 use doberman_workspace::export::saved::Since;
 use serde_json::json;
@@ -33,10 +33,7 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     let dirs = Dirs::from_env()?;
     let folder = work::choose(args.session.as_deref(), Scope::Here, &dirs)?;
     let source = Source::of_session(&folder, &dirs)?;
-    let workspace = source
-        .record()
-        .map(|record| Directory::open_resolved(&record.workspace));
-    let workspace = workspace.and_then(Result::ok);
+    let workspace = source.workspace();
     let since = if args.all {
         Since::Start
     } else {

@@ -1,12 +1,13 @@
 //! The command's own errors, and how any error ends it.
 
+use std::fs::File;
 use std::io;
 
 use doberman_host::Failure;
 use doberman_session::{StartError, signal_status};
 
 use super::Exit;
-use crate::library::{ErrorKind, REPORT_VARIABLE, StartFailure};
+use crate::library::{ErrorKind, FailureReport, REPORT_VARIABLE};
 use crate::printer;
 
 /// A signal ended a session that doberman ran for itself.
@@ -31,13 +32,19 @@ pub fn report(error: &miette::Report) -> Exit {
         printer::error(error.as_ref());
         Exit::FAILURE
     };
-    if std::env::var_os(REPORT_VARIABLE).is_some() {
-        printer::json_to_stderr(&StartFailure {
-            kind: kind(error),
-            failure: Failure::of(error.as_ref()),
-        });
-    }
+    tell_caller(kind(error), Failure::of(error.as_ref()));
     exit
+}
+
+/// Tells the program that started this one, if it has asked.
+pub fn tell_caller(kind: ErrorKind, failure: Failure) {
+    let Some(path) = std::env::var_os(REPORT_VARIABLE) else {
+        return;
+    };
+    // A caller that has gone has removed the file, and no new one is made for it.
+    if let Ok(file) = File::options().write(true).truncate(true).open(path) {
+        let _ = serde_json::to_writer(file, &FailureReport { kind, failure });
+    }
 }
 
 fn interruption(error: &miette::Report) -> Option<u8> {
@@ -48,6 +55,9 @@ fn interruption(error: &miette::Report) -> Option<u8> {
 }
 
 fn kind(error: &miette::Report) -> ErrorKind {
+    if let Some(kind) = error.downcast_ref().and_then(ErrorKind::of_call) {
+        return kind;
+    }
     let Some(error) = error.downcast_ref::<StartError>() else {
         // Before a session starts, only its profile and flags are read.
         return if error.is::<SetUp>() {

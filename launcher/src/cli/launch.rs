@@ -1,4 +1,4 @@
-//! How a command gets a session: the options that `run`, `start` and `agent` share, and the call that runs it.
+//! How a command gets a session: the options that `run`, `start`, `agent` and `mcp` share, and the call that runs it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ pub struct Options {
     /// Set a variable in the guest; with NAME alone, to its value here. A secret taints from the start
     #[arg(long, short, value_name = "NAME=VALUE")]
     env: Vec<String>,
-    /// The library's way to set a variable without its value on the command line
+    /// The libraries' way to set a variable without its value on the command line
     #[arg(long, value_name = "CARRIER:NAME", hide = true)]
     env_from: Vec<String>,
     /// End the session after this long, in place of the profile's limit
@@ -105,14 +105,7 @@ impl Options {
 
     /// Takes the profile's home and ports, so that a busy one is told before anything is built.
     pub fn plan_under(&self, profile: Profile) -> miette::Result<Plan> {
-        let mut env = Vec::new();
-        for text in &self.env {
-            env.push(variable(text)?);
-        }
-        for text in &self.env_from {
-            let (carrier, name) = text.split_once(':').unwrap_or_default();
-            env.push(checked_variable(name, std::env::var(carrier).ok())?);
-        }
+        let env = variables(&self.env, &self.env_from)?;
         let home = profile.home.as_ref().map(|name| self.take_home(name));
         let listening = profile.publish.iter().copied().map(Listening::bind);
         Ok(Plan {
@@ -204,6 +197,19 @@ pub async fn own_session(
         )
         .into()),
     }
+}
+
+/// The variables of `--env` and `--env-from`.
+pub fn variables(typed: &[String], carried: &[String]) -> Result<Vec<(String, String)>, Failure> {
+    let mut variables = Vec::new();
+    for text in typed {
+        variables.push(variable(text)?);
+    }
+    for text in carried {
+        let (carrier, name) = text.split_once(':').unwrap_or_default();
+        variables.push(checked_variable(name, std::env::var(carrier).ok())?);
+    }
+    Ok(variables)
 }
 
 pub fn variable(text: &str) -> Result<(String, String), Failure> {

@@ -19,6 +19,7 @@ mod image;
 mod launch;
 mod log;
 mod manual;
+mod mcp;
 mod probe_jail;
 mod profile;
 mod ps;
@@ -76,6 +77,8 @@ enum Command {
     Run(run::Args),
     /// Work with a coding agent on this directory, in a microVM
     Agent(agent::Args),
+    /// Give an agent on this machine one sandboxed workspace, as an MCP server on stdin and stdout
+    Mcp(mcp::Args),
     /// Start a session, leave it running and print its id
     Start(detached::Start),
     /// Run a command in a running session
@@ -166,6 +169,7 @@ fn dispatch(command: Command) -> miette::Result<Exit> {
     match command {
         Command::Run(args) => return run::run(args),
         Command::Agent(args) => return agent::run(&args),
+        Command::Mcp(args) => return mcp::run(&args),
         Command::Offer(args) => return agent::offer::run(&args),
         Command::Watch(args) => return watch::run(&args),
         Command::Extend(args) => return extend::run(&args),

@@ -1,10 +1,13 @@
 //! Why a call on a [`Session`](super::Session) failed.
 
+use std::io::Read;
+
 use doberman_host::{Failure, causes};
 use serde::{Deserialize, Serialize};
 
-/// Asks `doberman` to follow an error with a [`StartFailure`], as the last line of its stderr.
-pub const REPORT_VARIABLE: &str = "DOBERMAN_REPORT_FAILURE";
+/// Names an existing file to which `doberman` writes its error, as a [`FailureReport`]. This library and the Python
+/// package read it there, since a guest can write anything to the stderr of `exec`.
+pub const REPORT_VARIABLE: &str = "DOBERMAN_FAILURE_FILE";
 
 /// What failed, in doberman's own words. Its text may quote the workspace, and never a secret.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -50,10 +53,24 @@ pub enum ErrorKind {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct StartFailure {
+pub struct FailureReport {
     pub kind: ErrorKind,
     #[serde(flatten)]
     pub failure: Failure,
+}
+
+impl ErrorKind {
+    /// None for the session's own "no", whose kind depends on the call.
+    pub(crate) fn of_call(error: &doberman_client::Error) -> Option<Self> {
+        use doberman_client::Error;
+        match error {
+            Error::NotRunning(_) | Error::Unreachable { .. } | Error::Ended(_) => {
+                Some(Self::NotRunning)
+            }
+            Error::Find(_) => Some(Self::Options),
+            Error::Refused(_) => None,
+        }
+    }
 }
 
 impl SessionError {
@@ -84,21 +101,14 @@ impl SessionError {
 
     /// `refusal` is the kind that the session's own "no" has for this call.
     pub(super) fn of_call(error: &doberman_client::Error, refusal: ErrorKind) -> Self {
-        let kind = match error {
-            doberman_client::Error::NotRunning(_) | doberman_client::Error::Unreachable { .. } => {
-                ErrorKind::NotRunning
-            }
-            doberman_client::Error::Find(_) => ErrorKind::Options,
-            doberman_client::Error::Refused(_) => refusal,
-        };
+        let kind = ErrorKind::of_call(error).unwrap_or(refusal);
         Self::new(kind, Failure::of(error))
     }
 
-    /// From what `doberman start` wrote to its stderr.
-    pub(super) fn of_start(stderr: &str) -> Self {
-        let last_line = stderr.lines().last().unwrap_or_default();
-        match serde_json::from_str(last_line) {
-            Ok(StartFailure { kind, failure }) => Self::new(kind, failure),
+    /// From what `doberman start` wrote to its report and its stderr.
+    pub(super) fn of_start(report: impl Read, stderr: &str) -> Self {
+        match serde_json::from_reader(report) {
+            Ok(FailureReport { kind, failure }) => Self::new(kind, failure),
             // It was killed, or did not get as far as reading its options.
             Err(_) => Self::new(
                 ErrorKind::Host,

@@ -16,7 +16,7 @@ mod sandbox;
 mod session;
 
 pub use self::error::{ErrorKind, SessionError};
-pub(crate) use self::error::{REPORT_VARIABLE, StartFailure};
+pub(crate) use self::error::{FailureReport, REPORT_VARIABLE};
 pub use self::events::{Event, Events, State};
 pub use self::options::{Backend, Options};
 pub use self::report::{Copied, Destination, Report};

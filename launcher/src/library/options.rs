@@ -116,11 +116,11 @@ impl Options {
     }
 
     /// The `doberman start` for these options.
-    pub(super) fn start_command(&self, program: &Path) -> Command {
+    pub(super) fn start_command(&self, program: &Path, report: &Path) -> Command {
         let mut command = Command::new(program);
         command
             .args(["start", "--json"])
-            .env(REPORT_VARIABLE, "1")
+            .env(REPORT_VARIABLE, report)
             .stdin(Stdio::null());
         for (name, value) in &self.settings {
             let mut flag = OsString::from(format!("--{name}="));

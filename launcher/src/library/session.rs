@@ -7,6 +7,7 @@ use std::process::Command;
 use doberman_client::Client;
 use doberman_host::{Dirs, Failure, Programs, Untrusted};
 use serde::Deserialize;
+use tempfile::NamedTempFile;
 
 use super::blocking::wait_for;
 use super::error::{ErrorKind, SessionError};
@@ -42,7 +43,9 @@ impl Session {
     pub fn start(options: &Options) -> Result<Self, SessionError> {
         let dirs = dirs()?;
         let program = find_program(&options.program, options.workspace())?;
-        let output = options.start_command(&program).output().map_err(|error| {
+        let report = NamedTempFile::new().map_err(|error| SessionError::host(&error))?;
+        let mut start = options.start_command(&program, report.path());
+        let output = start.output().map_err(|error| {
             let failure = Failure::new(
                 format!("cannot run {}: {error}", program.display()),
                 "is doberman installed?",
@@ -50,9 +53,8 @@ impl Session {
             SessionError::new(ErrorKind::NotInstalled, failure)
         })?;
         let Ok(Started { session }) = serde_json::from_slice(&output.stdout) else {
-            return Err(SessionError::of_start(&String::from_utf8_lossy(
-                &output.stderr,
-            )));
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            return Err(SessionError::of_start(report, &stderr));
         };
         Ok(Self {
             program,

@@ -1,5 +1,6 @@
 //! How `doberman apply` and `doberman diff` show a patch.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use doberman_host::{one_line, paragraph};
@@ -29,17 +30,10 @@ pub fn introduce(source: &Source) {
     ));
 }
 
-/// Prints the patch without the encoded lines of its binary files.
 pub fn print_text(text: &[u8]) {
     let mut pending = String::new();
-    let mut is_in_binary = false;
-    for line in text.split_inclusive(|byte| *byte == b'\n') {
-        if is_in_binary {
-            is_in_binary = line != b"\n";
-            continue;
-        }
-        is_in_binary = line == b"GIT binary patch\n";
-        pending.push_str(&String::from_utf8_lossy(line));
+    for line in readable_lines(text) {
+        pending.push_str(&line);
         if pending.len() >= PRINTED_BYTES {
             printer::bytes(paragraph(&pending).as_bytes());
             pending.clear();
@@ -48,16 +42,36 @@ pub fn print_text(text: &[u8]) {
     printer::data(pending);
 }
 
+/// The patch without the encoded lines of its binary files.
+pub fn readable_lines(text: &[u8]) -> impl Iterator<Item = Cow<'_, str>> {
+    let mut is_in_binary = false;
+    let is_readable = move |line: &&[u8]| {
+        if is_in_binary {
+            is_in_binary = *line != b"\n";
+            return false;
+        }
+        is_in_binary = *line == b"GIT binary patch\n";
+        true
+    };
+    let lines = text.split_inclusive(|byte| *byte == b'\n');
+    lines.filter(is_readable).map(String::from_utf8_lossy)
+}
+
 pub fn print_table(changes: &[FileChange]) {
     let mut rows = vec![["CHANGE", "FILE", "LINES"].map(String::from).to_vec()];
     for change in changes {
-        let lines = match change.line_counts() {
-            Some(counts) => format!("+{} -{}", counts.added, counts.removed),
-            None => "binary".to_owned(),
-        };
-        rows.push(vec![change.action().to_owned(), names(change), lines]);
+        rows.push(row(change).to_vec());
     }
     printer::table(&rows);
+}
+
+/// What happens, to which file, and to how many lines.
+pub fn row(change: &FileChange) -> [String; 3] {
+    let lines = match change.line_counts() {
+        Some(counts) => format!("+{} -{}", counts.added, counts.removed),
+        None => "binary".to_owned(),
+    };
+    [change.action().to_owned(), names(change), lines]
 }
 
 /// Either name of a renamed file may be the one that is flagged.
@@ -91,9 +105,17 @@ pub fn note_stand_ins(source: &Source, changes: &[FileChange]) {
 
 /// Names what the guest had and the patch lacks, and gives those lines.
 pub fn warn_of_losses(work: Option<&Work>, offer: &Offer) -> Vec<String> {
+    let lines = losses(work, offer);
+    lines.iter().for_each(printer::warning);
+    if let Some(work) = work {
+        closing::note_ignored(&work.report().ignored);
+    }
+    lines
+}
+
+pub fn losses(work: Option<&Work>, offer: &Offer) -> Vec<String> {
     let Some(work) = work else { return Vec::new() };
-    let report = work.report();
-    let mut lines = report.losses();
+    let mut lines = work.report().losses();
     if work.record.progress == Progress::PatchOnly && work.record.withheld > 0 {
         let files = closing::count(work.record.withheld, "file");
         lines.push(format!(
@@ -106,8 +128,6 @@ pub fn warn_of_losses(work: Option<&Work>, offer: &Offer) -> Vec<String> {
             "{path} is left as it is: it holds a secret, and your copy has changed"
         ));
     }
-    lines.iter().for_each(printer::warning);
-    closing::note_ignored(&report.ignored);
     lines
 }
 

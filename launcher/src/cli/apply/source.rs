@@ -180,6 +180,11 @@ impl Source {
         self.work.as_ref().map(|work| &work.record)
     }
 
+    /// The session's workspace, unless it has gone.
+    pub fn workspace(&self) -> Option<Directory> {
+        Directory::open_resolved(&self.record()?.workspace).ok()
+    }
+
     /// The directory as the patch sees it.
     pub fn view<'a>(&'a self, directory: &'a Directory) -> View<'a> {
         match (&self.work, &self.key) {

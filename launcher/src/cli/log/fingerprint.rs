@@ -76,6 +76,9 @@ fn events_with(fingerprint: &str, path: &Path, key: &Key) -> miette::Result<Vec<
             Event::Open { key: id, .. } if id != key.id() => return Err(Error::OtherKey.into()),
             Event::Taint(taint) => taint.fingerprints.iter().any(|one| one == fingerprint),
             Event::Egress(egress) => egress.fingerprint.as_deref() == Some(fingerprint),
+            Event::ToolResult {
+                fingerprint: found, ..
+            } => found.as_deref() == Some(fingerprint),
             _ => false,
         };
         if is_involved {
