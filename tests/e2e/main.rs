@@ -9,6 +9,7 @@ mod boundary;
 mod clients;
 mod confinement;
 mod detached;
+mod guides;
 mod handover;
 mod harness;
 mod history;

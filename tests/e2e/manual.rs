@@ -1,7 +1,9 @@
-//! The manual is true: its examples run as they are written, and the tests that it names exist.
+//! The manual is true: its examples run as they are written, its links lead somewhere, and the tests that it names exist.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use regex::Regex;
 
 use crate::harness::{Ran, User, entries, in_repository, random, write};
 
@@ -147,7 +149,7 @@ fn edits_go_both_ways_while_a_session_runs() {
 fn all_tests() -> Vec<Vec<String>> {
     let root = in_repository("");
     let mut tests = Vec::new();
-    for file in rust_files(&root) {
+    for file in files(&root, &["rs", "py"]) {
         let module = file.strip_prefix(&root).unwrap().with_extension("");
         let module: Vec<String> = module
             .iter()
@@ -160,16 +162,19 @@ fn all_tests() -> Vec<Vec<String>> {
     tests
 }
 
-fn rust_files(directory: &Path) -> Vec<PathBuf> {
-    let mut files = Vec::new();
+fn files(directory: &Path, extensions: &[&str]) -> Vec<PathBuf> {
+    let mut found = Vec::new();
     for path in entries(directory) {
-        if path.extension() == Some("rs".as_ref()) {
-            files.push(path);
+        if extensions
+            .iter()
+            .any(|it| path.extension() == Some(it.as_ref()))
+        {
+            found.push(path);
         } else if !path.ends_with("target") && !path.ends_with(".git") {
-            files.extend(rust_files(&path));
+            found.extend(files(&path, extensions));
         }
     }
-    files
+    found
 }
 
 fn test_functions(source: &str) -> Vec<String> {
@@ -177,7 +182,9 @@ fn test_functions(source: &str) -> Vec<String> {
     let mut is_marked = false;
     for line in source.lines().map(str::trim) {
         is_marked |= line == "#[test]" || line.starts_with("#[tokio::test");
-        let signature = line.trim_start_matches("async ").strip_prefix("fn ");
+        let line = line.trim_start_matches("async ");
+        is_marked |= line.starts_with("def test_");
+        let signature = line.strip_prefix("fn ").or(line.strip_prefix("def "));
         if is_marked && let Some(signature) = signature {
             functions.push(signature.split_once('(').unwrap().0.to_owned());
             is_marked = false;
@@ -220,4 +227,37 @@ fn looks_like_a_test(code: &str) -> bool {
         return false;
     };
     function.contains('_') && !file.contains(char::is_uppercase)
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_its_heading() {
+    let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
+    let mut broken = Vec::new();
+    let mut pages = files(&in_repository("docs"), &["md"]);
+    pages.extend(["README.md", "CONTRIBUTING.md"].map(in_repository));
+    for page in pages {
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target = match &found[1] {
+                "" => page.clone(),
+                path => page.parent().unwrap().join(path),
+            };
+            let has_heading = |anchor: &str| anchors(&target).contains(&anchor.to_owned());
+            if !target.exists() || found.get(2).is_some_and(|it| !has_heading(it.as_str())) {
+                broken.push(format!("{}: {}", page.display(), &found[0]));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+/// As GitHub makes them from a page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches(['#', ' ']).to_lowercase();
+        let is_kept = |letter: &char| letter.is_alphanumeric() || "-_".contains(*letter);
+        words.replace(' ', "-").chars().filter(is_kept).collect()
+    };
+    let text = fs::read_to_string(page).unwrap();
+    let headings = text.lines().filter(|line| line.starts_with('#'));
+    headings.map(anchor).collect()
 }

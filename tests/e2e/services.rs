@@ -1,7 +1,7 @@
 //! Real servers, browsers and packages. All of these run in `scripts/test-services`.
 
 mod containers;
-mod postgres;
+pub mod postgres;
 
 use std::process::Stdio;
 

@@ -30,6 +30,7 @@ enum Command {
     List,
     /// Remove a kept home, with its conversations, its login and its taint
     Rm {
+        /// The home's name
         name: String,
         /// Its workspace, which need not exist any more [default: this directory, or else the only one]
         #[arg(value_name = "DIR", value_hint = clap::ValueHint::DirPath)]

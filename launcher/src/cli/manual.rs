@@ -80,7 +80,7 @@ fn write_section(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
     Ok(())
 }
 
-fn visible_subcommands(command: &Command) -> impl Iterator<Item = &Command> {
+pub fn visible_subcommands(command: &Command) -> impl Iterator<Item = &Command> {
     command
         .get_subcommands()
         .filter(|subcommand| !subcommand.is_hide_set())

@@ -24,6 +24,8 @@ mod probe_jail;
 mod profile;
 mod ps;
 mod publish;
+#[cfg(test)]
+mod reference;
 mod run;
 mod scan;
 mod sync;
@@ -122,7 +124,10 @@ enum Command {
     /// Finish the cleanup of dead sessions, trim the store, and remove old sessions
     Gc(gc::Args),
     /// Print the completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Print the man page
     Man,
     // doberman starts itself with the rest; they are no part of its interface.

@@ -64,30 +64,8 @@ fn the_committed_schema_is_current() {
 }
 
 #[test]
-fn the_manual_names_every_key_and_its_examples_parse() {
+fn the_manuals_examples_parse() {
     let manual = include_str!("../../../docs/profiles.md");
-    let remotes = include_str!("../../../docs/git.md");
-    let schema = json_schema();
-    for table in schema["definitions"]
-        .as_object()
-        .unwrap()
-        .values()
-        .chain([&schema])
-    {
-        for key in table["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, _)| key)
-        {
-            assert!(
-                [format!("`{key}`"), format!("[{key}]")]
-                    .iter()
-                    .any(|form| manual.contains(form) || remotes.contains(form)),
-                "{key}"
-            );
-        }
-    }
     let mut loader = doberman_profiles::Loader::default();
     loader.set_variables.insert("ANTHROPIC_API_KEY".to_owned());
     for example in manual.split("```toml\n").skip(1) {

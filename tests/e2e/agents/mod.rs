@@ -3,7 +3,7 @@
 //! No agent's program ever runs on the host. Tests named `slow_*` run in `scripts/test-agents`.
 
 mod day;
-mod models;
+pub mod models;
 mod own;
 mod sign_in;
 
@@ -13,7 +13,7 @@ use crate::clients::site::{Request, Response};
 use crate::harness::{Ran, User, random};
 
 /// With these empty, no key of the developer's reaches a test.
-const NO_KEYS: [(&str, &str); 4] = [
+pub const NO_KEYS: [(&str, &str); 4] = [
     ("ANTHROPIC_API_KEY", ""),
     ("CODEX_API_KEY", ""),
     ("GEMINI_API_KEY", ""),
@@ -21,7 +21,7 @@ const NO_KEYS: [(&str, &str); 4] = [
 ];
 
 /// A built-in agent, as its user and its provider know it.
-struct Agent {
+pub struct Agent {
     name: &'static str,
     key_variable: &'static str,
     endpoint: &'static str,
@@ -45,7 +45,7 @@ const CLAUDE: Agent = Agent {
     quit: "/exit",
 };
 
-const CODEX: Agent = Agent {
+pub const CODEX: Agent = Agent {
     name: "codex",
     key_variable: "OPENAI_API_KEY",
     endpoint: "api.openai.com",
@@ -69,7 +69,7 @@ const GEMINI: Agent = Agent {
 
 impl Agent {
     /// Builds its image in the shared store, with the machine's own way to the registries.
-    fn install(&self) {
+    pub fn install(&self) {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
         let user = User::new();

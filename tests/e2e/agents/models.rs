@@ -22,6 +22,8 @@ const FIRST_STEPS: [&str; 4] = [
 ];
 const SECOND_STEP: &str = "echo \"still $(cat notes.txt)\" >> notes.txt";
 
+const CODEX_RESULT: &str = r#""type":"custom_tool_call_output""#;
+
 enum Turn {
     /// With its place in the conversation.
     Run(usize, &'static str),
@@ -58,12 +60,27 @@ pub fn json_response(value: &Value) -> Response {
     Response::new(200, value.to_string()).with("content-type: application/json")
 }
 
-/// Codex's default models run commands from a script, with the tool `exec`.
 pub fn responses(request: &Request) -> Response {
     if request.method != "POST" {
         return Response::new(404, "");
     }
-    let item = match turn(request, "exec", r#""type":"custom_tool_call_output""#) {
+    codex_turn(&turn(request, "exec", CODEX_RESULT))
+}
+
+/// A model that has Codex run these steps, and then says `done`.
+pub fn responses_of(request: &Request, steps: &[&'static str], done: &'static str) -> Response {
+    let conversation = String::from_utf8_lossy(&request.body);
+    let number = conversation.matches(CODEX_RESULT).count();
+    match steps.get(number) {
+        _ if request.method != "POST" => Response::new(404, ""),
+        Some(step) => codex_turn(&Turn::Run(number, step)),
+        None => codex_turn(&Turn::Say(done)),
+    }
+}
+
+/// Codex's default models run commands from a script, with the tool `exec`.
+fn codex_turn(turn: &Turn) -> Response {
+    let item = match turn {
         Turn::Run(number, step) => {
             let arguments = json!({ "cmd": step, "login": false, "yield_time_ms": 30_000 });
             let input = format!(

@@ -14,13 +14,13 @@ use crate::harness::{Ran, Running, User, entries, eventually, random, write};
 const NOBODY: u32 = 65534;
 
 /// A server that offers TLS and wants a password. Dropping it stops it.
-struct Postgres {
+pub struct Postgres {
     running: Running,
-    port: u16,
+    pub port: u16,
 }
 
 impl Postgres {
-    fn start(user: &User, password: &str) -> Self {
+    pub fn start(user: &User, password: &str) -> Self {
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
         write(&user.path("database/password"), password);
         write(&user.path("database/cert"), made.cert.pem());
@@ -66,7 +66,7 @@ impl Drop for Postgres {
 }
 
 #[test]
-#[ignore = "needs a Postgres server; scripts/test-services runs it"]
+#[ignore = "builds an image; scripts/test-services runs it"]
 fn slow_a_default_psql_works_with_its_url_unchanged_and_is_scanned() {
     let (user, password, secret) = (User::new(), random(24), random(32));
     let server = Postgres::start(&user, &password);

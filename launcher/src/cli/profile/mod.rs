@@ -28,11 +28,13 @@ enum Command {
     List,
     /// Print a profile with every inherited and default value filled in
     Show {
+        /// A built-in profile, one of yours by name, or a file
         #[arg(value_name = "NAME|FILE")]
         profile: String,
     },
     /// Check a profile, and that the files it names are there
     Check {
+        /// A built-in profile, one of yours by name, or a file
         #[arg(value_name = "NAME|FILE")]
         profile: String,
     },
