@@ -184,6 +184,7 @@ def test_the_program_is_neither_the_workspaces_nor_doberman_cores(user: User, mo
     real = Path(shutil.which("doberman") or "").parent
     user.write("project/file", "")
     user.commit_all()
+    user.git("init", "--quiet", "project")
     impostors = {
         user.repo / "bin": "#!/bin/sh\nexit 0\n",
         user.root / "core": "#!/usr/bin/python3\nfrom doberman.cli.main import app\n",

@@ -31,4 +31,4 @@ pub use processor::Processor;
 pub use programs::{ProgramError, Programs};
 pub use sys::{close_all_on_exec, detach, limit};
 pub use text::{is_unsafe, one_line, paragraph};
-pub use untrusted::{PathError, Untrusted, check_way_to_workspace};
+pub use untrusted::{PathError, Untrusted, check_way_to_workspace, work_trees_around};

@@ -138,19 +138,23 @@ pub fn check_way_to_workspace(workspace: &Path) -> Result<(), PathError> {
     follow_links(workspace, stays_inside).map(drop)
 }
 
-/// The outermost git work tree that holds a path without links. A repository at or above the home
-/// directory holds the user's own settings, and does not count.
+/// The outermost of [`work_trees_around`].
 fn work_tree_around(real: &Path) -> Option<&Path> {
+    work_trees_around(real).last()
+}
+
+/// The git work trees that hold a path without links, from the innermost. A repository at or above the home
+/// directory holds the user's own settings, and does not count.
+pub fn work_trees_around(real: &Path) -> impl Iterator<Item = &Path> {
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-    let holds_home = |directory: &Path| {
+    let holds_home = move |directory: &Path| {
         home.as_ref()
             .is_some_and(|home| home.starts_with(directory))
     };
     let is_work_tree = |directory: &Path| directory.join(".git").symlink_metadata().is_ok();
     real.ancestors()
-        .take_while(|directory| !holds_home(directory))
-        .filter(|directory| is_work_tree(directory))
-        .last()
+        .take_while(move |directory| !holds_home(directory))
+        .filter(move |directory| is_work_tree(directory))
 }
 
 /// Resolves a path one name at a time. `may_follow` is asked about the directory that holds each link.

@@ -65,17 +65,10 @@ enum Command {
 
 /// These commands take no workspace, but may be typed in a repository that has put itself on `PATH`.
 pub(super) fn untrusted_here() -> Result<Untrusted, PathError> {
-    let Ok(here) = std::env::current_dir() else {
-        return Ok(Untrusted::NOTHING);
-    };
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-    let home = home.unwrap_or_else(|| "/".into());
-    // A repository at or above the home directory is the user's own.
-    let mut below_home = here.ancestors().take_while(|step| !home.starts_with(step));
-    if below_home.any(|step| step.join(".git").symlink_metadata().is_ok()) {
-        return Untrusted::around(&here);
+    match super::work::current_repository() {
+        Some(repository) => Untrusted::around(&repository),
+        None => Ok(Untrusted::NOTHING),
     }
-    Ok(Untrusted::NOTHING)
 }
 
 pub(super) fn open_store(dirs: &Dirs, untrusted: &Untrusted) -> Result<Store, Error> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use doberman_client::{Client, running};
-use doberman_host::{Dirs, causes};
+use doberman_host::{Dirs, causes, work_trees_around};
 use doberman_session::block_on;
 use doberman_workspace::export;
 use doberman_workspace::export::saved::{Handover, Record, SessionFolder, Work};
@@ -131,17 +131,7 @@ pub fn handover(work: Result<Option<Work>, export::Error>) -> Result<Handover, e
     work?.map_or(Ok(Handover::Nothing), |work| work.handover())
 }
 
-/// A repository at or above the home directory holds the user's own settings, and does not count.
 pub fn current_repository() -> Option<PathBuf> {
     let current = std::env::current_dir().ok()?;
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-    let holds_home = |directory: &Path| {
-        home.as_ref()
-            .is_some_and(|home| home.starts_with(directory))
-    };
-    let mut candidates = current
-        .ancestors()
-        .filter(|directory| !holds_home(directory));
-    let top = candidates.find(|directory| directory.join(".git").symlink_metadata().is_ok())?;
-    Some(top.to_owned())
+    work_trees_around(&current).next().map(Path::to_owned)
 }

@@ -94,7 +94,7 @@ pub fn run(store: &Store, args: &Args) -> miette::Result<String> {
         return run_commands(store, args, profile, &store.image(from)?);
     }
     // The name itself moves only when the commands have succeeded too.
-    let unfinished = format!("unfinished-{}", std::process::id());
+    let unfinished = format!("unfinished-{}", doberman_log::random::hex(8));
     let from = install_packages(store, args, &unfinished, &[])?;
     let built = run_commands(store, args, profile, &from);
     let unfinished = from.name.clone();

@@ -10,6 +10,7 @@ use landlock::{
 };
 
 use super::{Access, Error, Needs};
+use crate::host::KVM;
 
 /// Older kernels enforce the part that they know; the system call filter covers the rest.
 const ABI_USED: ABI = ABI::V6;
@@ -51,7 +52,7 @@ pub fn ruleset(
             ruleset = ruleset.add_rules(path_beneath_rules(installed_with(program), read))?;
         }
         Needs::Kvm => {
-            ruleset = ruleset.add_rules(path_beneath_rules(["/dev/kvm"], write))?;
+            ruleset = ruleset.add_rules(path_beneath_rules([KVM], write))?;
             ruleset = ruleset.add_rules(path_beneath_rules([directory], AccessFs::MakeSock))?;
         }
     }

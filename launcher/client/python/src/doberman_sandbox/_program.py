@@ -23,11 +23,11 @@ def find(workspace: Path) -> Path:
 
 
 def _repository_around(workspace: Path) -> Path:
-    """A repository at or above the home directory holds the user's own settings, and does not count."""
+    """The outermost. One at or above the home directory holds the user's own settings, and does not count."""
     home = Path.home().resolve()
     repositories = (
         directory
-        for directory in [workspace, *workspace.parents]
+        for directory in [*reversed(workspace.parents), workspace]
         if os.path.lexists(directory / ".git") and not home.is_relative_to(directory)
     )
     return next(repositories, workspace)
