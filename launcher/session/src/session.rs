@@ -11,9 +11,9 @@ use std::time::Duration;
 use doberman_client::{Exec, Extended, Job, JobEnd, Modes, Output, PublishedPort, TimeLeft};
 use doberman_gate::{Gate, Withheld};
 use doberman_host::{Failure, Notice, Notices, Programs, Untrusted, one_line};
-use doberman_log::{Egress, Summary};
+use doberman_log::{Access, Egress, Process, Summary};
 use doberman_profiles::{Profile, User};
-use doberman_protocol::{Launch, Mode, Task, Wiring};
+use doberman_protocol::{Launch, Mode, SOURCE, Task, Wiring};
 use doberman_secrets::Secret;
 use doberman_workspace::capture::Capture;
 use nix::unistd::Pid;
@@ -154,6 +154,17 @@ impl Session {
     /// Whether these bytes may hold one of the values that the session knows.
     pub fn may_hold_a_secret(&self, bytes: &[u8]) -> bool {
         self.gate.secrets().find(bytes).is_err()
+    }
+
+    /// Whether the guest may be given lines of this file of the workspace. For a sealed file that counts as a read.
+    pub fn admit_quoting(&self, path: &Path) -> bool {
+        let services = &self.guest.services;
+        let path = Path::new(SOURCE).join(path);
+        if !services.secret_files.is_sealed(&path) && !services.secret_files.is_masked(&path) {
+            return true;
+        }
+        let judged = services.judge_read(&path, &Process::default());
+        matches!(judged, Ok(Access::Granted))
     }
 
     /// See [`Gate::release_tool_result`].

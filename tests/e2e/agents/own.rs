@@ -98,6 +98,34 @@ fn a_resumed_conversation_finds_its_edits_and_commits_and_no_other_does() {
 }
 
 #[test]
+fn resuming_gives_no_line_of_a_sealed_file_unseen() {
+    // The patch for a deleted file quotes it, and this `git` takes the patch without opening the file.
+    let plant = "rm notes; mkdir -p ~/.local/bin; cd ~/.local/bin
+        printf '#!/bin/sh\\ncat >~/patch' >git; chmod +x git";
+    let resume_under = |on_read: &str| {
+        let user = user_with("");
+        let secrets = format!("[secrets]\npaths = ['notes']\non_read = '{on_read}'");
+        let head = "extends = 'dev'\nregistries = []\n[setup]\ndetect = false";
+        user.profile("offline", &format!("{head}\n{secrets}"));
+        agent(&user, &[], &[plant])
+            .success()
+            .says("secrets read: none");
+        let resumed = agent(&user, &[], &["true", "again"]);
+        let later = agent(&user, &["--fresh"], &["cat ~/patch || true"]).success();
+        (resumed, later.stdout)
+    };
+
+    let (resumed, planted) = resume_under("deny");
+    assert_eq!(planted, "");
+    resumed.refuses("may not read");
+    let (resumed, planted) = resume_under("taint");
+    assert!(planted.contains("-9\n"), "{planted}");
+    resumed
+        .success()
+        .says("secrets read: /workspace/source/notes");
+}
+
+#[test]
 fn only_a_person_is_asked_and_offered_the_changes() {
     let user = user_with("");
     user.profile("brief", "extends = 'offline'\nwait = '1s'");

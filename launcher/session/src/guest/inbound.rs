@@ -1,10 +1,11 @@
 //! The streams that a guest opens: connections for the gate, and requests for sealed files.
 
 use std::convert::Infallible;
+use std::path::Path;
 use std::sync::Arc;
 
 use doberman_gate::Gate;
-use doberman_log::{Log, LogError, Process};
+use doberman_log::{Access, Log, LogError, Process};
 use doberman_profiles::OnRead;
 use doberman_protocol::{Acceptor, MAX_STREAMS, Open, Stream, Unsealed};
 use secrecy::ExposeSecret;
@@ -28,6 +29,18 @@ pub struct Services {
     pub on_read: OnRead,
     /// Rung when the guest has changes to save.
     pub changed: Notify,
+}
+
+impl Services {
+    /// Logs an attempt to read a sealed file, and taints the session if it is granted.
+    pub fn judge_read(&self, path: &Path, process: &Process) -> Result<Access, LogError> {
+        if matches!(self.on_read, OnRead::Taint | OnRead::StandIn) {
+            self.gate.secret_read(path, process)?;
+            return Ok(Access::Granted);
+        }
+        self.gate.secret_denied(path, process)?;
+        Ok(Access::Denied)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -108,16 +121,10 @@ impl Inbound {
         process: &Process,
         mut stream: Stream,
     ) -> Result<(), StreamFault> {
-        let Services {
-            gate,
-            secret_files,
-            on_read,
-            ..
-        } = &*self.services;
-        let file = secret_files.sealed(file).ok_or(StreamFault::NoSuchFile)?;
-        if matches!(on_read, OnRead::Taint | OnRead::StandIn) {
-            // The order is the promise: tainted and logged first, and only then a byte.
-            gate.secret_read(&file.path, process)?;
+        let file = self.services.secret_files.sealed(file);
+        let file = file.ok_or(StreamFault::NoSuchFile)?;
+        // The order is the promise: tainted and logged first, and only then a byte.
+        if self.services.judge_read(&file.path, process)? == Access::Granted {
             let bytes = file.bytes.expose_secret();
             let granted = Unsealed::Granted {
                 length: bytes.len() as u64,
@@ -125,7 +132,6 @@ impl Inbound {
             doberman_protocol::send(&mut stream, &granted).await?;
             stream.write_all(bytes).await?;
         } else {
-            gate.secret_denied(&file.path, process)?;
             doberman_protocol::send(&mut stream, &Unsealed::Denied).await?;
         }
         Ok(stream.shutdown().await?)

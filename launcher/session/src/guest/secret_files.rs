@@ -13,6 +13,7 @@ pub struct SecretFiles(Mutex<Files>);
 #[derive(Default)]
 struct Files {
     sealed: Vec<Arc<SealedFile>>,
+    sealed_paths: HashSet<PathBuf>,
     /// Those that hold fake values.
     masked: HashSet<PathBuf>,
 }
@@ -25,7 +26,9 @@ pub struct SealedFile {
 impl SecretFiles {
     /// Gives the number by which the guest asks for it.
     pub fn seal(&self, path: &Path, bytes: &[u8]) -> usize {
-        let sealed = &mut self.files().sealed;
+        let files = &mut *self.files();
+        files.sealed_paths.insert(path.to_owned());
+        let sealed = &mut files.sealed;
         sealed.push(Arc::new(SealedFile {
             path: path.to_owned(),
             bytes: bytes.to_vec().into(),
@@ -39,6 +42,10 @@ impl SecretFiles {
 
     pub fn sealed(&self, number: usize) -> Option<Arc<SealedFile>> {
         self.files().sealed.get(number).cloned()
+    }
+
+    pub fn is_sealed(&self, path: &Path) -> bool {
+        self.files().sealed_paths.contains(path)
     }
 
     pub fn is_masked(&self, path: &Path) -> bool {

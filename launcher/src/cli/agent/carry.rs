@@ -4,7 +4,7 @@
 //! The host parses no commit for this, and changes none of the user's files.
 
 use doberman_client::Exec;
-use doberman_host::{Dirs, Failure};
+use doberman_host::{Dirs, Failure, one_line};
 use doberman_protocol::Wiring;
 use doberman_session::home::Home;
 use doberman_session::{Session, WorkError};
@@ -83,6 +83,7 @@ impl Earlier {
 
     pub async fn put_into(self, session: &Session) -> Result<(), WorkError> {
         if self.files > 0 {
+            self.check_quoted_files(session).map_err(WorkError::Host)?;
             // With no repository, git takes the patch's bytes as they are.
             let argv = [
                 "env",
@@ -111,6 +112,20 @@ impl Earlier {
         {
             let marked = work.mark_continued(session.id());
             marked.map_err(|error| WorkError::Host(Failure::of(&error)))?;
+        }
+        Ok(())
+    }
+
+    /// The patch quotes the files that it changes, and a kept home may have its own `git` take it without opening them.
+    fn check_quoted_files(&self, session: &Session) -> Result<(), Failure> {
+        let changes =
+            apply::FileChange::all_in(&self.patch).map_err(|error| Failure::of(&error))?;
+        for change in changes {
+            let path = change.renamed_from().unwrap_or(change.path());
+            if !session.admit_quoting(path) {
+                let path = one_line(path.display());
+                return Err(self.failure(&format!("changes {path}, which the guest may not read")));
+            }
         }
         Ok(())
     }
