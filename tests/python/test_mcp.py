@@ -73,6 +73,16 @@ async def test_an_agent_works_on_a_copy_and_its_work_outlasts_it(user: User, mod
     assert (user.repo / "-new dir/$(it's)").read_text() == "é\n"
 
 
+async def test_the_diff_takes_up_from_what_the_user_has_applied(user: User) -> None:
+    user.write("old", "one\n")
+    async with connect("--profile", "test") as client:
+        await succeeds(client, "run", command="echo two >old; echo two >new")
+        user.doberman("apply")
+        assert await succeeds(client, "diff") == "There is no change to apply.\n"
+        await succeeds(client, "run", command="echo three >old; echo three >new")
+        assert (await succeeds(client, "diff")).count("-two\n+three\n") == 2
+
+
 async def test_no_tool_approves_widens_or_applies(user: User, rule_for_a_server: str) -> None:
     user.secret()
     async with connect("--profile", user.profile(rule_for_a_server)) as client:
@@ -172,7 +182,7 @@ async def test_results_are_short_and_stay_text(user: User) -> None:
         assert "\x1b" not in await succeeds(client, "diff")
         assert "larger than 8 MiB" in await fails(client, "read_file", path="/tmp/large")
         assert "not text" in await fails(client, "read_file", path="/bin/true")
-        assert "no such file" in await fails(client, "read_file", path="/dev/zero")
+        assert "no regular file" in await fails(client, "read_file", path="/dev/zero")
         assert "longer than 100 KiB" in await fails(client, "run", command=" " * (200 << 10))
         assert "hint:" in await fails(client, "run", command="a\0b")
 
@@ -189,6 +199,27 @@ async def test_calls_run_side_by_side_and_end_at_a_timeout_or_a_cancellation(use
         await wait_in_guest(client, "test -s /tmp/pid")
         running.cancel()
         await wait_in_guest(client, "! kill -0 $(cat /tmp/pid)")
+
+
+@pytest.mark.parametrize("on_read", ["taint", "deny", "mask"])
+async def test_the_diff_shows_nothing_of_a_file_that_the_guest_may_not_read(user: User, on_read: str) -> None:
+    plan = "the launch is on tuesday"
+    for name in ["removed", "moved", "replaced"]:
+        user.write(f"private/{name}", f"notes\n{plan}\n")
+    async with connect("--profile", user.profile(f'[secrets]\non_read = "{on_read}"\npaths = ["private"]')) as client:
+        await call(client, "run", command="cd private; rm removed replaced; mv moved ../moved; echo new >replaced")
+        diff = await succeeds(client, "diff")
+        assert "private/removed" in diff
+        assert plan not in diff
+
+
+async def test_an_edit_that_fills_the_disk_leaves_its_file_whole(user: User) -> None:
+    async with connect("--profile", user.profile('[limits]\ntmp = "1MiB"')) as client:
+        await succeeds(client, "write_file", path="/tmp/notes", content="one\ntwo\n")
+        assert "No space" in await fails(
+            client, "edit_file", path="/tmp/notes", old_text="one", new_text="x" * (2 << 20)
+        )
+        assert await succeeds(client, "read_file", path="/tmp/notes") == "one\ntwo\n"
 
 
 async def test_a_read_only_workspace_takes_no_write(user: User) -> None:

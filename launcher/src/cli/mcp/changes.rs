@@ -40,7 +40,18 @@ fn describe(session: &str) -> miette::Result<String> {
     for loss in show::losses(source.work.as_ref(), &offer) {
         let _ = writeln!(text, "warning: {}", one_line(loss));
     }
-    for line in show::readable_lines(offer.text()) {
+    // The model must not learn here what the guest was denied, or never read.
+    let (secret, shown): (Vec<_>, Vec<_>) = changes
+        .iter()
+        .partition(|change| offer.quotes_a_secret_file(change));
+    for change in secret {
+        let path = one_line(change.path().display());
+        let _ = writeln!(text, "{path} held secrets, so its lines are not shown");
+    }
+    for line in shown
+        .iter()
+        .flat_map(|change| show::readable_lines(change.text()))
+    {
         if text.len() + line.len() > MAX_FILE_BYTES {
             text.push_str("[doberman: the rest is past the limit of 8 MiB]\n");
             break;

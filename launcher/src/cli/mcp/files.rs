@@ -24,8 +24,9 @@ const MAX_COMPLAINT_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_mins(2);
 
 // Each gets the path as `$1`.
-const READ_SCRIPT: &str =
-    r#"[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }; exec cat <"$1""#;
+const READ_SCRIPT: &str = r#"[ -e "$1" ] || { echo "there is no such file" >&2; exit 1; }
+[ -f "$1" ] || { echo "it is a directory, or no regular file" >&2; exit 1; }
+exec cat <"$1""#;
 const WRITE_SCRIPT: &str =
     r#"case $1 in ?*/*) mkdir -p -- "${1%/*}" || exit; esac; exec cat >"$1""#;
 
@@ -50,6 +51,7 @@ impl<'a> Files<'a> {
     }
 
     pub async fn write(&self, write: Write) -> Result<Output, Failure> {
+        check_size(write.content.len())?;
         check_no_marker(&write.content)?;
         let _turn = self.turn.write().await;
         self.store(&write.path, &write.content).await
@@ -62,7 +64,13 @@ impl<'a> Files<'a> {
         if !text.contains(MARKER_PREFIX) {
             check_no_marker(&edited)?;
         }
-        self.store(&edit.path, &edited).await
+        check_size(edited.len())?;
+        let stored = self.store(&edit.path, &edited).await;
+        if stored.is_err() {
+            // A full disk has left half a file, and the model does not have the rest.
+            let _ = self.store(&edit.path, &text).await;
+        }
+        stored
     }
 
     async fn load(&self, path: &str) -> Result<String, Failure> {
@@ -77,7 +85,6 @@ impl<'a> Files<'a> {
     }
 
     async fn store(&self, path: &str, content: &str) -> Result<Output, Failure> {
-        check_size(content.len())?;
         self.run_script("write", WRITE_SCRIPT, path, content)
             .await?;
         let done = format!("{path} now has {} bytes", content.len());

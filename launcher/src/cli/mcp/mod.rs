@@ -20,6 +20,7 @@ mod server;
 mod tools;
 
 use std::cell::Cell;
+use std::io::IsTerminal;
 
 use doberman_client::{EndReason, JobEnd, Outcome};
 use doberman_host::{Dirs, Failure};
@@ -34,6 +35,7 @@ use super::alerts::Alerts;
 use super::errors::{self, SetUp};
 use super::{Exit, closing, launch};
 use crate::attach::Bell;
+use crate::printer;
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("profile", |profile| profile.default_value(DEV)))]
@@ -49,6 +51,9 @@ pub fn run(args: &Args) -> miette::Result<Exit> {
     };
     // What is wrong with the command line is told before any client is greeted.
     check_workspace(&plan.directory, &Dirs::from_env()?)?;
+    if std::io::stdin().is_terminal() {
+        printer::note("this is a server for an MCP client, which should start it; Ctrl-C ends it");
+    }
     block_on(serve(plan))
 }
 
@@ -80,6 +85,7 @@ async fn hold_session(
     let is_ready = Cell::new(false);
     let session = launch::session(plan, async |session| {
         is_ready.set(true);
+        printer::note(format_args!("session {} is ready", session.id()));
         // Few users see a server's stderr, so a held request is told on the desktop.
         let alerts = Alerts::of(session, Some(Bell::default()));
         tokio::select! {

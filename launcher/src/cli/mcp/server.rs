@@ -1,6 +1,6 @@
 //! The protocol, on stdin and stdout. Each tool call is handed to whoever holds [`Calls`].
 
-use doberman_host::{Failure, paragraph};
+use doberman_host::Failure;
 use doberman_profiles::Profile;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -11,6 +11,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::fit::Fit;
 use super::tools::{self, Tool};
 
 pub type Calls = mpsc::Receiver<Call>;
@@ -104,7 +105,7 @@ impl Reply {
     /// Only for doberman's own words. Whatever may hold the guest's goes through `calls`.
     pub fn of_failure(failure: &Failure) -> Self {
         Self {
-            text: paragraph(in_words(failure)),
+            text: Fit::Ends.apply(&in_words(failure)),
             is_error: true,
         }
     }

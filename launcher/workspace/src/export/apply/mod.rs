@@ -101,6 +101,11 @@ impl<'a> FileChange<'a> {
         self.real.as_ref().map_or(&[], |real| &real.warnings)
     }
 
+    /// As it stands in the patch.
+    pub fn text(&self) -> &'a [u8] {
+        self.section.text
+    }
+
     /// None for a binary patch.
     pub fn line_counts(&self) -> Option<LineCounts> {
         self.section.line_counts()

@@ -7,8 +7,8 @@ use doberman_host::is_unsafe;
 
 use super::current::is_taken;
 use super::error::Error;
-use super::parse;
 use super::view::View;
+use super::{FileChange, parse};
 use crate::capture::git::Repository;
 use crate::export::patch::{Change, Form, Section, Side};
 use crate::export::saved::{Pending, Progress, Since, Work};
@@ -96,6 +96,15 @@ impl<'a> Offer<'a> {
         };
         let damaged = || Error::Damaged(section.path().to_owned());
         section.apply(&before).map(Some).ok_or_else(damaged)
+    }
+
+    /// Whether a change quotes lines of a file with secrets. The host wrote them, and the guest may never have had them.
+    pub fn quotes_a_secret_file(&self, change: &FileChange) -> bool {
+        let has_lines = change
+            .line_counts()
+            .is_some_and(|it| it.added + it.removed > 0);
+        let is_scanned = |old: &Side| self.work.is_some_and(|work| work.holds(old));
+        has_lines && !change.section.old.as_ref().is_none_or(is_scanned)
     }
 
     /// The same patch with nothing in it that could drive a terminal: such a file is told in binary form.
