@@ -206,7 +206,11 @@ def test_the_program_is_neither_the_workspaces_nor_doberman_cores(user: User, mo
 
 
 def test_ctrl_c_during_a_start_leaves_no_session(user: User) -> None:
-    script = f"import doberman_sandbox; doberman_sandbox.Session('repo', setup='sleep 1000 # {user.root}').start()"
+    # A job in a shell's background inherits an ignored SIGINT.
+    script = (
+        "import doberman_sandbox, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        f"doberman_sandbox.Session('repo', setup='sleep 1000 # {user.root}').start()"
+    )
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as python:
         eventually(user.live_sessions)
         os.kill(python.pid, signal.SIGINT)
