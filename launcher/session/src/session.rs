@@ -156,15 +156,22 @@ impl Session {
         self.gate.secrets().find(bytes).is_err()
     }
 
-    /// Whether the guest may be given lines of this file of the workspace. For a sealed file that counts as a read.
-    pub fn admit_quoting(&self, path: &Path) -> bool {
+    /// Lets the guest be given lines of these files of the workspace, which for a sealed file counts as a read.
+    /// The error is the first file that it may not read.
+    pub fn admit_quoting<'a>(&self, paths: impl Iterator<Item = &'a Path>) -> Result<(), &'a Path> {
         let services = &self.guest.services;
-        let path = Path::new(SOURCE).join(path);
-        if !services.secret_files.is_sealed(&path) && !services.secret_files.is_masked(&path) {
-            return true;
+        let secret_files = services.secret_files.paths();
+        for path in paths {
+            let in_guest = Path::new(SOURCE).join(path);
+            if !secret_files.contains(&in_guest) {
+                continue;
+            }
+            let judged = services.judge_read(&in_guest, &Process::default());
+            if !matches!(judged, Ok(Access::Granted)) {
+                return Err(path);
+            }
         }
-        let judged = services.judge_read(&path, &Process::default());
-        matches!(judged, Ok(Access::Granted))
+        Ok(())
     }
 
     /// See [`Gate::release_tool_result`].

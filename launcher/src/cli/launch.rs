@@ -212,7 +212,7 @@ pub fn variables(typed: &[String], carried: &[String]) -> Result<Vec<(String, St
     Ok(variables)
 }
 
-pub fn variable(text: &str) -> Result<(String, String), Failure> {
+fn variable(text: &str) -> Result<(String, String), Failure> {
     match text.split_once('=') {
         Some((name, value)) => checked_variable(name, Some(value.to_owned())),
         None => checked_variable(text, std::env::var(text).ok()),

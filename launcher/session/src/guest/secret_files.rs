@@ -13,7 +13,6 @@ pub struct SecretFiles(Mutex<Files>);
 #[derive(Default)]
 struct Files {
     sealed: Vec<Arc<SealedFile>>,
-    sealed_paths: HashSet<PathBuf>,
     /// Those that hold fake values.
     masked: HashSet<PathBuf>,
 }
@@ -26,9 +25,7 @@ pub struct SealedFile {
 impl SecretFiles {
     /// Gives the number by which the guest asks for it.
     pub fn seal(&self, path: &Path, bytes: &[u8]) -> usize {
-        let files = &mut *self.files();
-        files.sealed_paths.insert(path.to_owned());
-        let sealed = &mut files.sealed;
+        let sealed = &mut self.files().sealed;
         sealed.push(Arc::new(SealedFile {
             path: path.to_owned(),
             bytes: bytes.to_vec().into(),
@@ -44,8 +41,11 @@ impl SecretFiles {
         self.files().sealed.get(number).cloned()
     }
 
-    pub fn is_sealed(&self, path: &Path) -> bool {
-        self.files().sealed_paths.contains(path)
+    /// Of the sealed files and the masked ones.
+    pub fn paths(&self) -> HashSet<PathBuf> {
+        let files = self.files();
+        let sealed = files.sealed.iter().map(|file| &file.path);
+        sealed.chain(&files.masked).cloned().collect()
     }
 
     pub fn is_masked(&self, path: &Path) -> bool {

@@ -120,14 +120,13 @@ impl Earlier {
     fn check_quoted_files(&self, session: &Session) -> Result<(), Failure> {
         let changes =
             apply::FileChange::all_in(&self.patch).map_err(|error| Failure::of(&error))?;
-        for change in changes {
-            let path = change.renamed_from().unwrap_or(change.path());
-            if !session.admit_quoting(path) {
-                let path = one_line(path.display());
-                return Err(self.failure(&format!("changes {path}, which the guest may not read")));
-            }
-        }
-        Ok(())
+        let quoted = changes
+            .iter()
+            .map(|change| change.renamed_from().unwrap_or(change.path()));
+        session.admit_quoting(quoted).map_err(|path| {
+            let path = one_line(path.display());
+            self.failure(&format!("changes {path}, which the guest may not read"))
+        })
     }
 
     /// Whether the guest then has all of its commits. On another base they would undo the user's own.

@@ -103,8 +103,13 @@ impl<'a> Offer<'a> {
         let has_lines = change
             .line_counts()
             .is_some_and(|it| it.added + it.removed > 0);
+        has_lines && !self.is_original_scanned(&change.section)
+    }
+
+    /// Whether all that the file held before has passed the scan. A new file held nothing.
+    fn is_original_scanned(&self, section: &Section) -> bool {
         let is_scanned = |old: &Side| self.work.is_some_and(|work| work.holds(old));
-        has_lines && !change.section.old.as_ref().is_none_or(is_scanned)
+        section.old.as_ref().is_none_or(is_scanned)
     }
 
     /// The same patch with nothing in it that could drive a terminal: such a file is told in binary form.
@@ -117,8 +122,7 @@ impl<'a> Offer<'a> {
                 continue;
             }
             // A file with a secret goes by its lines, since the whole of it has not passed the scan.
-            let is_scanned = |old: &Side| self.work.is_some_and(|work| work.holds(old));
-            let may_go_whole = section.old.as_ref().is_none_or(is_scanned);
+            let may_go_whole = self.is_original_scanned(&section);
             let after = may_go_whole.then(|| self.after(&section)).transpose()?;
             let Some(after) = after.flatten() else {
                 text.extend(doberman_host::paragraph(lines).as_bytes());
